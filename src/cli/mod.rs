@@ -1,0 +1,30 @@
+//! The command line, with one file for each subcommand.
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// Whatever stopped a command. It is only ever printed.
+type Outcome = Result<(), Box<dyn std::error::Error + Send + Sync>>;
+
+/// Keeps models answering on every chosen Kubernetes node.
+#[derive(Parser)]
+#[command(name = "modelet", version)]
+enum Command {}
+
+impl Command {
+    fn run(self) -> Outcome {
+        match self {}
+    }
+}
+
+pub fn main() -> ExitCode {
+    match Command::try_parse().map(Command::run) {
+        Ok(Ok(())) => ExitCode::SUCCESS,
+        Ok(Err(error)) => {
+            eprintln!("error: {error}");
+            ExitCode::FAILURE
+        }
+        Err(usage) => usage.exit(),
+    }
+}

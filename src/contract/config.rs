@@ -1,0 +1,85 @@
+//! The config file: which models a server should serve.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::is_default;
+
+/// A set of models that is swapped in whole or not at all.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Config {
+    /// A name for this set of models, which status repeats.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub revision: String,
+    /// Raised to have a revision that failed or crashed tried again.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub attempt: u32,
+    /// Refuse a model whose tensors would break the callers of the one it replaces.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub keep_interface: bool,
+    /// Drop the old models before loading the new, where memory cannot hold both.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub unload_first: bool,
+    pub models: Vec<ModelConfig>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct ModelConfig {
+    pub name: String,
+    pub uri: String,
+    /// Which model, where the source holds several.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub path: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub sha256: Option<String>,
+    /// The source's immutable version, such as a manifest digest or a commit.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub source_version: Option<String>,
+    /// The name of a folder of credentials inside the server's secrets folder.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub credentials: Option<String>,
+    /// Let a registry that is not on loopback speak plain HTTP.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub plain_http: bool,
+    /// Let the cloud's identity service be asked for credentials.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub workload_identity: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub check: Option<Check>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub engine: EngineChoice,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub signature: Option<String>,
+    /// The nodes of a frozen graph to answer with.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub outputs: Vec<String>,
+}
+
+/// Recorded inputs and outputs that a model must reproduce before it serves.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Check {
+    /// An .npz file inside the model's own source.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub path: Option<String>,
+    /// An .npz file with an address of its own.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub uri: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub sha256: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub tolerance: Option<f64>,
+}
+
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema, clap::ValueEnum,
+)]
+#[serde(rename_all = "lowercase")]
+pub enum EngineChoice {
+    #[default]
+    Auto,
+    Tract,
+    Onnxruntime,
+}

@@ -1,0 +1,24 @@
+//! All that the server shares with the operator and the agent: the files it is told to watch, and
+//! the status document it answers with.
+
+mod config;
+mod peers;
+mod status;
+
+pub use config::{Check, Config, EngineChoice, ModelConfig};
+pub use peers::{Peer, Peers};
+pub use status::{Failure, FailureReason, Fault, Progress, ServedModel, Serving, Status};
+
+/// Routes of the status port.
+pub const STATUS_PATH: &str = "/status";
+/// For the kubelet: the process is alive.
+pub const LIVENESS_PATH: &str = "/livez";
+/// For the kubelet: a revision is serving. Unlike `/v2/health/ready`, it ignores the traffic file.
+pub const READINESS_PATH: &str = "/readyz";
+
+/// What the traffic file holds while the replica is out of its Service.
+pub const TRAFFIC_OFF: &str = "off";
+
+pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
