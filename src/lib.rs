@@ -7,4 +7,6 @@ pub mod cli;
 
 pub mod contract;
 
+pub mod convert;
+
 pub mod tensor;

@@ -1,0 +1,49 @@
+//! Why a file could not be recognised or converted.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+#[derive(Debug, thiserror::Error)]
+pub enum ConvertError {
+    #[error("cannot read {}: {source}", path.display())]
+    Io { path: PathBuf, source: std::io::Error },
+    #[error("{} is {what}; {advice}", path.display())]
+    NotAModel { path: PathBuf, what: &'static str, advice: &'static str },
+    /// The file contradicts its own format.
+    #[error("the model is damaged or incomplete: {0}")]
+    Corrupt(String),
+    /// The signature or the outputs that were asked for do not fit the model.
+    #[error("{0}")]
+    Selection(String),
+    #[error("the model uses what modelet cannot convert: {}", list(.0))]
+    Unsupported(Vec<Refusal>),
+}
+
+impl ConvertError {
+    pub(super) fn io(path: &Path) -> impl FnOnce(std::io::Error) -> Self {
+        move |source| Self::Io { path: path.to_owned(), source }
+    }
+}
+
+/// One operator that cannot be converted, with a node that uses it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Refusal {
+    pub operator: String,
+    pub node: String,
+    /// The option or type at fault, where the operator itself is supported.
+    pub detail: Option<String>,
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.operator)?;
+        if let Some(detail) = &self.detail {
+            write!(f, " with {detail}")?;
+        }
+        write!(f, " (at {:?})", self.node)
+    }
+}
+
+fn list(refusals: &[Refusal]) -> String {
+    refusals.iter().map(Refusal::to_string).collect::<Vec<_>>().join(", ")
+}
