@@ -1,0 +1,15 @@
+# shellcheck shell=bash
+# Sourced by the other scripts: where the project is, and where it keeps what it installs.
+TOOLS=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
+export MODELET_CACHE=${MODELET_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/modelet}
+export LAB_KUBERNETES=${LAB_KUBERNETES:-1.34}
+# These folders hold only what PATH lacked, or had in a form that will not do.
+export PATH=$MODELET_CACHE/kubernetes/$LAB_KUBERNETES/bin:$MODELET_CACHE/bin:$PATH:/usr/sbin:/sbin
+# ONNX Runtime reports usage to its maker unless this is set before it loads.
+export ORT_DISABLE_TELEMETRY=1
+export PYTHONPATH=$TOOLS
+
+die() {
+  echo "${0##*/}: $*" >&2
+  exit 1
+}
