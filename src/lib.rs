@@ -9,4 +9,8 @@ pub mod contract;
 
 pub mod convert;
 
+pub mod engine;
+
+pub mod model;
+
 pub mod tensor;

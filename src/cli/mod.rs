@@ -19,6 +19,8 @@ impl Command {
 }
 
 pub fn main() -> ExitCode {
+    // SAFETY: this is the first thing that the process does, so it has one thread.
+    unsafe { crate::engine::disable_usage_reports() };
     match Command::try_parse().map(Command::run) {
         Ok(Ok(())) => ExitCode::SUCCESS,
         Ok(Err(error)) => {

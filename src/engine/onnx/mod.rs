@@ -1,0 +1,114 @@
+//! What modelet itself reads from an ONNX graph, whichever engine runs it.
+
+mod external;
+mod signature;
+mod zipmap;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use prost::Message;
+pub use tract_onnx::pb;
+
+pub use external::external_files;
+pub use signature::{QUANTIZATION_KEY, STATE_KEY, Signature};
+
+/// The domain of scikit-learn's operators: trees, linear models, scalers and encoders.
+pub(crate) const ML_DOMAIN: &str = "ai.onnx.ml";
+
+#[derive(Debug, thiserror::Error)]
+pub enum OnnxError {
+    #[error("cannot read {}: {source}", path.display())]
+    Read { path: PathBuf, source: std::io::Error },
+    #[error("the ONNX file is truncated or corrupt: {0}")]
+    Decode(#[from] prost::DecodeError),
+    #[error("the ONNX file holds no graph")]
+    NoGraph,
+    #[error("external data {0:?} lies outside the model's folder; keep real files beside the model")]
+    Escapes(String),
+    #[error(
+        "cannot read external data {location:?}: {source}; a model of several files needs all of them, \
+         in a folder or an archive"
+    )]
+    MissingData { location: String, source: std::io::Error },
+    #[error("tensor {name:?} cannot be served: {why}")]
+    Tensor { name: String, why: String },
+    #[error("the model's {key} metadata is wrong: {why}")]
+    Metadata { key: &'static str, why: String },
+}
+
+/// A model that is ready for an engine: state is passed in and out, and every output is a tensor.
+pub struct Graph {
+    pub(super) proto: pb::ModelProto,
+    /// The file that still says the same as `proto`. `pb` drops fields that it does not know, so an
+    /// engine that can read the file should.
+    pub(super) file: Option<PathBuf>,
+    /// Where external data lies.
+    pub(super) folder: Option<PathBuf>,
+    pub signature: Signature,
+}
+
+impl Graph {
+    pub fn read(path: &Path) -> Result<Self, OnnxError> {
+        let (proto, _) = external::read_contained(path)?;
+        Self::prepare(proto, Some(path))
+    }
+
+    pub fn from_proto(proto: pb::ModelProto) -> Result<Self, OnnxError> {
+        Self::prepare(proto, None)
+    }
+
+    fn prepare(mut proto: pb::ModelProto, path: Option<&Path>) -> Result<Self, OnnxError> {
+        let folder = path.map(|path| external::folder_of(path).to_owned());
+        let column_labels = zipmap::flatten(proto.graph.as_mut().ok_or(OnnxError::NoGraph)?);
+        let unchanged = column_labels.is_empty();
+        let signature = Signature::extract(&mut proto, column_labels, folder.as_deref())?;
+        let file = path.filter(|_| unchanged && signature.state.is_empty()).map(Path::to_owned);
+        Ok(Self { proto, file, folder, signature })
+    }
+
+    /// How often each operator occurs, in subgraphs and functions too.
+    pub fn operators(&self) -> BTreeMap<String, usize> {
+        let mut counts = BTreeMap::new();
+        for node in all_nodes(&self.proto) {
+            *counts.entry(qualified_name(node)).or_default() += 1;
+        }
+        counts
+    }
+}
+
+fn decode<M: Message + Default>(bytes: &[u8]) -> Result<M, OnnxError> {
+    Ok(M::decode(bytes)?)
+}
+
+pub(crate) fn is_standard_domain(domain: &str) -> bool {
+    matches!(domain, "" | "ai.onnx")
+}
+
+pub(crate) fn qualified_name(node: &pb::NodeProto) -> String {
+    if is_standard_domain(&node.domain) {
+        node.op_type.clone()
+    } else {
+        format!("{}.{}", node.domain, node.op_type)
+    }
+}
+
+pub(crate) fn attribute<'a>(node: &'a pb::NodeProto, name: &str) -> Option<&'a pb::AttributeProto> {
+    node.attribute.iter().find(|attribute| attribute.name == name)
+}
+
+fn subgraphs(node: &pb::NodeProto) -> impl Iterator<Item = &pb::GraphProto> {
+    node.attribute.iter().flat_map(|attribute| attribute.g.iter().chain(&attribute.graphs))
+}
+
+/// Every node, at any depth.
+pub(crate) fn all_nodes(model: &pb::ModelProto) -> Vec<&pb::NodeProto> {
+    let top = model.graph.iter().flat_map(|graph| &graph.node);
+    let mut nodes: Vec<_> = top.chain(model.functions.iter().flat_map(|function| &function.node)).collect();
+    let mut next = 0;
+    while let Some(&node) = nodes.get(next) {
+        nodes.extend(subgraphs(node).flat_map(|graph| &graph.node));
+        next += 1;
+    }
+    nodes
+}

@@ -1,0 +1,163 @@
+//! A graph's inputs, outputs and variables.
+
+use std::collections::{HashMap, HashSet};
+use std::path::Path;
+
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use tract_onnx::data_resolver::FopenDataResolver;
+
+use super::pb::tensor_proto::DataType as OnnxType;
+use super::pb::tensor_shape_proto::dimension::Value as Extent;
+use super::{OnnxError, pb};
+use crate::engine::tract::values::from_tract;
+use crate::tensor::{DataType, Interface, Quantization, Tensor, TensorSpec};
+
+/// Model metadata: `{"TENSOR": {"scale": 0.5, "zeroPoint": 3}}`.
+pub const QUANTIZATION_KEY: &str = "modelet.quantization";
+/// Model metadata: `[{"input": NAME, "output": NAME}]`. An initializer gives each input's first value.
+pub const STATE_KEY: &str = "modelet.state";
+
+#[derive(Clone, Debug)]
+pub struct Signature {
+    pub interface: Interface,
+    pub state: Vec<Variable>,
+}
+
+/// A value that one call hands to the next.
+#[derive(Clone, Debug)]
+pub struct Variable {
+    pub input: String,
+    pub output: String,
+    pub initial: Tensor,
+}
+
+impl Signature {
+    /// Takes the variables' initializers out of the graph, so that no engine mistakes them for constants.
+    pub(super) fn extract(
+        model: &mut pb::ModelProto,
+        mut column_labels: HashMap<String, Vec<String>>,
+        folder: Option<&Path>,
+    ) -> Result<Self, OnnxError> {
+        let quantization: HashMap<String, Quantization> = metadata(model, QUANTIZATION_KEY)?;
+        let pairs: Vec<Pair> = metadata(model, STATE_KEY)?;
+        let graph = model.graph.as_mut().ok_or(OnnxError::NoGraph)?;
+
+        let dense = graph.initializer.iter();
+        let sparse = graph.sparse_initializer.iter().flat_map(|sparse| &sparse.values);
+        let initialized: HashSet<&str> = dense.chain(sparse).map(|tensor| tensor.name.as_str()).collect();
+        let describe = |info: &pb::ValueInfoProto| {
+            Ok(TensorSpec { quantization: quantization.get(&info.name).copied(), ..spec(info)? })
+        };
+        let inputs = graph.input.iter().filter(|info| !initialized.contains(info.name.as_str()));
+        let outputs = graph.output.iter().filter(|info| pairs.iter().all(|pair| pair.output != info.name));
+        let mut interface = Interface {
+            inputs: inputs.map(describe).collect::<Result<_, OnnxError>>()?,
+            outputs: outputs.map(describe).collect::<Result<_, OnnxError>>()?,
+        };
+        for output in &mut interface.outputs {
+            output.column_labels = column_labels.remove(&output.name).unwrap_or_default();
+        }
+        let state =
+            pairs.into_iter().map(|pair| take_variable(graph, pair, folder)).collect::<Result<_, _>>()?;
+        Ok(Self { interface, state })
+    }
+
+    pub fn input_names(&self) -> impl Iterator<Item = &str> {
+        let visible = self.interface.inputs.iter().map(|spec| spec.name.as_str());
+        visible.chain(self.state.iter().map(|variable| variable.input.as_str()))
+    }
+
+    pub fn output_names(&self) -> impl Iterator<Item = &str> {
+        let visible = self.interface.outputs.iter().map(|spec| spec.name.as_str());
+        visible.chain(self.state.iter().map(|variable| variable.output.as_str()))
+    }
+
+    pub fn output_types(&self) -> impl Iterator<Item = DataType> {
+        let visible = self.interface.outputs.iter().map(|spec| spec.datatype);
+        visible.chain(self.state.iter().map(|variable| variable.initial.datatype()))
+    }
+}
+
+#[derive(Deserialize)]
+struct Pair {
+    input: String,
+    output: String,
+}
+
+fn metadata<T: DeserializeOwned + Default>(
+    model: &pb::ModelProto,
+    key: &'static str,
+) -> Result<T, OnnxError> {
+    let Some(entry) = model.metadata_props.iter().find(|entry| entry.key == key) else {
+        return Ok(T::default());
+    };
+    serde_json::from_str(&entry.value).map_err(|error| OnnxError::Metadata { key, why: error.to_string() })
+}
+
+fn take_variable(
+    graph: &mut pb::GraphProto,
+    pair: Pair,
+    folder: Option<&Path>,
+) -> Result<Variable, OnnxError> {
+    let Pair { input, output } = pair;
+    let wrong = |why: String| OnnxError::Metadata { key: STATE_KEY, why };
+    let find = |infos: &[pb::ValueInfoProto], name: &str, side: &str| {
+        let info = infos.iter().find(|info| info.name == name);
+        spec(info.ok_or_else(|| wrong(format!("the graph has no {side} {name:?}")))?)
+    };
+    let datatype = find(&graph.input, &input, "input")?.datatype;
+    if find(&graph.output, &output, "output")?.datatype != datatype {
+        return Err(wrong(format!("{input:?} and {output:?} have different datatypes")));
+    }
+    let position = graph.initializer.iter().position(|tensor| tensor.name == input);
+    let stored =
+        graph.initializer.remove(position.ok_or_else(|| wrong(format!("{input:?} has no initializer")))?);
+    let initial = tract_onnx::tensor::load_tensor(&FopenDataResolver, &stored, folder.and_then(Path::to_str))
+        .and_then(|tensor| from_tract(&tensor, datatype))
+        .map_err(|error| wrong(format!("the first value of {input:?} cannot be read: {error}")))?;
+    Ok(Variable { input, output, initial })
+}
+
+fn spec(info: &pb::ValueInfoProto) -> Result<TensorSpec, OnnxError> {
+    let refuse = |why: String| OnnxError::Tensor { name: info.name.clone(), why };
+    let declared = info.r#type.as_ref().ok_or_else(|| refuse("the graph declares no type for it".into()))?;
+    let Some(pb::type_proto::Value::TensorType(tensor)) = &declared.value else {
+        return Err(refuse("it is a sequence, map or optional; export the model with plain tensors".into()));
+    };
+    let datatype = datatype(tensor.elem_type).ok_or_else(|| {
+        let name = OnnxType::try_from(tensor.elem_type).map_or("unknown", |known| known.as_str_name());
+        refuse(format!("no inference protocol carries its element type ({name}); add a Cast to the graph"))
+    })?;
+    let extent = |dimension: &pb::tensor_shape_proto::Dimension| match dimension.value {
+        Some(Extent::DimValue(extent)) => usize::try_from(extent).ok(),
+        _ => None,
+    };
+    Ok(TensorSpec {
+        name: info.name.clone(),
+        datatype,
+        shape: tensor.shape.as_ref().map(|shape| shape.dim.iter().map(extent).collect()),
+        quantization: None,
+        column_labels: Vec::new(),
+    })
+}
+
+fn datatype(code: i32) -> Option<DataType> {
+    Some(match OnnxType::try_from(code).ok()? {
+        OnnxType::Bool => DataType::Bool,
+        OnnxType::Uint8 => DataType::U8,
+        OnnxType::Uint16 => DataType::U16,
+        OnnxType::Uint32 => DataType::U32,
+        OnnxType::Uint64 => DataType::U64,
+        OnnxType::Int8 => DataType::I8,
+        OnnxType::Int16 => DataType::I16,
+        OnnxType::Int32 => DataType::I32,
+        OnnxType::Int64 => DataType::I64,
+        OnnxType::Float16 => DataType::F16,
+        OnnxType::Bfloat16 => DataType::Bf16,
+        OnnxType::Float => DataType::F32,
+        OnnxType::Double => DataType::F64,
+        OnnxType::String => DataType::Bytes,
+        _ => return None,
+    })
+}

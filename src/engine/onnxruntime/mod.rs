@@ -1,0 +1,108 @@
+//! ONNX Runtime, loaded at run time.
+
+mod library;
+mod values;
+
+use std::ffi::CString;
+use std::ptr;
+
+use ort::session::builder::GraphOptimizationLevel;
+use ort::{AsPointer, ErrorCode};
+use prost::Message;
+
+pub use library::disable_usage_reports;
+
+use super::onnx::Graph;
+use super::{Engine, EngineError};
+use crate::tensor::{DataType, Tensor};
+use values::{Value, call};
+
+pub(super) struct Session {
+    session: ort::session::Session,
+    input_names: Vec<CString>,
+    output_names: Vec<CString>,
+    output_types: Vec<DataType>,
+}
+
+impl Session {
+    pub(super) fn load(graph: Graph, threads: usize) -> Result<Self, EngineError> {
+        let environment = library::environment().map_err(EngineError::Failed)?;
+        let c_string = |name: &str| {
+            CString::new(name).map_err(|_| EngineError::Failed(format!("the name {name:?} holds a NUL")))
+        };
+        Ok(Self {
+            input_names: graph.signature.input_names().map(c_string).collect::<Result<_, _>>()?,
+            output_names: graph.signature.output_names().map(c_string).collect::<Result<_, _>>()?,
+            output_types: graph.signature.output_types().collect(),
+            session: open(environment, graph, threads)
+                .map_err(|error| EngineError::Failed(error.to_string()))?,
+        })
+    }
+
+    /// The `ort` crate's own `run` wants the session to itself, though the library does not.
+    fn call(&self, inputs: &[Tensor]) -> ort::Result<Vec<Tensor>> {
+        assert_eq!(inputs.len(), self.input_names.len(), "the model passes one tensor for each input");
+        let values = inputs.iter().map(Value::borrowing).collect::<ort::Result<Vec<_>>>()?;
+        let names: Vec<_> =
+            self.input_names.iter().chain(&self.output_names).map(|name| name.as_ptr()).collect();
+        let (input_names, output_names) = names.split_at(values.len());
+        let mut outputs: Vec<_> = output_names.iter().map(|_| Value::empty()).collect();
+        // SAFETY: `Run` may be called from several threads at once. Each array has the length given
+        // with it, and a `Value` is laid out as the pointer it wraps.
+        unsafe {
+            call!(Run(
+                self.session.ptr().cast_mut(),
+                ptr::null(),
+                input_names.as_ptr(),
+                values.as_ptr().cast(),
+                values.len(),
+                output_names.as_ptr(),
+                output_names.len(),
+                outputs.as_mut_ptr().cast()
+            ))?;
+        }
+        outputs.iter().zip(&self.output_types).map(|(value, &datatype)| value.to_tensor(datatype)).collect()
+    }
+}
+
+impl Engine for Session {
+    fn run(&self, inputs: Vec<Tensor>) -> Result<Vec<Tensor>, EngineError> {
+        self.call(&inputs).map_err(|error| {
+            let text = error.to_string();
+            let out_of_memory = text.contains("bad_alloc") || text.contains("Failed to allocate memory");
+            if out_of_memory || error.code() == ErrorCode::NotImplemented {
+                EngineError::Failed(text)
+            } else {
+                EngineError::Rejected(text)
+            }
+        })
+    }
+}
+
+fn open(
+    environment: &ort::environment::Environment,
+    graph: Graph,
+    threads: usize,
+) -> ort::Result<ort::session::Session> {
+    let mut builder = ort::session::Session::builder(environment)?
+        .with_optimization_level(GraphOptimizationLevel::All)?
+        // By default the pool is sized by the machine, not the quota, and spins the quota away.
+        .with_intra_threads(threads.max(1))?
+        .with_inter_threads(1)?
+        .with_intra_op_spinning(false)?
+        .with_inter_op_spinning(false)?
+        // Without VNNI, x86 sums products of unsigned and signed bytes in 16 bits, which saturate.
+        .with_precise_qmm()?;
+    let Graph { proto, file, folder, .. } = graph;
+    if let Some(file) = file {
+        drop(proto);
+        return builder.commit_from_file(file);
+    }
+    if let Some(folder) = folder {
+        let key = "session.model_external_initializers_file_folder_path";
+        builder = builder.with_config_entry(key, folder.to_string_lossy())?;
+    }
+    let bytes = proto.encode_to_vec();
+    drop(proto);
+    builder.commit_from_memory(&bytes)
+}

@@ -1,0 +1,3 @@
+//! tract, which is compiled in.
+
+pub(super) mod values;

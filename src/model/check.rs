@@ -1,0 +1,218 @@
+//! Comparing a model with recorded inputs and outputs: `in/NAME` and `out/NAME` arrays in an .npz file.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::Path;
+
+use super::npy::{NpyError, read_npz};
+use super::{Model, RunError};
+use crate::tensor::{Data, DataType, Tensor, TensorSpec};
+
+/// The share of an output's largest recorded magnitude by which any of its elements may differ.
+pub const DEFAULT_TOLERANCE: f64 = 1e-3;
+/// Engines round differently, so a quantized output may always be this many steps off.
+const QUANTIZED_STEPS: f64 = 2.0;
+
+#[derive(Debug, thiserror::Error)]
+pub enum CheckError {
+    #[error(transparent)]
+    File(#[from] NpyError),
+    #[error("the check does not fit the model: {0}")]
+    Unfit(String),
+    #[error("the model failed on the check's inputs: {0}")]
+    Run(#[from] RunError),
+    #[error("the model does not reproduce the check: {0}")]
+    Differs(Report),
+}
+
+/// How each recorded output compared.
+#[derive(Debug)]
+pub struct Report {
+    pub outputs: Vec<(String, Comparison)>,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Comparison {
+    Shape {
+        got: Vec<usize>,
+        expected: Vec<usize>,
+    },
+    /// Labels, indices and strings, which must be equal.
+    Exact {
+        differing: usize,
+        of: usize,
+    },
+    Close {
+        error: f64,
+        allowed: f64,
+    },
+}
+
+impl Comparison {
+    pub fn passed(&self) -> bool {
+        match *self {
+            Self::Shape { .. } => false,
+            Self::Exact { differing, .. } => differing == 0,
+            Self::Close { error, allowed } => error <= allowed,
+        }
+    }
+}
+
+impl fmt::Display for Comparison {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Shape { got, expected } => write!(f, "has shape {got:?}, not {expected:?}"),
+            Self::Exact { differing: 0, .. } => write!(f, "is equal"),
+            Self::Exact { differing, of } => write!(f, "differs in {differing} of {of} elements"),
+            Self::Close { error, allowed } => write!(f, "is off by {error:.2e} (allowed {allowed:.2e})"),
+        }
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let lines: Vec<_> = self.outputs.iter().map(|(name, found)| format!("{name} {found}")).collect();
+        f.write_str(&lines.join("; "))
+    }
+}
+
+/// Runs the recorded inputs. Every recorded output must be reproduced; others are not looked at.
+pub fn verify(model: &Model, npz: &Path, tolerance: Option<f64>) -> Result<Report, CheckError> {
+    let tolerance = tolerance.unwrap_or(DEFAULT_TOLERANCE);
+    if !(tolerance.is_finite() && tolerance >= 0.0) {
+        return Err(CheckError::Unfit(format!("the tolerance is {tolerance}; use a share, such as 0.001")));
+    }
+    let interface = model.interface();
+    let mut arrays: BTreeMap<_, _> = read_npz(npz)?.into_iter().collect();
+    let mut take = |side: &str, spec: &TensorSpec| {
+        let array = arrays.remove(&format!("{side}/{}", spec.name));
+        array.map(|array| narrowed(array, spec.datatype))
+    };
+    let inputs: Vec<_> = interface.inputs.iter().map(|spec| take("in", spec)).collect();
+    let expected: Vec<_> = interface.outputs.iter().map(|spec| take("out", spec)).collect();
+
+    let unfit = |what: String| {
+        let inputs = interface.inputs.iter().map(|spec| format!("in/{}", spec.name));
+        let names: Vec<_> =
+            inputs.chain(interface.outputs.iter().map(|spec| format!("out/{}", spec.name))).collect();
+        CheckError::Unfit(format!("{what}; the model's arrays are {}", names.join(", ")))
+    };
+    if let Some(name) = arrays.keys().next() {
+        return Err(unfit(format!("it has an array {name:?}")));
+    }
+    if let Some(missing) = inputs.iter().position(Option::is_none) {
+        return Err(unfit(format!("it lacks in/{}", interface.inputs[missing].name)));
+    }
+    if expected.iter().all(Option::is_none) {
+        return Err(unfit("it records no output".to_owned()));
+    }
+
+    let answers = model.run(inputs.into_iter().flatten().collect())?;
+    let mut report = Report { outputs: Vec::new() };
+    for ((spec, got), expected) in interface.outputs.iter().zip(answers).zip(expected) {
+        let Some(expected) = expected else { continue };
+        if expected.datatype() != spec.datatype {
+            let (name, recorded, declared) = (&spec.name, expected.datatype(), spec.datatype);
+            return Err(CheckError::Unfit(format!(
+                "out/{name} is {recorded}, but the model gives {declared}"
+            )));
+        }
+        report
+            .outputs
+            .push((spec.name.clone(), compare(&got, &expected, spec.quantization.is_some(), tolerance)));
+    }
+    if report.outputs.iter().all(|(_, found)| found.passed()) {
+        Ok(report)
+    } else {
+        Err(CheckError::Differs(report))
+    }
+}
+
+/// NumPy makes 64-bit arrays unless it is told otherwise.
+fn narrowed(array: Tensor, wanted: DataType) -> Tensor {
+    let data = match (array.data(), wanted) {
+        (Data::F64(wide), DataType::F32) => Some(Data::F32(wide.iter().map(|&value| value as f32).collect())),
+        (Data::I64(wide), DataType::I32) => {
+            wide.iter().map(|&value| i32::try_from(value).ok()).collect::<Option<_>>().map(Data::I32)
+        }
+        _ => None,
+    };
+    data.and_then(|data| Tensor::new(array.shape().to_vec(), data).ok()).unwrap_or(array)
+}
+
+fn compare(got: &Tensor, expected: &Tensor, quantized: bool, tolerance: f64) -> Comparison {
+    if got.shape() != expected.shape() {
+        return Comparison::Shape { got: got.shape().to_vec(), expected: expected.shape().to_vec() };
+    }
+    fn close<T: Copy + Into<f64>>(got: &[T], expected: &[T], tolerance: f64, floor: f64) -> Comparison {
+        let (mut error, mut size) = (0.0f64, 0.0f64);
+        for (got, expected) in got.iter().zip(expected).map(|(&a, &b)| (a.into(), b.into())) {
+            if got.is_finite() && expected.is_finite() {
+                error = error.max((got - expected).abs());
+                size = size.max(expected.abs());
+            } else if got != expected && !(got.is_nan() && expected.is_nan()) {
+                error = f64::INFINITY;
+            }
+        }
+        Comparison::Close { error, allowed: (tolerance * size).max(floor) }
+    }
+    fn exact<T: PartialEq>(got: &[T], expected: &[T]) -> Comparison {
+        Comparison::Exact {
+            differing: got.iter().zip(expected).filter(|(a, b)| a != b).count(),
+            of: got.len(),
+        }
+    }
+    // An output that is recorded as all zeros still gets room for rounding.
+    let floor = tolerance * 1e-3;
+    match (got.data(), expected.data()) {
+        (Data::F16(a), Data::F16(b)) => close(a, b, tolerance, floor),
+        (Data::Bf16(a), Data::Bf16(b)) => close(a, b, tolerance, floor),
+        (Data::F32(a), Data::F32(b)) => close(a, b, tolerance, floor),
+        (Data::F64(a), Data::F64(b)) => close(a, b, tolerance, floor),
+        (Data::U8(a), Data::U8(b)) if quantized => close(a, b, tolerance, QUANTIZED_STEPS),
+        (Data::I8(a), Data::I8(b)) if quantized => close(a, b, tolerance, QUANTIZED_STEPS),
+        (Data::I16(a), Data::I16(b)) if quantized => close(a, b, tolerance, QUANTIZED_STEPS),
+        (Data::Bool(a), Data::Bool(b)) => exact(a, b),
+        (Data::U8(a), Data::U8(b)) => exact(a, b),
+        (Data::U16(a), Data::U16(b)) => exact(a, b),
+        (Data::U32(a), Data::U32(b)) => exact(a, b),
+        (Data::U64(a), Data::U64(b)) => exact(a, b),
+        (Data::I8(a), Data::I8(b)) => exact(a, b),
+        (Data::I16(a), Data::I16(b)) => exact(a, b),
+        (Data::I32(a), Data::I32(b)) => exact(a, b),
+        (Data::I64(a), Data::I64(b)) => exact(a, b),
+        (Data::Bytes(a), Data::Bytes(b)) => exact(a, b),
+        (got, _) => Comparison::Exact { differing: got.len(), of: got.len() },
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn passes(got: impl Into<Data>, expected: impl Into<Data>, quantized: bool) -> bool {
+        let pair = |data: Data| Tensor::new(vec![2], data).unwrap();
+        compare(&pair(got.into()), &pair(expected.into()), quantized, DEFAULT_TOLERANCE).passed()
+    }
+
+    #[test]
+    fn floats_are_held_to_a_share_of_the_largest_recorded_value() {
+        assert!(passes(vec![100.0f32, 0.09], vec![100.0f32, 0.0], false));
+        assert!(!passes(vec![100.0f32, 0.11], vec![100.0f32, 0.0], false));
+    }
+
+    #[test]
+    fn nan_and_infinity_match_only_themselves_and_widen_nothing() {
+        assert!(passes(vec![f32::NAN, f32::INFINITY], vec![f32::NAN, f32::INFINITY], false));
+        assert!(!passes(vec![f32::NAN, 1.0], vec![1.0f32, 1.0], false));
+        assert!(!passes(vec![f32::INFINITY, 2.0], vec![f32::INFINITY, 1.0], false));
+    }
+
+    #[test]
+    fn integers_are_exact_unless_they_are_quantized() {
+        assert!(!passes(vec![1i64 << 60, 0], vec![(1i64 << 60) + 1, 0], false));
+        assert!(!passes(vec![10i8, 0], vec![12i8, 0], false));
+        assert!(passes(vec![10i8, 0], vec![12i8, 0], true));
+        assert!(!passes(vec![10i8, 0], vec![13i8, 0], true));
+    }
+}

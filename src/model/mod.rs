@@ -1,0 +1,180 @@
+//! A model file, loaded into an engine and ready to answer. Everything here blocks.
+
+pub mod check;
+pub mod npy;
+mod warm_up;
+
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use crate::contract::EngineChoice;
+use crate::engine::onnx::{Graph, OnnxError, Signature};
+use crate::engine::{Engine, EngineError, Kind};
+use crate::tensor::{Interface, Tensor, TensorSpec};
+
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    pub engine: EngineChoice,
+    pub signature: Option<String>,
+    /// The nodes of a frozen graph to answer with.
+    pub outputs: Vec<String>,
+    /// How many threads one call may use.
+    pub threads: usize,
+    /// A folder that belongs to this model's digest.
+    pub conversion_cache: Option<PathBuf>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum LoadError {
+    #[error(transparent)]
+    Onnx(#[from] OnnxError),
+    #[error("{0}")]
+    Refused(String),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum RunError {
+    /// The caller's mistake.
+    #[error("{0}")]
+    Input(String),
+    /// The model's or the engine's failure.
+    #[error("{0}")]
+    Engine(String),
+}
+
+/// The values of a model's variables, between the calls of one sequence.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct State(Vec<Tensor>);
+
+pub struct Model {
+    signature: Signature,
+    kind: Kind,
+    engine: Box<dyn Engine>,
+    /// A loop's length depends on its inputs, so made-up ones might never end it.
+    loops: bool,
+    has_answered: AtomicBool,
+}
+
+impl Model {
+    pub fn open(path: &Path, options: &Options) -> Result<Self, LoadError> {
+        let graph = Graph::read(path)?;
+        let kind = Kind::OnnxRuntime;
+        Ok(Self {
+            signature: graph.signature.clone(),
+            loops: graph.operators().contains_key("Loop"),
+            kind,
+            engine: kind
+                .load(graph, options.threads)
+                .map_err(|error| LoadError::Refused(format!("{} cannot run it: {error}", kind.name())))?,
+            has_answered: AtomicBool::new(false),
+        })
+    }
+
+    pub fn interface(&self) -> &Interface {
+        &self.signature.interface
+    }
+
+    pub fn engine(&self) -> &'static str {
+        self.kind.name()
+    }
+
+    pub fn is_stateful(&self) -> bool {
+        !self.signature.state.is_empty()
+    }
+
+    pub fn initial_state(&self) -> State {
+        State(self.signature.state.iter().map(|variable| variable.initial.clone()).collect())
+    }
+
+    /// Whether the graph proves that requests may be joined along their first axis, and the
+    /// answers split along theirs, with no row affecting another.
+    pub fn rows_are_independent(&self) -> bool {
+        false
+    }
+
+    /// Answers from the initial state. Tensors are in the order of the interface.
+    pub fn run(&self, inputs: Vec<Tensor>) -> Result<Vec<Tensor>, RunError> {
+        self.validate(&inputs)?;
+        self.call(inputs, self.initial_state()).map(|(outputs, _)| outputs).map_err(|error| self.blame(error))
+    }
+
+    /// Like [`Self::run`], from `state`, which moves on only if the call succeeds.
+    pub fn run_with_state(&self, inputs: Vec<Tensor>, state: &mut State) -> Result<Vec<Tensor>, RunError> {
+        self.validate(&inputs)?;
+        if state.0.len() != self.signature.state.len() {
+            return Err(RunError::Engine("the state belongs to another model".to_owned()));
+        }
+        let (outputs, next) = self.call(inputs, state.clone()).map_err(|error| self.blame(error))?;
+        *state = next;
+        Ok(outputs)
+    }
+
+    /// Runs made-up inputs. It fails only where they cannot be the cause.
+    pub fn warm_up(&self) -> Result<(), RunError> {
+        if self.loops || self.has_answered.load(Ordering::Relaxed) {
+            return Ok(());
+        }
+        let run = |inputs| self.call(inputs, self.initial_state()).map(|(outputs, _)| outputs);
+        let trial = warm_up::try_out(self.interface(), run);
+        trial.map(drop).map_err(|error| RunError::Engine(error.to_string()))
+    }
+
+    fn call(&self, mut inputs: Vec<Tensor>, state: State) -> Result<(Vec<Tensor>, State), EngineError> {
+        inputs.extend(state.0);
+        let mut outputs = self.engine.run(inputs)?;
+        let next = outputs.split_off(self.interface().outputs.len());
+        if !self.has_answered.load(Ordering::Relaxed) {
+            self.has_answered.store(true, Ordering::Relaxed);
+        }
+        Ok((outputs, State(next)))
+    }
+
+    /// When a model that has answered other inputs rejects these, the inputs are at fault.
+    fn blame(&self, error: EngineError) -> RunError {
+        match error {
+            EngineError::Rejected(why) if self.has_answered.load(Ordering::Relaxed) => {
+                RunError::Input(format!("the model does not accept these inputs: {why}"))
+            }
+            error => RunError::Engine(error.to_string()),
+        }
+    }
+
+    fn validate(&self, inputs: &[Tensor]) -> Result<(), RunError> {
+        let specs = &self.interface().inputs;
+        if inputs.len() != specs.len() {
+            return Err(RunError::Input(format!(
+                "the model takes {} inputs, not {}",
+                specs.len(),
+                inputs.len()
+            )));
+        }
+        let Some((spec, tensor)) = specs.iter().zip(inputs).find(|(spec, tensor)| !fits(spec, tensor)) else {
+            return Ok(());
+        };
+        Err(RunError::Input(format!(
+            "input {:?} must be {} {}, not {} {:?}",
+            spec.name,
+            spec.datatype,
+            shape_text(spec),
+            tensor.datatype(),
+            tensor.shape()
+        )))
+    }
+}
+
+fn fits(spec: &TensorSpec, tensor: &Tensor) -> bool {
+    let shape_fits = |declared: &Vec<Option<usize>>| {
+        declared.len() == tensor.shape().len()
+            && declared
+                .iter()
+                .zip(tensor.shape())
+                .all(|(fixed, &extent)| fixed.is_none_or(|fixed| fixed == extent))
+    };
+    spec.datatype == tensor.datatype() && spec.shape.as_ref().is_none_or(shape_fits)
+}
+
+/// A declared shape as the protocols write it, with -1 for a dynamic extent.
+pub fn shape_text(spec: &TensorSpec) -> String {
+    let Some(shape) = &spec.shape else { return "of any shape".to_owned() };
+    format!("{:?}", shape.iter().map(|fixed| fixed.map_or(-1, |extent| extent as i64)).collect::<Vec<_>>())
+}

@@ -1,0 +1,76 @@
+//! Made-up inputs, for a first run that pays an engine's one-time costs and finds what it lacks.
+
+use half::{bf16, f16};
+
+use crate::engine::EngineError;
+use crate::tensor::{Data, DataType, Interface, Tensor, TensorSpec, element_count};
+
+/// Sizes for a dynamic leading axis and for any other, tried in turn. The later ones survive the
+/// strides of most image and audio models.
+const GUESSES: [(usize, usize); 4] = [(1, 8), (1, 64), (1, 224), (512, 1)];
+const MAX_ELEMENTS: usize = 1 << 24;
+
+pub(super) enum Trial {
+    Answered,
+    /// No made-up input suited the model, which says nothing against it.
+    Inconclusive,
+}
+
+pub(super) fn try_out(
+    interface: &Interface,
+    run: impl Fn(Vec<Tensor>) -> Result<Vec<Tensor>, EngineError>,
+) -> Result<Trial, EngineError> {
+    let mut tried = Vec::new();
+    for (rows, extent) in GUESSES {
+        let shapes: Vec<_> = interface.inputs.iter().map(|spec| shape_for(spec, rows, extent)).collect();
+        if tried.contains(&shapes) {
+            continue;
+        }
+        let inputs = interface.inputs.iter().zip(&shapes).map(|(spec, shape)| filled(spec.datatype, shape));
+        let Some(inputs) = inputs.collect() else { continue };
+        match run(inputs) {
+            Ok(_) => return Ok(Trial::Answered),
+            Err(EngineError::Rejected(why)) if !interface.inputs.iter().all(leaves_nothing_to_guess) => {
+                tracing::debug!(?shapes, why, "made-up inputs did not suit the model");
+            }
+            Err(error) => return Err(error),
+        }
+        tried.push(shapes);
+    }
+    Ok(Trial::Inconclusive)
+}
+
+/// Integers and strings may be indices, shapes or keys, of which only some are valid.
+fn leaves_nothing_to_guess(spec: &TensorSpec) -> bool {
+    let measured = matches!(spec.datatype, DataType::F16 | DataType::Bf16 | DataType::F32 | DataType::F64);
+    let fixed = spec.shape.as_ref().is_some_and(|shape| shape.iter().all(Option::is_some));
+    fixed && (measured || spec.quantization.is_some())
+}
+
+fn shape_for(spec: &TensorSpec, rows: usize, extent: usize) -> Vec<usize> {
+    let Some(shape) = &spec.shape else { return vec![rows, extent] };
+    let guess = |axis| if axis == 0 { rows } else { extent };
+    shape.iter().enumerate().map(|(axis, fixed)| fixed.unwrap_or(guess(axis))).collect()
+}
+
+/// Ones, since a zero divides, masks or empties everything.
+fn filled(datatype: DataType, shape: &[usize]) -> Option<Tensor> {
+    let count = element_count(shape).filter(|&count| count <= MAX_ELEMENTS)?;
+    let data = match datatype {
+        DataType::Bool => Data::Bool(vec![true; count]),
+        DataType::U8 => Data::U8(vec![1; count]),
+        DataType::U16 => Data::U16(vec![1; count]),
+        DataType::U32 => Data::U32(vec![1; count]),
+        DataType::U64 => Data::U64(vec![1; count]),
+        DataType::I8 => Data::I8(vec![1; count]),
+        DataType::I16 => Data::I16(vec![1; count]),
+        DataType::I32 => Data::I32(vec![1; count]),
+        DataType::I64 => Data::I64(vec![1; count]),
+        DataType::F16 => Data::F16(vec![f16::ONE; count]),
+        DataType::Bf16 => Data::Bf16(vec![bf16::ONE; count]),
+        DataType::F32 => Data::F32(vec![1.0; count]),
+        DataType::F64 => Data::F64(vec![1.0; count]),
+        DataType::Bytes => Data::Bytes(vec![b"1".to_vec(); count]),
+    };
+    Tensor::new(shape.to_vec(), data).ok()
+}
