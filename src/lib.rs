@@ -13,4 +13,6 @@ pub mod engine;
 
 pub mod model;
 
+pub mod source;
+
 pub mod tensor;

@@ -1,6 +1,7 @@
 //! What modelet itself reads from an ONNX graph, whichever engine runs it.
 
 mod external;
+mod scan;
 mod signature;
 mod zipmap;
 
@@ -11,6 +12,7 @@ use prost::Message;
 pub use tract_onnx::pb;
 
 pub use external::external_files;
+pub use scan::external_locations;
 pub use signature::{QUANTIZATION_KEY, STATE_KEY, Signature};
 
 /// The domain of scikit-learn's operators: trees, linear models, scalers and encoders.

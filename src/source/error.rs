@@ -1,0 +1,86 @@
+//! Why a fetch failed, in words that are safe to publish in status and events.
+
+use std::io::{self, ErrorKind};
+use std::path::Path;
+
+use crate::contract::FailureReason;
+
+pub(super) type Result<T> = std::result::Result<T, SourceError>;
+
+/// Its text holds no credential and no query string.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct SourceError {
+    reason: FailureReason,
+    message: String,
+}
+
+impl SourceError {
+    pub fn reason(&self) -> FailureReason {
+        self.reason
+    }
+
+    pub(super) fn new(reason: FailureReason, message: impl ToString) -> Self {
+        Self { reason, message: message.to_string() }
+    }
+
+    pub(super) fn config(message: impl ToString) -> Self {
+        Self::new(FailureReason::InvalidConfig, message)
+    }
+
+    pub(super) fn not_found(message: impl ToString) -> Self {
+        Self::new(FailureReason::ModelNotFound, message)
+    }
+
+    pub(super) fn denied(message: impl ToString) -> Self {
+        Self::new(FailureReason::AccessDenied, message)
+    }
+
+    pub(super) fn unavailable(message: impl ToString) -> Self {
+        Self::new(FailureReason::SourceUnavailable, message)
+    }
+
+    pub(super) fn invalid(message: impl ToString) -> Self {
+        Self::new(FailureReason::InvalidModel, message)
+    }
+
+    pub(super) fn mismatch(message: impl ToString) -> Self {
+        Self::new(FailureReason::DigestMismatch, message)
+    }
+
+    /// Says what was being fetched.
+    pub(super) fn about(self, subject: impl std::fmt::Display) -> Self {
+        Self::new(self.reason, format!("{subject}: {}", self.message))
+    }
+
+    pub(super) fn with_advice(self, advice: &str) -> Self {
+        Self::new(self.reason, format!("{}; {advice}", self.message))
+    }
+
+    /// Names files as the source does, and not by where they lay in the cache.
+    pub(super) fn without(self, folder: &Path) -> Self {
+        Self::new(self.reason, self.message.replace(&format!("{}/", folder.display()), ""))
+    }
+
+    pub(super) fn is_passing(&self) -> bool {
+        self.reason == FailureReason::SourceUnavailable
+    }
+}
+
+pub(super) trait InCache<T> {
+    /// Blames the cache's disk for a failure at `path`.
+    fn in_cache(self, path: &Path) -> Result<T>;
+}
+
+impl<T> InCache<T> for io::Result<T> {
+    fn in_cache(self, path: &Path) -> Result<T> {
+        self.map_err(|error| {
+            let problem = match error.kind() {
+                ErrorKind::StorageFull | ErrorKind::QuotaExceeded => "the cache's disk is full",
+                ErrorKind::ReadOnlyFilesystem => "the cache's disk is read-only",
+                _ => "the cache cannot be used",
+            };
+            SourceError::new(FailureReason::DiskFailure, format!("{problem}: {}: {error}", path.display()))
+        })
+    }
+}

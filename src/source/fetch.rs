@@ -1,0 +1,179 @@
+//! One fetch: where to look for a model and its check file, and in which order.
+
+use std::sync::Arc;
+
+use super::address::{Address, redact};
+use super::cache::{Cache, Receipt};
+use super::digest::{self, Contents, Kind};
+use super::disk::blocking;
+use super::error::{Result, SourceError};
+use super::progress::Progress;
+use super::tree::Tree;
+use super::{Settings, local, names, origin};
+use crate::contract::{FailureReason, ModelConfig};
+
+/// A model or a check file, as a config asks for it.
+pub struct Want {
+    kind: Kind,
+    uri: String,
+    address: Address,
+    path: Option<String>,
+    pub pin: Option<String>,
+    /// Names its receipt.
+    pub key: String,
+}
+
+impl Want {
+    /// The model, and its check file if it has one.
+    pub fn all(model: &ModelConfig, settings: &Settings) -> Result<(Self, Option<Self>)> {
+        let new = |kind, uri: &str, path: Option<&str>, pin: Option<&str>| {
+            let address = Address::parse(uri)?;
+            if settings.remote_only && matches!(address, Address::Local(_)) {
+                return Err(SourceError::config(
+                    "a file inside the pod cannot be named; use an https, http, oci, s3, gs, az or hf address",
+                ));
+            }
+            let path = path.map(names::contained).transpose().map_err(SourceError::config)?;
+            let pin = pin.map(digest::parse).transpose()?;
+            // What a digest vouches for is found again under a newly signed URL.
+            let place = if pin.is_some() { redact(uri) } else { uri.to_owned() };
+            let owner = if kind == Kind::Check { model.sha256.as_deref() } else { None };
+            let key = digest::key(&[&place, &format!("{kind:?} {path:?} {pin:?} {owner:?}")]);
+            Ok(Self { kind, uri: uri.to_owned(), address, path, pin, key })
+        };
+        let main = new(Kind::Model, &model.uri, model.path.as_deref(), model.sha256.as_deref());
+        let check = model.check.as_ref().map(|check| {
+            if check.uri.is_none() && check.path.is_none() {
+                return Err(SourceError::config("it needs a `path` or a `uri`"));
+            }
+            let uri = check.uri.as_ref().unwrap_or(&model.uri);
+            new(Kind::Check, uri, check.path.as_deref(), check.sha256.as_deref())
+        });
+        Ok((
+            main.map_err(|error| error.about(redact(&model.uri)))?,
+            check.transpose().map_err(|error| error.about("the check"))?,
+        ))
+    }
+}
+
+pub struct Found {
+    pub contents: Contents,
+    pub source_version: Option<String>,
+    pub is_cached: bool,
+}
+
+pub struct Fetch<'a> {
+    pub model: &'a ModelConfig,
+    pub settings: &'a Settings,
+    pub cache: &'a Arc<Cache>,
+    pub progress: &'a Progress,
+    /// Whether this process has yet to serve this address. Only then does a receipt stand in for a
+    /// source that is down: later, someone is asking what the source holds now.
+    pub is_restart: bool,
+    /// The source last opened and its `uri`, so that a model and its check share one download.
+    pub open: Option<(String, Tree)>,
+}
+
+impl Fetch<'_> {
+    pub async fn get(&mut self, want: &Want) -> Result<Found> {
+        let found = self.find(want).await.map_err(|error| match (want.kind, redact(&want.uri)) {
+            (Kind::Check, uri) => error.about(format!("the check at {uri}")),
+            (Kind::Model, uri) if error.to_string().contains(&uri) => error,
+            (Kind::Model, uri) => error.about(uri),
+        })?;
+        self.cache.lend(&format!("{:?} {}", want.kind, self.model.name), &found.contents.digest);
+        Ok(found)
+    }
+
+    pub async fn close(&mut self, failure: Option<&SourceError>) {
+        // Bytes that proved wrong are not worth resuming.
+        let are_sound = |e: &SourceError| {
+            !matches!(
+                e.reason(),
+                FailureReason::DigestMismatch | FailureReason::InvalidModel | FailureReason::DiskFailure
+            )
+        };
+        if let Some((_, tree)) = self.open.take() {
+            tree.close(failure.is_some_and(are_sound)).await;
+            let cache = self.cache.clone();
+            if let Err(error) = blocking(move || cache.make_room(0)).await {
+                tracing::warn!(%error, "cannot trim the cache");
+            }
+        }
+    }
+
+    async fn find(&mut self, want: &Want) -> Result<Found> {
+        if let Address::Local(place) = &want.address {
+            let (place, kind, path) = (place.clone(), want.kind, want.path.clone());
+            if let Some(contents) = blocking(move || local::read(&place, kind, path.as_deref())).await? {
+                contents.verify(want.pin.as_deref(), None)?;
+                return Ok(Found { contents, source_version: None, is_cached: false });
+            }
+        }
+        let receipt = self.cache.receipt(&want.key);
+        let is_settled = want.pin.is_some() || (self.model.sha256.is_some() && self.is_restart);
+        if is_settled {
+            // The two differ where the pin is an archive's digest.
+            let of_receipt = receipt.as_ref().map(|receipt| &receipt.digest);
+            if let Some(found) = self.cached(want, of_receipt.or(want.pin.as_ref()), receipt.as_ref()).await {
+                return Ok(found);
+            }
+            return self.ask_origin(want, None).await;
+        }
+        match self.ask_origin(want, receipt.as_ref()).await {
+            Err(error) if error.is_passing() && (self.is_restart || self.model.sha256.is_some()) => {
+                let digest = receipt.as_ref().map(|receipt| &receipt.digest);
+                let found = self.cached(want, digest, receipt.as_ref()).await.ok_or_else(|| error.clone())?;
+                tracing::warn!(uri = redact(&want.uri), %error, "using the copy that was fetched last");
+                Ok(found)
+            }
+            outcome => outcome,
+        }
+    }
+
+    async fn cached(&self, want: &Want, digest: Option<&String>, receipt: Option<&Receipt>) -> Option<Found> {
+        let (cache, digest, kind) = (self.cache.clone(), digest?.clone(), want.kind);
+        let contents = blocking(move || cache.verified(&digest, kind)).await?;
+        let source_version = receipt.and_then(|receipt| receipt.source_version.clone());
+        Some(Found { contents, source_version, is_cached: true })
+    }
+
+    async fn ask_origin(&mut self, want: &Want, last: Option<&Receipt>) -> Result<Found> {
+        let tree = match self.open.take_if(|(uri, _)| *uri == want.uri) {
+            Some((_, tree)) => tree,
+            None => self.open_origin(want).await?,
+        };
+        let unchanged = match last.and_then(|last| last.stamps.as_ref()) {
+            Some(stamps) if tree.is_unchanged(stamps).await? => {
+                self.cached(want, last.map(|l| &l.digest), last).await
+            }
+            _ => None,
+        };
+        let (_, tree) = self.open.insert((want.uri.clone(), tree));
+        if let Some(found) = unchanged {
+            return Ok(found);
+        }
+        let contents = tree.publish(want.kind, want.path.as_deref(), want.pin.as_deref()).await?;
+        let source_version = tree.source_version();
+        let receipt = Receipt {
+            digest: contents.digest.clone(),
+            source_version: source_version.clone(),
+            stamps: tree.stamps(),
+        };
+        let (cache, key) = (self.cache.clone(), want.key.clone());
+        blocking(move || cache.write_receipt(&key, &receipt)).await?;
+        Ok(Found { contents, source_version, is_cached: true })
+    }
+
+    async fn open_origin(&mut self, want: &Want) -> Result<Tree> {
+        self.close(None).await;
+        let mut model = self.model.clone();
+        if want.uri != model.uri {
+            model.source_version = None;
+        }
+        let (address, settings) = (want.address.clone(), self.settings.clone());
+        let origin = blocking(move || origin::open(&address, &model, &settings)).await?;
+        let workspace = self.cache.workspace(&digest::key(&[&want.uri])).await?;
+        Tree::open(origin, self.cache.clone(), workspace, self.progress, want.pin.as_deref()).await
+    }
+}

@@ -1,0 +1,243 @@
+//! The HTTP client that every source goes through: CAs, proxies, time-outs, redirects and the
+//! address rule.
+
+use std::error::Error;
+use std::time::Duration;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use futures::{StreamExt, TryStreamExt};
+use http::header::{self, HeaderMap, HeaderName, HeaderValue};
+use http::{Method, StatusCode};
+use reqwest::{Certificate, Client, NoProxy, Proxy, Request, Response};
+use url::Url;
+
+use super::credentials::Credentials;
+use super::error::{Result, SourceError};
+use super::guard;
+use super::origin::Body;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const STALL_TIMEOUT: Duration = Duration::from_secs(30);
+const MAX_REDIRECTS: usize = 10;
+
+#[derive(Clone, Debug)]
+pub struct Http {
+    pub client: Client,
+    forbid_local: bool,
+}
+
+impl Http {
+    pub fn new(credentials: &Credentials, forbid_local: bool) -> Result<Self> {
+        let stall = match credentials.setting(&["MODELET_STALL_TIMEOUT"])? {
+            Some(text) => humantime::parse_duration(&text)
+                .map_err(|_| SourceError::config("write MODELET_STALL_TIMEOUT as a time, such as 90s"))?,
+            None => STALL_TIMEOUT,
+        };
+        let mut builder = Client::builder()
+            .user_agent(concat!("modelet/", env!("CARGO_PKG_VERSION")))
+            // A retry must get a new connection, where HTTP/2 would reuse the one that stalled.
+            .http1_only()
+            .redirect(reqwest::redirect::Policy::none())
+            .connect_timeout(CONNECT_TIMEOUT)
+            .read_timeout(stall)
+            .no_proxy();
+        for proxy in proxies(credentials, forbid_local)? {
+            builder = builder.proxy(proxy);
+        }
+        if forbid_local {
+            builder = builder.dns_resolver(guard::Resolver);
+        }
+        let variables = ["MODELET_CA_FILE", "AWS_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"];
+        if let Some(pem) = credentials.document(&["ca.crt", "cabundle.crt"], &variables)? {
+            let authorities = Certificate::from_pem_bundle(pem.as_bytes()).ok().filter(|all| !all.is_empty());
+            let not_pem = || SourceError::config("the private CA's file holds no certificate in PEM form");
+            builder = builder.tls_certs_merge(authorities.ok_or_else(not_pem)?);
+        }
+        let client = builder
+            .build()
+            .map_err(|error| SourceError::config(format!("cannot set up TLS: {}", root_cause(&error))))?;
+        Ok(Self { client, forbid_local })
+    }
+
+    pub fn admit(&self, url: &Url) -> Result<()> {
+        if self.forbid_local { guard::check(url) } else { Ok(()) }
+    }
+
+    /// Sends `request` and follows its redirects. Its credentials stop at the first other host.
+    pub async fn send(&self, mut request: Request) -> Result<Response> {
+        for _ in 0..=MAX_REDIRECTS {
+            let url = request.url().clone();
+            self.admit(&url)?;
+            let again = request.try_clone().filter(|request| request.body().is_none());
+            let response = self.client.execute(request).await.map_err(|error| failure(&url, &error))?;
+            let location = text(response.headers(), header::LOCATION);
+            let (Some(location), Some(again), true) = (location, again, response.status().is_redirection())
+            else {
+                return Ok(response);
+            };
+            request = again;
+            *request.url_mut() = redirect(&url, location)?;
+            if request.url().origin() != url.origin() {
+                request.headers_mut().remove(header::AUTHORIZATION);
+            }
+        }
+        Err(SourceError::unavailable(format!("it redirects more than {MAX_REDIRECTS} times")))
+    }
+}
+
+fn redirect(from: &Url, location: &str) -> Result<Url> {
+    let to = from.join(location).map_err(|_| SourceError::unavailable("it redirects to an invalid URL"))?;
+    match (from.scheme(), to.scheme()) {
+        (_, "https") | ("http", "http") => Ok(to),
+        (_, scheme) => Err(SourceError::config(format!(
+            "it redirects from {} to {scheme}://{}, which is not followed",
+            from.scheme(),
+            to.host_str().unwrap_or_default()
+        ))),
+    }
+}
+
+fn proxies(credentials: &Credentials, forbid_local: bool) -> Result<Vec<Proxy>> {
+    let excluded = credentials.setting(&["NO_PROXY", "no_proxy"])?.unwrap_or_default();
+    let mut proxies = Vec::new();
+    for keys in [["HTTPS_PROXY", "https_proxy"], ["HTTP_PROXY", "http_proxy"]] {
+        let Some(text) = credentials.setting(&keys)? else { continue };
+        let invalid =
+            || SourceError::config(format!("write {} as http://[USER:PASSWORD@]HOST:PORT", keys[0]));
+        let text = if text.contains("://") { text } else { format!("http://{text}") };
+        let url = Url::parse(&text).ok().filter(is_web).ok_or_else(invalid)?;
+        if forbid_local {
+            guard::check(&url)?;
+        }
+        let proxy = if keys[0] == "HTTPS_PROXY" { Proxy::https(url) } else { Proxy::http(url) };
+        let excluded = NoProxy::from_string(&format!("localhost,127.0.0.0/8,::1,{excluded}"));
+        proxies.push(proxy.map_err(|_| invalid())?.no_proxy(excluded));
+    }
+    Ok(proxies)
+}
+
+pub fn is_web(url: &Url) -> bool {
+    matches!(url.scheme(), "http" | "https")
+}
+
+pub fn request(method: Method, url: Url, authorization: Option<&HeaderValue>) -> Request {
+    let mut request = Request::new(method, url);
+    request.headers_mut().extend(authorization.map(|value| (header::AUTHORIZATION, value.clone())));
+    request
+}
+
+/// A request for a file from `offset` on.
+pub fn request_from(offset: u64, url: Url, authorization: Option<&HeaderValue>) -> Request {
+    let mut request = request(Method::GET, url, authorization);
+    let range = HeaderValue::try_from(format!("bytes={offset}-")).ok().filter(|_| offset > 0);
+    request.headers_mut().extend(range.map(|range| (header::RANGE, range)));
+    request
+}
+
+pub fn bearer(token: &str) -> Result<HeaderValue> {
+    authorization(format!("Bearer {token}"))
+}
+
+pub fn basic(user: &str, password: &str) -> Result<HeaderValue> {
+    authorization(format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{password}"))))
+}
+
+fn authorization(text: String) -> Result<HeaderValue> {
+    let mut value = HeaderValue::try_from(text)
+        .map_err(|_| SourceError::config("the token holds a line break or a control character"))?;
+    value.set_sensitive(true);
+    Ok(value)
+}
+
+/// `base` with the parts of `name` added to its path, escaped.
+pub fn below(base: &Url, name: &str) -> Url {
+    let mut url = base.clone();
+    if let Ok(mut path) = url.path_segments_mut() {
+        path.pop_if_empty().extend(name.split('/'));
+    }
+    url
+}
+
+pub fn text(headers: &HeaderMap, name: HeaderName) -> Option<&str> {
+    headers.get(name)?.to_str().ok()
+}
+
+/// What a status means for the fetch. The body is left out: servers repeat credentials there.
+pub fn refusal(status: StatusCode, url: &Url) -> SourceError {
+    let message = format!("{} answered {status}", url.host_str().unwrap_or_default());
+    match status.as_u16() {
+        401 | 403 | 407 | 451 => SourceError::denied(message),
+        404 | 410 => SourceError::not_found(message),
+        408 | 409 | 412 | 416 | 425 | 429 | 500.. => SourceError::unavailable(message),
+        _ => SourceError::config(message),
+    }
+}
+
+pub fn successful(response: Response) -> Result<Response> {
+    if response.status().is_success() {
+        Ok(response)
+    } else {
+        Err(refusal(response.status(), response.url()))
+    }
+}
+
+pub fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
+    std::iter::successors(Some(error), |&error| error.source())
+}
+
+/// Only the outermost error holds the URL, with its query string.
+fn root_cause(error: &reqwest::Error) -> String {
+    causes(error).skip(1).last().map_or_else(|| "the request failed".to_owned(), ToString::to_string)
+}
+
+pub fn failure(url: &Url, error: &reqwest::Error) -> SourceError {
+    if let Some(refusal) = causes(error).find_map(|cause| cause.downcast_ref::<SourceError>()) {
+        return refusal.clone();
+    }
+    let (host, cause) = (url.host_str().unwrap_or_default(), root_cause(error));
+    if cause.contains("UnknownIssuer") {
+        SourceError::config(format!(
+            "the certificate of {host} is not signed by a known authority; put the private CA in the \
+             credentials as ca.crt, or name its file in MODELET_CA_FILE"
+        ))
+    } else if error.is_connect() {
+        SourceError::unavailable(format!("cannot connect to {host}: {cause}"))
+    } else if error.is_timeout() {
+        SourceError::unavailable(format!("the connection to {host} stalled"))
+    } else {
+        SourceError::unavailable(format!("the connection to {host} broke: {cause}"))
+    }
+}
+
+/// What tells this state of a file from any other, if the server gives it.
+pub fn version(headers: &HeaderMap, size: Option<u64>) -> Option<String> {
+    let tag = text(headers, header::ETAG).filter(|tag| !tag.starts_with("W/"));
+    // A file can change again within the second that it is sent in.
+    let modified =
+        text(headers, header::LAST_MODIFIED).filter(|&time| Some(time) != text(headers, header::DATE));
+    Some(format!("{} {}", tag.or(modified)?, size.unwrap_or_default()))
+}
+
+pub fn content_length(headers: &HeaderMap) -> Option<u64> {
+    text(headers, header::CONTENT_LENGTH)?.parse().ok()
+}
+
+/// The answer to [`request_from`], whether or not the server honoured the range.
+pub fn body(response: Response) -> Result<Body> {
+    if response.status() == StatusCode::RANGE_NOT_SATISFIABLE {
+        return Ok(Body::beyond_the_end());
+    }
+    let response = successful(response)?;
+    let (start, size) = match response.status() {
+        StatusCode::PARTIAL_CONTENT => text(response.headers(), header::CONTENT_RANGE)
+            .and_then(|range| {
+                let (start, rest) = range.strip_prefix("bytes ")?.split_once('-')?;
+                Some((start.parse().ok()?, rest.split_once('/')?.1.parse().ok()))
+            })
+            .ok_or_else(|| SourceError::unavailable("it sent a part of the file without saying which"))?,
+        _ => (0, content_length(response.headers())),
+    };
+    let (url, version) = (response.url().clone(), version(response.headers(), size));
+    let bytes = response.bytes_stream().map_err(move |error| failure(&url, &error)).boxed();
+    Ok(Body { start, size, version, bytes })
+}

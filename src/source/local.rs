@@ -1,0 +1,34 @@
+//! Models and check files on this machine, which are read where they lie.
+
+use std::path::Path;
+
+use super::digest::{Contents, Kind, unreadable};
+use super::error::{Result, SourceError};
+use super::{archive, names};
+
+/// Nothing if `place` is an archive, which cannot be used in place.
+pub fn read(place: &Path, kind: Kind, path: Option<&str>) -> Result<Option<Contents>> {
+    let about = place.metadata().map_err(|error| unreadable(place, &error))?;
+    if !about.is_dir() && !about.is_file() {
+        return Err(SourceError::invalid("it is neither a file nor a folder"));
+    }
+    if about.is_file() && (kind == Kind::Model || path.is_some()) && archive::is_archive(place) {
+        return Ok(None);
+    }
+    let folder = if about.is_dir() { place } else { place.parent().unwrap_or(place) };
+    let found = match (kind, path) {
+        (Kind::Check, Some(path)) => folder.join(path),
+        (Kind::Check, None) => place.to_owned(),
+        (Kind::Model, Some(path)) if about.is_file() && !place.ends_with(path) => {
+            return Err(names::no_archive(path));
+        }
+        (Kind::Model, _) if place.ends_with(names::SAVED_MODEL) => folder.join("."),
+        (Kind::Model, _) if about.is_file() => place.to_owned(),
+        (Kind::Model, None) if folder.join(names::SAVED_MODEL).is_file() => folder.to_owned(),
+        (Kind::Model, path) => {
+            let files = names::walk(folder).map_err(|error| unreadable(folder, &error))?;
+            names::join(folder, &names::choose(&files, path)?)
+        }
+    };
+    Contents::read(&found, kind).map(Some)
+}

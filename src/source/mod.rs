@@ -1,0 +1,130 @@
+//! Finds a model's bytes, verifies them and keeps them.
+//!
+//! A [`Fetcher`] turns a model's config into files on this machine. `fetch` decides where to look.
+//! An `origin` lists and reads, `tree` picks the files that the model needs, `download` brings each
+//! over, and `cache` publishes them under their `digest`.
+
+mod address;
+mod archive;
+mod cache;
+mod credentials;
+mod digest;
+mod disk;
+mod download;
+mod error;
+mod fetch;
+mod guard;
+mod http;
+mod local;
+mod names;
+mod origin;
+mod progress;
+mod retry;
+mod tree;
+
+use std::collections::HashSet;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+pub use address::redact;
+pub use error::SourceError;
+pub use progress::{Progress, with_bar};
+
+use crate::contract::ModelConfig;
+use cache::Cache;
+use fetch::{Fetch, Want};
+
+const DEFAULT_CACHE_LIMIT: u64 = 10 << 30;
+
+#[derive(Clone, Debug, Default)]
+pub struct Settings {
+    /// By default `modelet` in the user's cache folder. It is made when a download needs it.
+    pub cache_dir: Option<PathBuf>,
+    pub cache_limit_bytes: Option<u64>,
+    /// Holds one folder of keys for each name that a model's `credentials` may give.
+    pub secrets_dir: Option<PathBuf>,
+    /// Refuse local paths and the user's own credentials, because the config is someone else's.
+    pub remote_only: bool,
+    /// Refuse loopback and link-local addresses, because they are the node's.
+    pub forbid_local_addresses: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Fetched {
+    /// The model's file, or a SavedModel's folder.
+    pub path: PathBuf,
+    pub digest: String,
+    /// The source's immutable version, where it has one.
+    pub source_version: Option<String>,
+    pub check: Option<CheckFile>,
+    /// A folder that lives as long as this digest's cache entry. It may be read-only.
+    pub derived_dir: Option<PathBuf>,
+}
+
+#[derive(Clone, Debug)]
+pub struct CheckFile {
+    pub path: PathBuf,
+    pub digest: String,
+}
+
+#[derive(Clone)]
+pub struct Fetcher {
+    settings: Settings,
+    cache: Arc<Cache>,
+    /// The addresses that this process has served.
+    served: Arc<Mutex<HashSet<String>>>,
+}
+
+impl Fetcher {
+    pub fn new(settings: Settings) -> Self {
+        let root = settings.cache_dir.clone().unwrap_or_else(|| user_cache_dir().join("modelet/models"));
+        let root = std::path::absolute(&root).unwrap_or(root);
+        let cache = Cache::new(root, settings.cache_limit_bytes.unwrap_or(DEFAULT_CACHE_LIMIT));
+        Self { settings, cache: Arc::new(cache), served: Arc::default() }
+    }
+
+    /// Gives a model and its check file, verified. Dropping the future cancels the fetch, and the
+    /// next one resumes it.
+    pub async fn model(&self, model: &ModelConfig, progress: &Progress) -> Result<Fetched, SourceError> {
+        let (main, check) = Want::all(model, &self.settings)?;
+        let place = digest::key(&[&model.name, &model.uri]);
+        let is_restart = !self.served.lock().contains(&place);
+        progress.reset();
+        let mut fetch =
+            Fetch { model, settings: &self.settings, cache: &self.cache, progress, is_restart, open: None };
+        let outcome = async {
+            let main = fetch.get(&main).await?;
+            let check = match &check {
+                Some(check) => Some(fetch.get(check).await?.contents),
+                None => None,
+            };
+            Ok((main, check))
+        };
+        let outcome = outcome.await;
+        fetch.close(outcome.as_ref().err()).await;
+        let (main, check) = outcome?;
+        self.served.lock().insert(place);
+
+        let may_write = main.is_cached || self.settings.cache_dir.is_some();
+        Ok(Fetched {
+            path: main.contents.path(),
+            derived_dir: may_write.then(|| self.cache.derived(&main.contents.digest)).flatten(),
+            digest: main.contents.digest,
+            source_version: model.source_version.clone().or(main.source_version),
+            check: check.map(|check| CheckFile { path: check.path(), digest: check.digest }),
+        })
+    }
+
+    /// Names the models and check files that eviction must spare, in place of those named before.
+    /// The latest fetched under each model's name are spared anyway.
+    pub fn retain(&self, digests: &[String]) {
+        self.cache.retain(digests.iter().filter_map(|digest| digest::parse(digest).ok()).collect());
+    }
+}
+
+fn user_cache_dir() -> PathBuf {
+    let chosen = std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|folder| folder.is_absolute());
+    chosen.unwrap_or_else(|| std::env::home_dir().unwrap_or_default().join(".cache"))
+}

@@ -1,0 +1,67 @@
+//! When to try again inside one fetch. The server retries whole fetches at a slower pace.
+
+use std::time::{Duration, Instant};
+
+use super::error::{Result, SourceError};
+
+/// A source that gives nothing is reported after this many attempts or this long, so that status
+/// names the cause within seconds. One that gives something is never given up on.
+const FRUITLESS_ATTEMPTS: u32 = 4;
+const FRUITLESS_TIME: Duration = Duration::from_secs(10);
+
+/// The pause after `failures` in a row. `jitter`, from 0 to 1, keeps a site's nodes out of step.
+fn pause(failures: u32, fruitless_for: Duration, jitter: f64) -> Option<Duration> {
+    (failures < FRUITLESS_ATTEMPTS && fruitless_for < FRUITLESS_TIME)
+        .then(|| Duration::from_millis(100 << failures).mul_f64(0.5 + jitter))
+}
+
+pub struct Patience {
+    failures: u32,
+    since: Instant,
+}
+
+impl Patience {
+    pub fn new() -> Self {
+        Self { failures: 0, since: Instant::now() }
+    }
+
+    /// Waits for the next attempt, or gives `error` back if there is to be none.
+    pub async fn after(&mut self, error: SourceError) -> Result<()> {
+        self.failures += 1;
+        match pause(self.failures, self.since.elapsed(), fastrand::f64()).filter(|_| error.is_passing()) {
+            Some(pause) => {
+                tracing::debug!(%error, "trying again");
+                tokio::time::sleep(pause).await;
+                Ok(())
+            }
+            None => Err(error),
+        }
+    }
+}
+
+pub async fn patiently<T, F: Future<Output = Result<T>>>(attempt: impl Fn() -> F) -> Result<T> {
+    let mut patience = Patience::new();
+    loop {
+        match attempt().await {
+            Ok(outcome) => return Ok(outcome),
+            Err(error) => patience.after(error).await?,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn pauses_double_vary_and_end() {
+        let millis =
+            |failures, jitter| pause(failures, Duration::ZERO, jitter).map(|pause| pause.as_millis());
+        assert_eq!(
+            [1, 2, 3, 4].map(|failures| millis(failures, 0.5)),
+            [Some(200), Some(400), Some(800), None]
+        );
+        assert!(millis(1, 0.0) < millis(1, 1.0));
+        assert_eq!(pause(1, FRUITLESS_TIME, 0.5), None);
+    }
+}

@@ -1,0 +1,265 @@
+//! A source laid out as a folder, in which files appear as they are found to be needed.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use super::archive::{self, Unpacker};
+use super::cache::{Cache, Workspace};
+use super::digest::{Contents, Kind};
+use super::disk::{self, blocking};
+use super::download::{Blob, Download};
+use super::error::{InCache, Result, SourceError};
+use super::names;
+use super::origin::{Item, Listing, Origin};
+use super::progress::Progress;
+use super::retry::patiently;
+use crate::convert::{self, ConvertError, Format};
+use crate::engine;
+
+pub struct Tree {
+    origin: Box<dyn Origin>,
+    listing: Listing,
+    cache: Arc<Cache>,
+    workspace: Arc<Workspace>,
+    progress: Progress,
+    pin: Option<String>,
+    root: PathBuf,
+    /// Every name known to exist, on disk or at the origin. Nothing until archives are unpacked.
+    known: Option<BTreeSet<String>>,
+    downloaded: BTreeMap<String, Blob>,
+    /// The digest of the one archive that the files came from.
+    archive: Option<String>,
+}
+
+impl Tree {
+    pub async fn open(
+        origin: Box<dyn Origin>,
+        cache: Arc<Cache>,
+        workspace: Workspace,
+        progress: &Progress,
+        pin: Option<&str>,
+    ) -> Result<Self> {
+        let listing = patiently(|| origin.list()).await?;
+        Ok(Self {
+            root: workspace.path.join("tree"),
+            workspace: Arc::new(workspace),
+            progress: progress.clone(),
+            pin: pin.map(String::from),
+            known: None,
+            downloaded: BTreeMap::new(),
+            archive: None,
+            origin,
+            listing,
+            cache,
+        })
+    }
+
+    pub fn source_version(&self) -> Option<String> {
+        self.listing.source_version.clone()
+    }
+
+    /// The state of all that was fetched, if the origin tells it.
+    pub fn stamps(&self) -> Option<Vec<(String, String)>> {
+        match &self.listing.stamp {
+            Some(stamp) => Some(vec![(String::new(), stamp.clone())]),
+            None => self
+                .downloaded
+                .iter()
+                .map(|(name, blob)| Some((name.clone(), blob.version.clone()?)))
+                .collect(),
+        }
+    }
+
+    pub async fn is_unchanged(&self, stamps: &[(String, String)]) -> Result<bool> {
+        for (name, stamp) in stamps {
+            let current = match name.as_str() {
+                "" => self.listing.stamp.clone(),
+                name => patiently(|| self.origin.version(name)).await?,
+            };
+            if current.as_ref() != Some(stamp) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// Fetches what `path` names, or else the obvious thing, verifies it and makes it a cache entry.
+    pub async fn publish(&mut self, kind: Kind, path: Option<&str>, pin: Option<&str>) -> Result<Contents> {
+        let name = match kind {
+            Kind::Model => self.fetch_model(path).await?,
+            Kind::Check => self.fetch_check(path).await?,
+        };
+        let (cache, archive, pin) = (self.cache.clone(), self.archive.clone(), pin.map(String::from));
+        let (root, file) = (self.root.clone(), names::join(&self.root, &name));
+        self.on_disk(move |workspace| {
+            let contents = Contents::read(&file, kind).map_err(|error| {
+                // A damaged model is better explained by its digest than by where its parser stopped.
+                let as_file =
+                    Contents::read(&file, Kind::Check).map(|c| c.verify(pin.as_deref(), archive.as_deref()));
+                let error = error.without(&root);
+                match as_file {
+                    Ok(Err(mismatch)) => mismatch.with_advice(&error.to_string()),
+                    _ => error,
+                }
+            })?;
+            contents.verify(pin.as_deref(), archive.as_deref())?;
+            cache.publish(contents, kind, workspace)
+        })
+        .await
+    }
+
+    /// Removes what was unpacked, and also the downloads unless a later fetch may resume them.
+    pub async fn close(self, keep_downloads: bool) {
+        let unwanted = if keep_downloads { self.root.clone() } else { self.workspace.path.clone() };
+        if let Err(error) = self.on_disk(move |_| disk::remove(&unwanted)).await {
+            tracing::warn!(%error, "cannot clean up after a download");
+        }
+    }
+
+    async fn fetch_model(&mut self, path: Option<&str>) -> Result<String> {
+        let known = self.lay_out().await?;
+        let name = match (&self.listing.focus, path) {
+            (Some(focus), None) if self.archive.is_none() => focus.clone(),
+            (Some(focus), Some(path)) if self.archive.is_none() && path != focus => {
+                return Err(names::no_archive(path));
+            }
+            _ => names::choose(&known, path).map_err(|error| self.foreign_format(&known).unwrap_or(error))?,
+        };
+        if !known.contains(&name) {
+            let is_read = |file: &str| {
+                file == names::SAVED_MODEL || ["variables", "assets"].contains(&names::split(file).0)
+            };
+            let parts = known.iter().filter(|file| names::inside(&name, file).is_some_and(is_read));
+            self.fetch(parts.cloned().collect()).await?;
+            return Ok(name);
+        }
+        self.fetch(vec![name.clone()]).await?;
+        let file = self.root.join(&name);
+        // What is wrong with a file that is no model is reported once its digest is known.
+        let external = blocking(move || match convert::recognise(&file) {
+            Ok(Format::Onnx) => engine::onnx::external_locations(&file).unwrap_or_default(),
+            _ => BTreeSet::new(),
+        });
+        let beside = |data: &String| Ok(names::child(names::split(&name).0, &names::contained(data)?));
+        let in_data = |error: SourceError| error.about("the model's external data");
+        let external = external.await.iter().map(beside).collect::<Result<_>>().map_err(in_data)?;
+        self.fetch(external).await.map_err(in_data)?;
+        Ok(name)
+    }
+
+    /// PyTorch and Keras files are zip archives too, and deserve to be called by their own names.
+    fn foreign_format(&self, known: &BTreeSet<String>) -> Option<SourceError> {
+        let blob = self.downloaded.values().next().filter(|_| names::models(known, "").is_empty())?;
+        match convert::recognise(&blob.path) {
+            Err(ConvertError::NotAModel { what, advice, .. }) if advice.contains("export") => {
+                Some(SourceError::invalid(format!("it is {what}; {advice}")))
+            }
+            _ => None,
+        }
+    }
+
+    async fn fetch_check(&mut self, path: Option<&str>) -> Result<String> {
+        let name = match (path, self.listing.focus.clone()) {
+            (None, Some(focus)) => {
+                // An .npz file is a zip archive, and must stay packed.
+                self.on_disk(|workspace| disk::remove(&workspace.path.join("tree"))).await?;
+                focus
+            }
+            (Some(path), _) => self.lay_out().await.map(|_| path.to_owned())?,
+            (None, None) => {
+                let known = self.lay_out().await?;
+                let mut recordings = known.iter().filter(|name| names::has_extension(name, &["npz"]));
+                let only = recordings.next().filter(|_| recordings.next().is_none());
+                only.ok_or_else(|| SourceError::config("it does not hold exactly one .npz file"))?.clone()
+            }
+        };
+        self.fetch(vec![name.clone()]).await?;
+        Ok(name)
+    }
+
+    /// Unpacks whatever hides names, and gives all of them.
+    async fn lay_out(&mut self) -> Result<BTreeSet<String>> {
+        if let Some(known) = &self.known {
+            return Ok(known.clone());
+        }
+        let root = self.root.clone();
+        self.on_disk(move |_| disk::remove(&root).and_then(|()| std::fs::create_dir(&root).in_cache(&root)))
+            .await?;
+        let mut known: BTreeSet<_> = match &self.listing.focus {
+            Some(focus) => [focus.clone()].into(),
+            None => self.listing.files.iter().flatten().map(|item| item.name.clone()).collect(),
+        };
+        if let Some(name) = possible_archive(&known, self.listing.focus.is_some()) {
+            let blob = self.download(&self.item(&name)?).await?;
+            if archive::is_archive(&blob.path) {
+                known.remove(&name);
+                self.archive = Some(blob.digest);
+                let mut unpacker = Unpacker::new(self.root.clone(), self.cache.limit);
+                self.on_disk(move |_| unpacker.unpack(&blob.path, &name)).await?;
+            }
+        }
+        let root = self.root.clone();
+        known.extend(self.on_disk(move |_| names::walk(&root).in_cache(&root)).await?);
+        Ok(self.known.insert(known).clone())
+    }
+
+    fn item(&self, name: &str) -> Result<Item> {
+        let listed = match &self.listing.files {
+            Some(files) => files.iter().find(|item| item.name == name).cloned(),
+            // An archive stands by itself: its digest must cover all that comes with it.
+            None => self.archive.is_none().then(|| Item { name: name.to_owned(), ..Item::default() }),
+        };
+        listed.ok_or_else(|| names::missing(&self.known.clone().unwrap_or_default(), name))
+    }
+
+    async fn fetch(&mut self, mut wanted: Vec<String>) -> Result<()> {
+        wanted.retain(|name| !self.root.join(name).is_file());
+        let items = wanted.iter().map(|name| self.item(name)).collect::<Result<Vec<_>>>()?;
+        self.announce(&items);
+        for item in items {
+            let is_focus = self.listing.focus.as_ref() == Some(&item.name);
+            let blob =
+                self.download(&item).await.map_err(|e| if is_focus { e } else { e.about(&item.name) })?;
+            let file = self.root.join(&item.name);
+            self.on_disk(move |_| disk::link(&blob.path, &file)).await?;
+        }
+        Ok(())
+    }
+
+    fn announce(&self, items: &[Item]) {
+        let to_come = items.iter().filter(|item| !self.downloaded.contains_key(&item.name));
+        let sizes = to_come.filter_map(|item| item.size);
+        self.progress.expect(sizes.fold(self.progress.fetched(), u64::saturating_add));
+    }
+
+    async fn download(&mut self, item: &Item) -> Result<Blob> {
+        if let Some(blob) = self.downloaded.get(&item.name) {
+            return Ok(blob.clone());
+        }
+        let Self { origin, cache, workspace, progress, pin, .. } = &*self;
+        let blob = Download { origin: &**origin, item, cache, workspace, progress, pin: pin.as_deref() }
+            .run()
+            .await?;
+        disk::within_limit("the download", progress.fetched(), cache.limit)?;
+        self.downloaded.insert(item.name.clone(), blob.clone());
+        Ok(blob)
+    }
+
+    /// Runs file work that keeps the workspace locked even if the fetch is cancelled meanwhile.
+    async fn on_disk<T: Send + 'static>(&self, work: impl FnOnce(&Workspace) -> T + Send + 'static) -> T {
+        let workspace = self.workspace.clone();
+        blocking(move || work(&workspace)).await
+    }
+}
+
+/// The one file that may be an archive with the model in it. Its content decides.
+fn possible_archive(known: &BTreeSet<String>, is_named: bool) -> Option<String> {
+    if !is_named && !names::models(known, "").is_empty() {
+        return None;
+    }
+    let is_likely =
+        |name: &&String| is_named || names::has_extension(name, &["tar", "gz", "tgz", "zst", "zip"]);
+    let mut likely = known.iter().filter(is_likely);
+    likely.next().filter(|_| likely.next().is_none()).cloned()
+}
