@@ -1,6 +1,8 @@
 # shellcheck shell=bash
 # Sourced by the other scripts: where the project is, and where it keeps what it installs.
 TOOLS=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
+ARCH=$(uname -m | sed 's/x86_64/amd64/; s/aarch64/arm64/')
+export ARCH
 export MODELET_CACHE=${MODELET_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/modelet}
 export LAB_KUBERNETES=${LAB_KUBERNETES:-1.34}
 # These folders hold only what PATH lacked, or had in a form that will not do.

@@ -1,0 +1,64 @@
+# PROFILE=dev builds in seconds what PROFILE=release builds in minutes.
+PROFILE ?= release
+# Further arguments for pytest, such as ARGS='-k reboot'.
+ARGS ?=
+
+BINARY := target/$(if $(filter dev,$(PROFILE)),debug,$(PROFILE))/modelet
+CLIENT := tools/venv client
+PYTEST := MODELET=$(CURDIR)/$(BINARY) $(CLIENT) pytest
+LARGEST_IMAGE := 50000000
+SHELL_SCRIPTS = $(shell grep -rlIE '^\#!.*bash|shell=bash' .ci tools)
+
+.PHONY: build image demo test test-rust test-binary test-cluster cluster lint generate
+.NOTPARALLEL:
+
+build:
+	cargo build --locked --profile $(PROFILE)
+	tools/venv runtime python tools/bundle.py library $(BINARY)
+
+# Only Linux builds a binary that can go into the image; elsewhere the Dockerfile compiles one.
+ifeq ($(shell uname -s),Linux)
+image: build
+image: PREBUILT = $(BINARY)
+endif
+image:
+	tools/image $(PREBUILT)
+ifeq ($(PROFILE),release)
+	@size=$$(gzip <target/image.tar | wc -c) && echo "The image is $$((size / 1000000)) MB compressed" && \
+		{ [ $$size -le $(LARGEST_IMAGE) ] || { echo "which is above $(LARGEST_IMAGE) bytes"; exit 1; }; }
+endif
+
+demo:
+	$(CLIENT) python tools/demo.py --check
+	$(MAKE) image
+	$(CLIENT) python tools/demo.py
+
+test: test-rust test-binary test-cluster
+
+test-rust:
+	cargo test --locked --lib
+
+test-binary: build
+	$(PYTEST) --numprocesses=auto --dist=loadfile $(ARGS)
+
+# These tests mostly wait, so more of them run at once than there are cores.
+test-cluster: image
+	$(PYTEST) tests/cluster --numprocesses=4 --maxschedchunk=1 --durations=10 $(ARGS)
+
+# Leaves a cluster up, with modelet installed, for test-cluster to use. `tools/labcluster down` ends it.
+cluster: image
+	tools/labcluster pid switch >/dev/null || tools/labcluster up
+	$(CLIENT) tools/labcluster exec python -m lab
+
+generate: build
+	tools/generate $(BINARY)
+
+lint: build
+	cargo fmt --check
+	cargo clippy --locked --all-targets -- --deny warnings
+	$(CLIENT) ruff check
+	$(CLIENT) ruff format --check
+	$(CLIENT) mypy $(wildcard tools benches)
+	"$$(tools/install shellcheck)" --external-sources $(SHELL_SCRIPTS)
+	"$$(tools/install helm)" lint --strict charts/modelet --kube-version 1.31.0
+	tools/generate $(BINARY) --check

@@ -1,0 +1,143 @@
+"""Tests against real kubelets. `make test-cluster` runs them; docs/development.md says more.
+
+pytest starts a cluster, installs the chart, and runs itself again on the cluster's network.
+"""
+
+import fcntl
+import secrets
+import sys
+from contextlib import ExitStack, suppress
+
+import pytest
+
+from lab import Cluster, Namespace, Store, eventually
+from lab.cluster import LAB_DIR, CommandFailed, in_network, run_in_network
+from lab.installation import (
+    STATIC_NAMESPACES,
+    SYSTEM_NAMESPACE,
+    running_cluster,
+    wait_until_running,
+    why_no_cluster,
+)
+
+FIRST_HOST_PORT = 20000
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_cmdline_main(config):
+    if config.option.collectonly or config.option.help or why_no_cluster() or in_network():
+        return None
+    with running_cluster():
+        failed = run_in_network(sys.executable, "-m", "lab")
+        return failed or run_in_network(sys.executable, "-m", "pytest", *config.invocation_params.args)
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: item.get_closest_marker("disruptive") is not None)
+
+
+@pytest.fixture(scope="session")
+def session_cluster():
+    if reason := why_no_cluster():
+        pytest.skip(reason)
+    return Cluster()
+
+
+@pytest.fixture
+def cluster(request, session_cluster):
+    """Shared with other tests, unless this one is disruptive: then it is restored afterwards."""
+    disruptive = request.node.get_closest_marker("disruptive")
+    with open(LAB_DIR / "tests.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX if disruptive else fcntl.LOCK_SH)
+        yield session_cluster
+        if disruptive:
+            session_cluster.restore()
+            wait_until_running(session_cluster)
+
+
+@pytest.fixture
+def store(cluster):
+    store = Store()
+    yield store
+    store.off()
+
+
+@pytest.fixture
+def namespace(cluster):
+    """A new namespace that enforces the `restricted` Pod Security level."""
+    namespace = Namespace(cluster, f"test-{secrets.token_hex(3)}")
+    namespace.create()
+    yield namespace
+    wake_control_plane(cluster)
+    namespace.kubectl("delete", "modelservers", "--all")
+    cluster.kubectl("delete", "namespace", namespace.name, "--wait=false", "--ignore-not-found")
+
+
+@pytest.fixture
+def static_namespace(cluster):
+    """An empty namespace that allows static pods, and the Secrets `token` and `login`."""
+    with ExitStack() as locks:
+        for name in STATIC_NAMESPACES:
+            with suppress(BlockingIOError):
+                lock = locks.enter_context(open(LAB_DIR / f"{name}.lock", "w"))
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+        else:
+            pytest.fail("every static namespace is in use; run fewer tests at once")
+        namespace = Namespace(cluster, name)
+        eventually(lambda: not namespace.items("pods"), f"an earlier test's pods to leave {name}")
+        yield namespace
+        wake_control_plane(cluster)
+        namespace.kubectl("delete", "modelservers,secrets,resourcequotas,events", "--all")
+        namespace.create("privileged")
+
+
+@pytest.fixture
+def host_port(static_namespace):
+    """The first of ten ports that no other test uses."""
+    return FIRST_HOST_PORT + 10 * STATIC_NAMESPACES.index(static_namespace.name)
+
+
+def wake_control_plane(cluster):
+    """A test that failed may have left it off."""
+    try:
+        cluster.items("nodes")
+    except OSError:
+        cluster.restore()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    report = yield
+    if report.failed and call.when == "call" and (cluster := item.funcargs.get("cluster")):
+        names = [value.name for value in item.funcargs.values() if isinstance(value, Namespace)]
+        report.sections.append(("the cluster", "\n".join(describe(cluster, names))))
+    return report
+
+
+def describe(cluster, namespaces):
+    logs = ["logs", "--prefix", "--ignore-errors", "--max-log-requests=20", "--selector"]
+    commands = [
+        ["get", "nodes"],
+        ["-n", SYSTEM_NAMESPACE, *logs, "app.kubernetes.io/name=modelet", "--tail=25"],
+    ]
+    for name in namespaces:
+        commands += [
+            ["-n", name, "get", "modelservers,modelreplicas,daemonsets,pods,endpointslices", "-o", "wide"],
+            [
+                "-n",
+                name,
+                "get",
+                "modelservers,modelreplicas",
+                "-o",
+                r'jsonpath={range .items[*]}{.status}{"\n"}{end}',
+            ],
+            ["-n", name, "events"],
+            ["-n", name, *logs, "modelet.dev/server", "--tail=15"],
+        ]
+    for command in commands:
+        yield f"$ kubectl {' '.join(command)}"
+        try:
+            yield cluster.kubectl("--request-timeout=5s", *command)
+        except CommandFailed as error:
+            yield str(error)
