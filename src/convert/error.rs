@@ -12,6 +12,8 @@ pub enum ConvertError {
     /// The file contradicts its own format.
     #[error("the model is damaged or incomplete: {0}")]
     Corrupt(String),
+    #[error(transparent)]
+    Onnx(#[from] crate::engine::onnx::OnnxError),
     /// The signature or the outputs that were asked for do not fit the model.
     #[error("{0}")]
     Selection(String),

@@ -6,6 +6,7 @@ use std::io::{self, BufReader, Read, Seek};
 use std::path::{Path, PathBuf};
 
 use super::ConvertError;
+use crate::engine::onnx::external_files;
 
 const SAVED_MODEL: &str = "saved_model.pb";
 const FORMATS: &str = "modelet serves ONNX and TFLite files, SavedModel folders and frozen TensorFlow graphs";
@@ -78,7 +79,8 @@ pub fn saved_model_folder(path: &Path) -> Result<PathBuf, ConvertError> {
 pub fn model_files(path: &Path) -> Result<Vec<PathBuf>, ConvertError> {
     let mut files = vec![path.to_owned()];
     match recognise(path)? {
-        Format::Onnx | Format::Tflite | Format::FrozenGraph => {}
+        Format::Onnx => files.extend(external_files(path)?.into_iter().map(|file| path.with_file_name(file))),
+        Format::Tflite | Format::FrozenGraph => {}
         Format::SavedModel => {
             let folder = saved_model_folder(path)?;
             files = vec![folder.join(SAVED_MODEL)];
