@@ -1,5 +1,7 @@
 //! The command line, with one file for each subcommand.
 
+mod convert;
+
 use std::process::ExitCode;
 
 use clap::Parser;
@@ -10,11 +12,16 @@ type Outcome = Result<(), Box<dyn std::error::Error + Send + Sync>>;
 /// Keeps models answering on every chosen Kubernetes node.
 #[derive(Parser)]
 #[command(name = "modelet", version)]
-enum Command {}
+enum Command {
+    /// Writes a TFLite or TensorFlow model as an ONNX file.
+    Convert(convert::Args),
+}
 
 impl Command {
     fn run(self) -> Outcome {
-        match self {}
+        match self {
+            Self::Convert(args) => convert::run(args),
+        }
     }
 }
 

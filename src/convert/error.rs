@@ -19,6 +19,9 @@ pub enum ConvertError {
     Selection(String),
     #[error("the model uses what modelet cannot convert: {}", list(.0))]
     Unsupported(Vec<Refusal>),
+    /// Something unsupported that belongs to no one operator.
+    #[error("the model uses what modelet cannot convert: {0}")]
+    Beyond(String),
 }
 
 impl ConvertError {

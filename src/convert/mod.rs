@@ -1,7 +1,53 @@
 //! Turns TFLite and TensorFlow models into standard ONNX.
+//!
+//! A reader walks its format's operators and lowers each into the one [`graph`], mostly through the
+//! shared families in [`lower`]. Then [`passes`] tidy the graph, and [`onnx`] writes it.
 
 mod error;
 mod format;
+pub mod graph;
+pub mod lower;
+mod onnx;
+mod passes;
+
+use std::path::Path;
 
 pub use error::{ConvertError, Refusal};
 pub use format::{Format, model_files, recognise, saved_model_folder};
+use graph::{Builder, Lowered};
+
+use crate::engine::onnx::pb;
+
+/// Raised whenever a model would convert differently, so that cached conversions are made again.
+pub const VERSION: u32 = 1;
+
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    /// By default `serving_default`, or the only one.
+    pub signature: Option<String>,
+    /// The outputs to keep. By default a signature's, or a graph's ends.
+    pub outputs: Vec<String>,
+}
+
+/// Converts the model at `path` into a graph with no side effects, whose variables are inputs and outputs.
+pub fn to_onnx(path: &Path, _options: &Options) -> Result<pb::ModelProto, ConvertError> {
+    match recognise(path)? {
+        Format::Onnx => Err(ConvertError::NotAModel {
+            path: path.to_owned(),
+            what: "already ONNX",
+            advice: "serve it as it is",
+        }),
+        format => build(|_| Err(graph::Fault::Unsupported(format!("the {format} format")))),
+    }
+}
+
+fn build(read: impl FnOnce(&mut Builder) -> Lowered<()>) -> Result<pb::ModelProto, ConvertError> {
+    let mut b = Builder::default();
+    let read = read(&mut b);
+    b.outcome(read)?;
+    let written = b.finish().and_then(|(graph, states)| {
+        let graph = passes::run(&mut b, graph)?;
+        onnx::write(&b, &graph, &states)
+    });
+    b.outcome(written)
+}

@@ -1,0 +1,135 @@
+//! Operators that combine or rank elements along axes.
+
+use super::elementwise::select;
+use super::shape::{as_scalar, as_vector, concat, expand_axes, extents, fill};
+use super::slice::{along, between};
+use crate::convert::graph::{Builder, Fact, Lowered, Value, extent, invalid, unsupported};
+use crate::tensor::DataType;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reduction {
+    All,
+    Any,
+    Max,
+    Mean,
+    Min,
+    Prod,
+    Sum,
+}
+
+pub fn reduce(b: &mut Builder, reduction: Reduction, x: Value, axes: Value, keep: bool) -> Lowered {
+    let axes = b.known_ints(axes, "axes")?;
+    reduce_axes(b, reduction, x, &axes, keep)
+}
+
+/// Axes may repeat, and none at all means that nothing is reduced.
+pub fn reduce_axes(b: &mut Builder, reduction: Reduction, x: Value, axes: &[i64], keep: bool) -> Lowered {
+    if axes.is_empty() || b.shape(x) == Some(&[]) {
+        return Ok(x);
+    }
+    let op = match reduction {
+        Reduction::All => {
+            let fails = b.op("Not", &[x])?;
+            let any = reduce_axes(b, Reduction::Any, fails, axes, keep)?;
+            return b.op("Not", &[any]);
+        }
+        Reduction::Any => {
+            let ones = b.cast(x, DataType::I32)?;
+            let count = reduce_axes(b, Reduction::Sum, ones, axes, keep)?;
+            return b.op_scalar("Greater", count, 0.0);
+        }
+        Reduction::Max => "ReduceMax",
+        Reduction::Mean => "ReduceMean",
+        Reduction::Min => "ReduceMin",
+        Reduction::Prod => "ReduceProd",
+        Reduction::Sum => "ReduceSum",
+    };
+    let mut axes = axes.to_vec();
+    if b.shape(x).is_some() {
+        axes = axes.iter().map(|&axis| Ok(b.axis(x, axis)? as i64)).collect::<Lowered<_>>()?;
+    }
+    axes.sort_unstable();
+    axes.dedup();
+    let axes = b.ints(&axes);
+    b.op_with(op, &[x, axes], [("keepdims", keep.into())])
+}
+
+/// The position of the first largest, or smallest, element along an axis.
+pub fn arg_extreme(b: &mut Builder, largest: bool, x: Value, axis: Value, datatype: DataType) -> Lowered {
+    let attrs = [("axis", b.known_int(axis, "an axis")?.into()), ("keepdims", false.into())];
+    let x = widened(b, x)?;
+    let position = b.op_with(if largest { "ArgMax" } else { "ArgMin" }, &[x], attrs)?;
+    b.cast(position, datatype)
+}
+
+/// The engines rank only the wider types.
+fn widened(b: &mut Builder, x: Value) -> Lowered {
+    match b.datatype(x) {
+        DataType::Bool | DataType::U8 | DataType::I8 | DataType::I16 | DataType::U16 => {
+            b.cast(x, DataType::I32)
+        }
+        _ => Ok(x),
+    }
+}
+
+pub fn cumsum(b: &mut Builder, x: Value, axis: Value, exclusive: bool, reverse: bool) -> Lowered {
+    let axis = b.axis(x, b.known_int(axis, "an axis")?)?;
+    let axis = b.int(axis as i64);
+    b.op_with("CumSum", &[x, axis], [("exclusive", exclusive.into()), ("reverse", reverse.into())])
+}
+
+/// The `k` largest elements along the last axis, largest first, and their positions as INT32.
+pub fn top_k(b: &mut Builder, x: Value, k: Value) -> Lowered<[Value; 2]> {
+    let mut shape = b.dims(x)?;
+    let Some(last) = shape.last_mut() else { invalid!("its input is a scalar") };
+    *last = b.number(k).map(|k| extent(k as i64)).transpose()?;
+    let axis = shape.len() - 1;
+    let (wide, k) = (widened(b, x)?, as_vector(b, k)?);
+    let facts = [b.datatype(wide), DataType::I64].map(|datatype| Fact::new(datatype, Some(shape.clone())));
+    let found = b.op_typed("TopK", &[wide, k], [("axis", axis.into())], facts.into())?;
+    Ok([b.cast(found[0], b.datatype(x))?, b.cast(found[1], DataType::I32)?])
+}
+
+/// A vector's distinct elements in order of appearance, and where each element is among them.
+pub fn unique(b: &mut Builder, x: Value, index_type: DataType) -> Lowered<[Value; 2]> {
+    let (datatype, [length]) = (b.datatype(x), b.dims_of_rank(x)?);
+    let wide = if b.is_float(x) || datatype == DataType::Bytes { x } else { b.cast(x, DataType::I64)? };
+    let facts = [(b.datatype(wide), None), (DataType::I64, None), (DataType::I64, length)];
+    let facts = facts.map(|(datatype, dim)| Fact::new(datatype, Some(vec![dim])));
+    let found = b.op_typed("Unique", &[wide], [("sorted", false.into())], facts.into())?;
+    Ok([b.cast(found[0], datatype)?, b.cast(found[2], index_type)?])
+}
+
+/// Combines the rows that share an id, and drops those with a negative one. With no `count`, the ids
+/// are sorted and the last decides it. An empty segment holds the reduction's neutral element.
+pub fn segment(b: &mut Builder, reduction: Reduction, x: Value, ids: Value, count: Option<Value>) -> Lowered {
+    let (lowest, highest) = match b.datatype(x) {
+        DataType::F32 => (f32::MIN.into(), f32::MAX.into()),
+        _ => (f64::MIN, f64::MAX),
+    };
+    let (name, neutral) = match reduction {
+        Reduction::Sum => ("add", 0.0),
+        Reduction::Prod => ("mul", 1.0),
+        Reduction::Max => ("max", lowest),
+        Reduction::Min => ("min", highest),
+        other => unsupported!("the {other:?} of segments"),
+    };
+    let ids = b.cast(ids, DataType::I64)?;
+    let count = match count {
+        Some(count) => as_vector(b, count)?,
+        None => {
+            let last = along(b, ids, 0, -1, i64::MAX)?;
+            b.op_scalar("Add", last, 1.0)?
+        }
+    };
+    // Dropped rows go to a spare segment at the end.
+    let (rows, spare) = (b.op_scalar("Add", count, 1.0)?, as_scalar(b, count)?);
+    let dropped = b.op_scalar("Less", ids, 0.0)?;
+    let ids = select(b, dropped, spare, ids)?;
+    let row = extents(b, x, b.rank(ids)?..b.rank(x)?)?;
+    let (shape, neutral) = (concat(b, &[rows, row], 0)?, b.scalar(b.datatype(x), neutral));
+    let (empty, ids) = (fill(b, shape, neutral)?, expand_axes(b, ids, &[b.rank(ids)? as i64])?);
+    let all = b.op_with("ScatterND", &[empty, ids, x], [("reduction", name.into())])?;
+    let start = b.ints(&[0]);
+    between(b, all, &[0], start, count, &[1])
+}

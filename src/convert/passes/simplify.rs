@@ -1,0 +1,46 @@
+//! Replaces a node with what the engines run faster.
+
+use super::fuse::per_channel;
+use super::{Site, again};
+use crate::convert::graph::{Builder, Lowered, Value};
+use crate::convert::lower::conv::{Padding, Window, conv};
+use crate::convert::lower::shape::{reshape_to, squeeze};
+
+/// The builder folds as it goes. This catches what became constant later: variables never assigned.
+pub(super) fn fold_constants(b: &mut Builder, Site { node, .. }: &Site) -> Lowered<Option<Value>> {
+    if node.op == "Identity" {
+        return Ok(Some(node.input(0)));
+    }
+    if node.outputs.len() != 1 || !node.inputs.iter().all(|&input| b.tensor(input).is_some()) {
+        return Ok(None);
+    }
+    // An operator with no shape rule is simply left to the engine.
+    Ok(again(b, node, &node.inputs).ok().filter(|&folded| b.tensor(folded).is_some()))
+}
+
+/// The mean over an image keeps ONNX Runtime in its blocked layout, and on integers, only as a pool.
+pub(super) fn global_average(b: &mut Builder, Site { node, .. }: &Site) -> Lowered<Option<Value>> {
+    let x = node.input(0);
+    let over_image =
+        node.op == "ReduceMean" && b.known_ints(node.input(1), "axes").is_ok_and(|axes| axes == [2, 3]);
+    if !over_image || !b.is_float(x) || b.rank(x).ok() != Some(4) {
+        return Ok(None);
+    }
+    let mean = b.op("GlobalAveragePool", &[x])?;
+    if node.int("keepdims") == Some(0) { squeeze(b, mean, &[2, 3]).map(Some) } else { Ok(Some(mean)) }
+}
+
+/// ONNX Runtime leaves its blocked layout for PRelu, which costs more than the convolutions round it.
+/// It stays for `slope * x + (1 - slope) * relu(x)` with the products as depthwise convolutions.
+pub(super) fn prelu_as_convolutions(b: &mut Builder, Site { node, .. }: &Site) -> Lowered<Option<Value>> {
+    let x = node.input(0);
+    if node.op != "PRelu" || b.rank(x).ok() != Some(4) || b.made_by(x, "DequantizeLinear").is_some() {
+        return Ok(None);
+    }
+    let Some(slopes) = per_channel(b, node.input(1), x)? else { return Ok(None) };
+    let (slopes, one) = (reshape_to(b, slopes, &[-1, 1, 1, 1])?, b.scalar(b.datatype(x), 1.0));
+    let (rest, positive) = (b.op("Sub", &[one, slopes])?, b.op("Relu", &[x])?);
+    let window = Window { strides: vec![1; 2], dilations: vec![1; 2], padding: Padding::Valid };
+    let terms = [conv(b, x, slopes, None, &window)?, conv(b, positive, rest, None, &window)?];
+    b.op("Add", &terms).map(Some)
+}
