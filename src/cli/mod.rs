@@ -1,6 +1,7 @@
 //! The command line, with one file for each subcommand.
 
 mod convert;
+mod crds;
 
 use std::process::ExitCode;
 
@@ -15,12 +16,14 @@ type Outcome = Result<(), Box<dyn std::error::Error + Send + Sync>>;
 enum Command {
     /// Writes a TFLite or TensorFlow model as an ONNX file.
     Convert(convert::Args),
+    Crds(crds::Args),
 }
 
 impl Command {
     fn run(self) -> Outcome {
         match self {
             Self::Convert(args) => convert::run(args),
+            Self::Crds(args) => crds::run(args),
         }
     }
 }

@@ -1,0 +1,39 @@
+//! Labels and annotations.
+
+use std::collections::BTreeMap;
+
+/// On pods, ModelReplicas and owned objects: the ModelServer's name.
+pub const SERVER: &str = "modelet.dev/server";
+/// On pods. The DaemonSet selects by it, so that it never adopts a mirror pod.
+pub const MODE: &str = "modelet.dev/mode";
+/// On pods. The Service selects [`TRAFFIC_ON`] and the DaemonSet does not look at it.
+pub const TRAFFIC: &str = "modelet.dev/traffic";
+pub const TRAFFIC_ON: &str = "on";
+/// On pods: the hash of the settings that the pod was made from.
+pub const POD_HASH: &str = "modelet.dev/pod-hash";
+pub const MANAGED_BY: (&str, &str) = ("app.kubernetes.io/managed-by", "modelet");
+
+/// A pod annotation with a config that wins over the ConfigMap's.
+pub const CONFIG: &str = "modelet.dev/config";
+/// A pod annotation with the peers file.
+pub const PEERS: &str = "modelet.dev/peers";
+/// A ModelServer annotation. Any change to it makes a new revision, which is pinned afresh.
+pub const RELOAD: &str = "modelet.dev/reload";
+
+/// A kubelet cannot set labels in this domain, so a node cannot draw a pod and its Secrets to itself.
+const PLACEMENT_DOMAIN: &str = ".modelet.node-restriction.kubernetes.io/";
+
+/// The node label that asks for a ModelServer's DaemonSet pod.
+pub fn placement(namespace: &str, server: &str) -> String {
+    format!("{namespace}{PLACEMENT_DOMAIN}{server}")
+}
+
+/// The namespace and name that a placement label stands for.
+pub fn placement_owner(label: &str) -> Option<(&str, &str)> {
+    label.split_once(PLACEMENT_DOMAIN)
+}
+
+/// The labels of everything that belongs to a ModelServer.
+pub fn owned_by(server: &str) -> BTreeMap<String, String> {
+    [(SERVER, server), MANAGED_BY].into_iter().map(|(key, value)| (key.into(), value.into())).collect()
+}

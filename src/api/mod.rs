@@ -1,0 +1,40 @@
+//! The two resources, their labels and reasons, and the pods that they stand for.
+
+mod duration;
+pub mod labels;
+mod model_replica;
+mod model_server;
+pub mod pod;
+mod pod_settings;
+pub mod reason;
+mod resources;
+mod server_status;
+
+pub use duration::Period;
+pub use model_replica::{
+    AgentStatus, ModelReplica, ModelReplicaSpec, ModelReplicaStatus, Quarantine, ReplicaState,
+};
+pub use model_server::{
+    Access, CheckSpec, ConditionRule, Mode, ModelServer, ModelServerSpec, ModelSpec, NodeProblems,
+    RolloutSpec, ServiceSpec, ServiceType,
+};
+pub use pod_settings::PodSettings;
+pub use resources::{Amounts, Footprint, Quantity, Resources, parse_quantity};
+pub use server_status::{
+    Cause, ModelServerStatus, Pin, PodTarget, RolloutRecord, Settled, Stall, Trial, Turn,
+};
+
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::CustomResourceExt;
+use sha2::{Digest, Sha256};
+
+pub fn crds() -> [CustomResourceDefinition; 2] {
+    [model_server::crd(), ModelReplica::crd()]
+}
+
+/// A short name for a value's content. Revisions and pods are named by it, so a change to how a
+/// value serializes would roll every fleet on upgrade.
+pub fn fingerprint(value: &impl serde::Serialize) -> String {
+    let json = serde_json::to_vec(value).expect("API types have only string keys");
+    hex::encode(&Sha256::digest(json)[..5])
+}

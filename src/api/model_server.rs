@@ -1,0 +1,374 @@
+//! The resource that users write. Its doc comments are what `kubectl explain` shows.
+
+#![expect(clippy::duplicated_attributes, reason = "printer columns repeat their types")]
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::core::v1::Toleration;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
+    CustomResourceDefinition, JSON, ValidationRule,
+};
+use kube::{CustomResource, CustomResourceExt, ResourceExt};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::{ModelServerStatus, Period, Resources, fingerprint, labels};
+use crate::contract::{Check, Config, EngineChoice, ModelConfig, is_default};
+
+fn rule(rule: &str, message: &str) -> Value {
+    json!({"rule": rule, "message": message})
+}
+
+fn object_name() -> Value {
+    json!([rule(
+        "self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')",
+        "write the name of an object in this namespace: lower-case letters, digits, '-' and '.'",
+    )])
+}
+
+fn remote_uri() -> Value {
+    json!([
+        rule(
+            "self.matches('^(?i)(https?|oci|s3|gs|az|hf)://[^/ ]')",
+            "write an address that starts with https://, http://, oci://, s3://, gs://, az:// or hf://",
+        ),
+        rule(
+            "!self.matches('^(?i)https?://[^/?#]*@')",
+            "put the user and password in a Secret and name it in credentialsSecretName",
+        ),
+    ])
+}
+
+fn path_in_source() -> Value {
+    json!([rule(
+        "!self.matches('^/|(^|/)[.][.](/|$)')",
+        "write a path inside the source, with no leading '/' and no '..'",
+    )])
+}
+
+/// Models to serve on a set of nodes.
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(
+    group = "modelet.dev",
+    version = "v1alpha1",
+    kind = "ModelServer",
+    namespaced,
+    shortname = "msrv",
+    category = "modelet",
+    doc = "Serves models on a set of nodes, and keeps them answering.",
+    status = "ModelServerStatus",
+    derive = "PartialEq",
+    scale(
+        spec_replicas_path = ".spec.replicas",
+        status_replicas_path = ".status.replicas",
+        label_selector_path = ".status.selector"
+    ),
+    printcolumn(
+        name = "Ready",
+        type_ = "string",
+        json_path = ".status.conditions[?(@.type==\"Ready\")].status"
+    ),
+    printcolumn(name = "Serving", type_ = "integer", json_path = ".status.readyReplicas"),
+    printcolumn(name = "Wanted", type_ = "integer", json_path = ".status.wantedReplicas"),
+    printcolumn(name = "Up-to-date", type_ = "integer", json_path = ".status.updatedReplicas"),
+    printcolumn(name = "Mode", type_ = "string", json_path = ".spec.mode"),
+    printcolumn(name = "Revision", type_ = "string", json_path = ".status.servingRevision"),
+    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"),
+    printcolumn(name = "Message", type_ = "string", json_path = ".status.message")
+)]
+#[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [
+    rule("self.mode != 'StaticPod' || has(self.hostPort)", "mode StaticPod needs hostPort, such as 8500"),
+    rule("self.mode == 'StaticPod' || !has(self.hostPort)", "hostPort is only for mode StaticPod; remove it, or use service.type NodePort"),
+    rule(
+        "(self.mode != 'StaticPod' && (!has(self.service) || self.service.type == 'ClusterIP')) || (has(self.access) && (has(self.access.tokenSecretName) || (has(self.access.anonymous) && self.access.anonymous)))",
+        "mode StaticPod, and any service.type but ClusterIP, opens the port beyond the cluster: set access.tokenSecretName, or access.anonymous: true",
+    ),
+    rule("self.mode != 'StaticPod' || !has(self.serviceAccountName)", "a static pod cannot have a service account; remove serviceAccountName"),
+    rule(
+        "self.mode != 'StaticPod' || self.models.all(m, !has(m.workloadIdentity) || !m.workloadIdentity)",
+        "a static pod would use the node's own identity; use credentialsSecretName in place of workloadIdentity",
+    ),
+]))]
+pub struct ModelServerSpec {
+    /// The models that every replica serves. A change to any of them is a new revision.
+    #[schemars(length(min = 1, max = 32))]
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
+    pub models: Vec<ModelSpec>,
+    /// DaemonSet, or StaticPod for pods that boot and serve without the control plane.
+    #[serde(default)]
+    pub mode: Mode,
+    /// Labels that a node must have.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub node_selector: BTreeMap<String, String>,
+    /// Taints that do not keep a replica off a node.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(max = 32), extend("x-kubernetes-validations" = [
+        rule(
+            "self.all(t, has(t.operator) && t.operator == 'Exists' ? !has(t.value) || t.value == '' : has(t.key) && (!has(t.operator) || t.operator == 'Equal'))",
+            "a toleration has operator Equal and a key, or operator Exists and no value",
+        ),
+        rule(
+            "self.all(t, !has(t.effect) || t.effect in ['', 'NoSchedule', 'PreferNoSchedule', 'NoExecute'])",
+            "a toleration's effect is NoSchedule, PreferNoSchedule or NoExecute",
+        ),
+    ]))]
+    pub tolerations: Vec<Toleration>,
+    /// How many of the selected nodes serve. Left out, all of them do.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(range(min = 0, max = 100_000))]
+    pub replicas: Option<i32>,
+    /// CPU and memory of each pod. The server's threads follow the CPU limit.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub resources: Resources,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub service: ServiceSpec,
+    /// The node's port in mode StaticPod. Status and metrics take the next one.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(range(min = 1024, max = 65534))]
+    pub host_port: Option<i32>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub access: Access,
+    /// The pods' service account, for a model with workloadIdentity. Its API token is not mounted.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(max = 253), extend("x-kubernetes-validations" = object_name()))]
+    pub service_account_name: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub node_problems: NodeProblems,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub rollout: RolloutSpec,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ModelSpec {
+    /// The name that clients ask for.
+    #[schemars(length(max = 63), extend("x-kubernetes-validations" = [rule(
+        "self.matches('^[A-Za-z0-9][-A-Za-z0-9_.]*$')",
+        "write a name of letters, digits, '-', '_' and '.' that starts with a letter or digit",
+    )]))]
+    pub name: String,
+    /// Where the model is: https://, http://, oci://, s3://, gs://, az:// or hf://.
+    #[schemars(length(max = 4096), extend("x-kubernetes-validations" = remote_uri()))]
+    pub uri: String,
+    /// Which model, where the source holds several.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(max = 1024), extend("x-kubernetes-validations" = path_in_source()))]
+    pub path: Option<String>,
+    /// The digest that `modelet inspect` prints. Left out, the first node's is pinned for the rest.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(max = 128), extend("x-kubernetes-validations" = [rule(
+        "self.matches('^(?i)(sha256:)?[0-9a-f]{64}$')",
+        "write the 64 hexadecimal digits that `modelet inspect` prints",
+    )]))]
+    pub sha256: Option<String>,
+    /// A Secret with the source's credentials, CA or proxy.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(max = 253), extend("x-kubernetes-validations" = object_name()))]
+    pub credentials_secret_name: Option<String>,
+    /// Let an OCI registry speak plain HTTP.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub plain_http: bool,
+    /// Ask the cloud's identity service for credentials.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub workload_identity: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub check: Option<CheckSpec>,
+    /// auto (the default), tract or onnxruntime.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub engine: EngineChoice,
+    /// The signature of a TensorFlow or TFLite model that has several.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(max = 253))]
+    pub signature: Option<String>,
+    /// The nodes of a frozen TensorFlow graph to answer with.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(max = 64), inner(length(max = 512)))]
+    pub outputs: Vec<String>,
+}
+
+/// An .npz file of in/NAME and out/NAME arrays, which the model must reproduce before it serves.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(extend("x-kubernetes-validations" = [rule(
+    "has(self.path) != has(self.uri)",
+    "give either path, for a file in the model's source, or uri",
+)]))]
+pub struct CheckSpec {
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(max = 1024), extend("x-kubernetes-validations" = path_in_source()))]
+    pub path: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(max = 4096), extend("x-kubernetes-validations" = remote_uri()))]
+    pub uri: Option<String>,
+    /// How far an output may be from the recorded one, as `modelet check --tolerance` takes it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(range(min = 0))]
+    pub tolerance: Option<f64>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Mode {
+    #[default]
+    DaemonSet,
+    StaticPod,
+}
+
+impl Mode {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::DaemonSet => "DaemonSet",
+            Self::StaticPod => "StaticPod",
+        }
+    }
+}
+
+/// The Service, which takes the ModelServer's name.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct ServiceSpec {
+    #[schemars(range(min = 1, max = 65535))]
+    pub port: i32,
+    #[serde(rename = "type")]
+    pub kind: ServiceType,
+    #[serde(skip_serializing_if = "is_default")]
+    pub annotations: BTreeMap<String, String>,
+}
+
+impl Default for ServiceSpec {
+    fn default() -> Self {
+        Self { port: super::pod::INFERENCE_PORT, kind: ServiceType::ClusterIP, annotations: BTreeMap::new() }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum ServiceType {
+    ClusterIP,
+    NodePort,
+    LoadBalancer,
+}
+
+/// Who may call the models. Health and metrics stay open.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [rule(
+    "!(has(self.tokenSecretName) && has(self.anonymous) && self.anonymous)",
+    "set either tokenSecretName or anonymous: true, not both",
+)]))]
+pub struct Access {
+    /// A Secret whose key `token` holds the valid bearer tokens, one a line.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(max = 253), extend("x-kubernetes-validations" = object_name()))]
+    pub token_secret_name: Option<String>,
+    /// Anyone who reaches the port may call.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub anonymous: bool,
+    /// A Secret with tls.crt and tls.key, for the inference port.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(max = 253), extend("x-kubernetes-validations" = object_name()))]
+    pub tls_secret_name: Option<String>,
+}
+
+/// When a node counts as bad.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct NodeProblems {
+    /// Added to the default conditions. An entry replaces the default of the same type and status.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(max = 64))]
+    pub conditions: Vec<ConditionRule>,
+    /// How long a quarantined node must be clear, 5m by default. It doubles with each relapse.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub recover_after: Option<Period>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [rule(
+    "has(self.status) || (has(self.ignore) && self.ignore)",
+    "give the status that is bad, such as status: \"True\", or ignore: true",
+)]))]
+pub struct ConditionRule {
+    /// A node condition's type. With `ignore`, it may also be the reason of a kernel event.
+    #[serde(rename = "type")]
+    #[schemars(length(min = 1, max = 316))]
+    pub kind: String,
+    /// The status that is bad.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(extend("enum" = ["True", "False", "Unknown"]))]
+    pub status: Option<String>,
+    /// How long the status must last. Left out, it counts at once.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub unhealthy_after: Option<Period>,
+    /// Never act on this type.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub ignore: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct RolloutSpec {
+    /// Roll out a model even though its tensors differ from those that callers use now.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub allow_interface_change: bool,
+}
+
+impl ModelServer {
+    /// The config that the spec asks for, before anything is pinned.
+    pub fn wanted_config(&self) -> Config {
+        let mut models: Vec<_> = self.spec.models.iter().map(ModelSpec::config).collect();
+        models.sort_by(|a, b| a.name.cmp(&b.name));
+        let revision = fingerprint(&(&models, self.annotations().get(labels::RELOAD)));
+        Config { revision, models, ..Default::default() }
+    }
+}
+
+impl ModelSpec {
+    fn config(&self) -> ModelConfig {
+        let spec = self.clone();
+        ModelConfig {
+            name: spec.name,
+            uri: spec.uri,
+            path: spec.path,
+            sha256: spec.sha256,
+            source_version: None,
+            credentials: spec.credentials_secret_name,
+            plain_http: spec.plain_http,
+            workload_identity: spec.workload_identity,
+            check: spec.check.map(|CheckSpec { path, uri, tolerance }| Check {
+                path,
+                uri,
+                tolerance,
+                sha256: None,
+            }),
+            engine: spec.engine,
+            signature: spec.signature,
+            outputs: spec.outputs,
+        }
+    }
+}
+
+/// The derived definition, with what the derive cannot say about the object's root.
+pub(super) fn crd() -> CustomResourceDefinition {
+    let mut crd = ModelServer::crd();
+    for root in crd
+        .spec
+        .versions
+        .iter_mut()
+        .filter_map(|version| version.schema.as_mut()?.open_api_v3_schema.as_mut())
+    {
+        root.x_kubernetes_validations = Some(vec![ValidationRule {
+            rule: "self.metadata.name.matches('^[a-z]([-a-z0-9]{0,61}[a-z0-9])?$')".into(),
+            message: Some(
+                "the name becomes a Service's: write up to 63 lower-case letters, digits and '-', starting with a letter"
+                    .into(),
+            ),
+            ..Default::default()
+        }]);
+        // Flux takes an object with no status for a healthy one.
+        if let Some(status) = root.properties.as_mut().and_then(|properties| properties.get_mut("status")) {
+            status.default = Some(JSON(json!({"observedGeneration": -1})));
+        }
+    }
+    crd
+}
