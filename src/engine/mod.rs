@@ -1,16 +1,18 @@
 //! The engines that run an ONNX graph, behind one trait.
 
+mod choice;
 pub(crate) mod elements;
 pub mod onnx;
 mod onnxruntime;
+mod panics;
 mod tract;
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
-
+pub use choice::candidates;
 pub use onnxruntime::disable_usage_reports;
 
 use crate::tensor::Tensor;
 use onnx::Graph;
+use panics::contain;
 
 /// A loaded graph. Tensors come and go in the order of its [`onnx::Signature`], state last.
 pub trait Engine: Send + Sync {
@@ -29,28 +31,26 @@ pub enum EngineError {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
+    Tract,
     OnnxRuntime,
 }
 
 impl Kind {
     pub fn name(self) -> &'static str {
         match self {
+            Self::Tract => "tract",
             Self::OnnxRuntime => "onnxruntime",
         }
     }
 
     /// Takes the graph so that its weights are freed as early as each engine allows.
     pub fn load(self, graph: Graph, threads: usize) -> Result<Box<dyn Engine>, EngineError> {
-        contain(|| match self {
-            Self::OnnxRuntime => Ok(Box::new(onnxruntime::Session::load(graph, threads)?) as Box<dyn Engine>),
-        })
+        let load = || -> Result<Box<dyn Engine>, EngineError> {
+            Ok(match self {
+                Self::Tract => Box::new(tract::Tract::load(graph)?),
+                Self::OnnxRuntime => Box::new(onnxruntime::Session::load(graph, threads)?),
+            })
+        };
+        contain(load, EngineError::Failed)
     }
-}
-
-/// Turns a panic into an error, so that one bad model or request cannot end the process.
-fn contain<T>(work: impl FnOnce() -> Result<T, EngineError>) -> Result<T, EngineError> {
-    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
-        let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref().copied());
-        Err(EngineError::Failed(format!("the engine panicked: {}", text.unwrap_or("no reason given"))))
-    })
 }

@@ -1,15 +1,19 @@
 //! A model file, loaded into an engine and ready to answer. Everything here blocks.
 
 pub mod check;
+mod file;
 pub mod npy;
 mod warm_up;
 
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 
+pub use file::read_graph;
+
 use crate::contract::EngineChoice;
-use crate::engine::onnx::{Graph, OnnxError, Signature};
-use crate::engine::{Engine, EngineError, Kind};
+use crate::convert::ConvertError;
+use crate::engine::onnx::{Graph, OnnxError, Profile, Signature};
+use crate::engine::{Engine, EngineError, Kind, candidates};
 use crate::tensor::{Interface, Tensor, TensorSpec};
 
 #[derive(Clone, Debug, Default)]
@@ -28,8 +32,19 @@ pub struct Options {
 pub enum LoadError {
     #[error(transparent)]
     Onnx(#[from] OnnxError),
-    #[error("{0}")]
-    Refused(String),
+    #[error(transparent)]
+    Convert(#[from] ConvertError),
+    #[error(
+        "an ONNX model has no signatures, and its outputs are fixed; leave out `signature` and `outputs`"
+    )]
+    NothingToSelect,
+    #[error("{}", describe_refusals(.0))]
+    Refused(Vec<(Kind, EngineError)>),
+}
+
+fn describe_refusals(refusals: &[(Kind, EngineError)]) -> String {
+    let each = refusals.iter().map(|(kind, why)| format!("{} cannot run the model: {why}", kind.name()));
+    each.collect::<Vec<_>>().join("; and ")
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -48,26 +63,52 @@ pub struct State(Vec<Tensor>);
 
 pub struct Model {
     signature: Signature,
+    profile: Profile,
     kind: Kind,
     engine: Box<dyn Engine>,
-    /// A loop's length depends on its inputs, so made-up ones might never end it.
-    loops: bool,
     has_answered: AtomicBool,
+    /// Last, so that it is dropped after the engine.
+    _memory: ReturnsMemory,
 }
 
 impl Model {
+    /// Loads the model into the first engine that the options allow and that can run it.
     pub fn open(path: &Path, options: &Options) -> Result<Self, LoadError> {
-        let graph = Graph::read(path)?;
-        let kind = Kind::OnnxRuntime;
-        Ok(Self {
+        let _memory = ReturnsMemory;
+        let graph = read_graph(path, options)?;
+        let kinds = candidates(options.engine, &graph.profile());
+        let mut unused = Some(graph);
+        let mut refusals = Vec::new();
+        for &kind in kinds {
+            let graph = unused.take().map_or_else(|| read_graph(path, options), Ok)?;
+            match Self::on(kind, graph, options.threads) {
+                Ok(model) => {
+                    for (refuser, why) in refusals {
+                        tracing::info!(
+                            "using {}, because {} cannot: {why}",
+                            kind.name(),
+                            Kind::name(refuser)
+                        );
+                    }
+                    return Ok(model);
+                }
+                Err(why) => refusals.push((kind, why)),
+            }
+        }
+        Err(LoadError::Refused(refusals))
+    }
+
+    /// Loads a graph into one engine and tries it, since some gaps show only when it runs.
+    pub fn on(kind: Kind, graph: Graph, threads: usize) -> Result<Self, EngineError> {
+        let model = Self {
             signature: graph.signature.clone(),
-            loops: graph.operators().contains_key("Loop"),
+            profile: graph.profile(),
             kind,
-            engine: kind
-                .load(graph, options.threads)
-                .map_err(|error| LoadError::Refused(format!("{} cannot run it: {error}", kind.name())))?,
+            engine: kind.load(graph, threads)?,
             has_answered: AtomicBool::new(false),
-        })
+            _memory: ReturnsMemory,
+        };
+        model.try_out().map(|()| model)
     }
 
     pub fn interface(&self) -> &Interface {
@@ -89,7 +130,7 @@ impl Model {
     /// Whether the graph proves that requests may be joined along their first axis, and the
     /// answers split along theirs, with no row affecting another.
     pub fn rows_are_independent(&self) -> bool {
-        false
+        self.profile.rows_are_independent
     }
 
     /// Answers from the initial state. Tensors are in the order of the interface.
@@ -109,14 +150,20 @@ impl Model {
         Ok(outputs)
     }
 
-    /// Runs made-up inputs. It fails only where they cannot be the cause.
+    /// Repeats the trial run of loading, because engines lay out their memory on the second call.
     pub fn warm_up(&self) -> Result<(), RunError> {
-        if self.loops || self.has_answered.load(Ordering::Relaxed) {
+        if !self.has_answered.load(Ordering::Relaxed) {
             return Ok(());
         }
-        let run = |inputs| self.call(inputs, self.initial_state()).map(|(outputs, _)| outputs);
-        let trial = warm_up::try_out(self.interface(), run);
-        trial.map(drop).map_err(|error| RunError::Engine(error.to_string()))
+        self.try_out().map_err(|error| RunError::Engine(error.to_string()))
+    }
+
+    fn try_out(&self) -> Result<(), EngineError> {
+        // A loop's length depends on its inputs, so made-up ones might never end it.
+        if self.profile.operators.contains_key("Loop") {
+            return Ok(());
+        }
+        warm_up::try_out(&self.signature, |inputs| self.call(inputs, self.initial_state()).map(drop))
     }
 
     fn call(&self, mut inputs: Vec<Tensor>, state: State) -> Result<(Vec<Tensor>, State), EngineError> {
@@ -159,6 +206,19 @@ impl Model {
             tensor.datatype(),
             tensor.shape()
         )))
+    }
+}
+
+/// glibc keeps freed memory for reuse, which would leave a pod at the peak of its largest load.
+struct ReturnsMemory;
+
+impl Drop for ReturnsMemory {
+    fn drop(&mut self) {
+        #[cfg(all(target_os = "linux", target_env = "gnu"))]
+        // SAFETY: `malloc_trim` takes the allocator's own locks, and touches only free memory.
+        unsafe {
+            libc::malloc_trim(0);
+        }
     }
 }
 

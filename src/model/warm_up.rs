@@ -3,41 +3,28 @@
 use half::{bf16, f16};
 
 use crate::engine::EngineError;
-use crate::tensor::{Data, DataType, Interface, Tensor, TensorSpec, element_count};
+use crate::engine::onnx::Signature;
+use crate::tensor::{Data, DataType, Tensor, TensorSpec, element_count};
 
-/// Sizes for a dynamic leading axis and for any other, tried in turn. The later ones survive the
-/// strides of most image and audio models.
-const GUESSES: [(usize, usize); 4] = [(1, 8), (1, 64), (1, 224), (512, 1)];
 const MAX_ELEMENTS: usize = 1 << 24;
 
-pub(super) enum Trial {
-    Answered,
-    /// No made-up input suited the model, which says nothing against it.
-    Inconclusive,
-}
-
+/// Runs made-up inputs until some are answered. It fails only where they cannot be the cause.
 pub(super) fn try_out(
-    interface: &Interface,
-    run: impl Fn(Vec<Tensor>) -> Result<Vec<Tensor>, EngineError>,
-) -> Result<Trial, EngineError> {
-    let mut tried = Vec::new();
-    for (rows, extent) in GUESSES {
-        let shapes: Vec<_> = interface.inputs.iter().map(|spec| shape_for(spec, rows, extent)).collect();
-        if tried.contains(&shapes) {
-            continue;
-        }
-        let inputs = interface.inputs.iter().zip(&shapes).map(|(spec, shape)| filled(spec.datatype, shape));
+    signature: &Signature,
+    run: impl Fn(Vec<Tensor>) -> Result<(), EngineError>,
+) -> Result<(), EngineError> {
+    let specs = &signature.interface.inputs;
+    for shapes in signature.guessed_shapes() {
+        let inputs = specs.iter().zip(&shapes).map(|(spec, shape)| filled(spec.datatype, shape));
         let Some(inputs) = inputs.collect() else { continue };
         match run(inputs) {
-            Ok(_) => return Ok(Trial::Answered),
-            Err(EngineError::Rejected(why)) if !interface.inputs.iter().all(leaves_nothing_to_guess) => {
+            Err(EngineError::Rejected(why)) if !specs.iter().all(leaves_nothing_to_guess) => {
                 tracing::debug!(?shapes, why, "made-up inputs did not suit the model");
             }
-            Err(error) => return Err(error),
+            outcome => return outcome,
         }
-        tried.push(shapes);
     }
-    Ok(Trial::Inconclusive)
+    Ok(())
 }
 
 /// Integers and strings may be indices, shapes or keys, of which only some are valid.
@@ -45,12 +32,6 @@ fn leaves_nothing_to_guess(spec: &TensorSpec) -> bool {
     let measured = matches!(spec.datatype, DataType::F16 | DataType::Bf16 | DataType::F32 | DataType::F64);
     let fixed = spec.shape.as_ref().is_some_and(|shape| shape.iter().all(Option::is_some));
     fixed && (measured || spec.quantization.is_some())
-}
-
-fn shape_for(spec: &TensorSpec, rows: usize, extent: usize) -> Vec<usize> {
-    let Some(shape) = &spec.shape else { return vec![rows, extent] };
-    let guess = |axis| if axis == 0 { rows } else { extent };
-    shape.iter().enumerate().map(|(axis, fixed)| fixed.unwrap_or(guess(axis))).collect()
 }
 
 /// Ones, since a zero divides, masks or empties everything.

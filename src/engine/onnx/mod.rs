@@ -1,17 +1,19 @@
 //! What modelet itself reads from an ONNX graph, whichever engine runs it.
 
 mod external;
+mod profile;
+mod rows;
 mod scan;
 mod signature;
 mod zipmap;
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use prost::Message;
 pub use tract_onnx::pb;
 
 pub use external::external_files;
+pub use profile::Profile;
 pub use scan::external_locations;
 pub use signature::{QUANTIZATION_KEY, STATE_KEY, Signature};
 
@@ -52,7 +54,11 @@ pub struct Graph {
 
 impl Graph {
     pub fn read(path: &Path) -> Result<Self, OnnxError> {
-        let (proto, _) = external::read_contained(path)?;
+        external_files(path)?;
+        let bytes =
+            std::fs::read(path).map_err(|source| OnnxError::Read { path: path.to_owned(), source })?;
+        let proto = pb::ModelProto::decode(bytes.as_slice())?;
+        drop(bytes);
         Self::prepare(proto, Some(path))
     }
 
@@ -69,18 +75,9 @@ impl Graph {
         Ok(Self { proto, file, folder, signature })
     }
 
-    /// How often each operator occurs, in subgraphs and functions too.
-    pub fn operators(&self) -> BTreeMap<String, usize> {
-        let mut counts = BTreeMap::new();
-        for node in all_nodes(&self.proto) {
-            *counts.entry(qualified_name(node)).or_default() += 1;
-        }
-        counts
+    pub fn profile(&self) -> Profile {
+        Profile::of(&self.proto, &self.signature)
     }
-}
-
-fn decode<M: Message + Default>(bytes: &[u8]) -> Result<M, OnnxError> {
-    Ok(M::decode(bytes)?)
 }
 
 pub(crate) fn is_standard_domain(domain: &str) -> bool {
@@ -97,6 +94,18 @@ pub(crate) fn qualified_name(node: &pb::NodeProto) -> String {
 
 pub(crate) fn attribute<'a>(node: &'a pb::NodeProto, name: &str) -> Option<&'a pb::AttributeProto> {
     node.attribute.iter().find(|attribute| attribute.name == name)
+}
+
+pub(crate) fn int_attribute(node: &pb::NodeProto, name: &str) -> Option<i64> {
+    attribute(node, name).map(|attribute| attribute.i)
+}
+
+/// The elements of an INT64 tensor that is stored in the model's own file.
+pub(crate) fn integers(tensor: &pb::TensorProto) -> Option<Vec<i64>> {
+    let inline =
+        tensor.data_type == pb::tensor_proto::DataType::Int64 as i32 && tensor.external_data.is_empty();
+    let raw = tensor.raw_data.as_chunks().0.iter().map(|&bytes| i64::from_le_bytes(bytes));
+    inline.then(|| if tensor.raw_data.is_empty() { tensor.int64_data.clone() } else { raw.collect() })
 }
 
 fn subgraphs(node: &pb::NodeProto) -> impl Iterator<Item = &pb::GraphProto> {

@@ -18,6 +18,10 @@ pub const QUANTIZATION_KEY: &str = "modelet.quantization";
 /// Model metadata: `[{"input": NAME, "output": NAME}]`. An initializer gives each input's first value.
 pub const STATE_KEY: &str = "modelet.state";
 
+/// Sizes for a dynamic leading axis and for any other. The later ones survive the strides of most
+/// image and audio models.
+const GUESSES: [(usize, usize); 4] = [(1, 8), (1, 64), (1, 224), (512, 1)];
+
 #[derive(Clone, Debug)]
 pub struct Signature {
     pub interface: Interface,
@@ -71,6 +75,25 @@ impl Signature {
     pub fn output_names(&self) -> impl Iterator<Item = &str> {
         let visible = self.interface.outputs.iter().map(|spec| spec.name.as_str());
         visible.chain(self.state.iter().map(|variable| variable.output.as_str()))
+    }
+
+    /// Sets of input shapes to try before any request is known, the likeliest first. There is exactly
+    /// one where the interface leaves nothing open.
+    pub fn guessed_shapes(&self) -> Vec<Vec<Vec<usize>>> {
+        let mut guesses = Vec::from(GUESSES.map(|(rows, extent)| {
+            let guess = |(axis, fixed): (usize, &Option<usize>)| {
+                fixed.unwrap_or(if axis == 0 { rows } else { extent })
+            };
+            let visible = self.interface.inputs.iter().map(|spec| match &spec.shape {
+                Some(shape) => shape.iter().enumerate().map(guess).collect(),
+                None => vec![rows, extent],
+            });
+            visible
+                .chain(self.state.iter().map(|variable| variable.initial.shape().to_vec()))
+                .collect::<Vec<_>>()
+        }));
+        guesses.dedup();
+        guesses
     }
 
     pub fn output_types(&self) -> impl Iterator<Item = DataType> {

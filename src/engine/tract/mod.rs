@@ -1,3 +1,69 @@
-//! tract, which is compiled in.
+//! tract, which is compiled in. A call runs on the caller's thread.
 
+mod ml;
+mod plans;
+mod support;
 pub(super) mod values;
+
+use tract_onnx::prelude::*;
+
+use super::onnx::Graph;
+use super::{Engine, EngineError, contain};
+use crate::tensor::{DataType, Tensor};
+use plans::Plans;
+
+pub(super) struct Tract {
+    plans: Plans,
+    output_types: Vec<DataType>,
+}
+
+impl Tract {
+    pub(super) fn load(graph: Graph) -> Result<Self, EngineError> {
+        support::check(&graph.proto).map_err(EngineError::Failed)?;
+        let output_types = graph.signature.output_types().collect();
+        let plans = parse(&graph).and_then(|model| Plans::new(model, graph));
+        Ok(Self { plans: plans.map_err(|error| EngineError::Failed(describe(&error)))?, output_types })
+    }
+}
+
+impl Engine for Tract {
+    fn run(&self, inputs: Vec<Tensor>) -> Result<Vec<Tensor>, EngineError> {
+        let work = || {
+            let inputs = inputs.into_iter().map(|input| values::to_tract(input).map(TValue::from));
+            let outputs = inputs.collect::<TractResult<_>>().and_then(|inputs| self.plans.run(inputs));
+            let outputs = outputs.map_err(|error| EngineError::Rejected(describe(&error)))?;
+            let typed = outputs.iter().zip(&self.output_types);
+            let outputs = typed.map(|(output, &datatype)| values::from_tract(output, datatype));
+            outputs.collect::<TractResult<_>>().map_err(|error| EngineError::Failed(describe(&error)))
+        };
+        contain(work, EngineError::Failed)
+    }
+}
+
+fn parse(graph: &Graph) -> TractResult<InferenceModel> {
+    // Exporters often record the shapes of one example, which other inputs would contradict.
+    let mut onnx = tract_onnx::onnx().with_ignore_value_info(true).with_ignore_output_shapes(true);
+    ml::register(&mut onnx.op_register);
+    let parsed = onnx.parse(&graph.proto, graph.folder.as_deref().and_then(|folder| folder.to_str()))?;
+    if let Some(name) = parsed.unresolved_inputs.first() {
+        return Err(TractError::msg(format!("nothing in the graph produces {name:?}")));
+    }
+    let outlets = |names: &mut dyn Iterator<Item = &str>| -> Vec<OutletId> {
+        names.map(|name| parsed.outlets_by_name[name]).collect()
+    };
+    let inputs = outlets(&mut graph.signature.input_names());
+    let outputs = outlets(&mut graph.signature.output_names());
+    let mut model = parsed.model;
+    model.set_input_outlets(&inputs)?;
+    model.select_output_outlets(&outputs)?;
+    Ok(model)
+}
+
+/// tract's errors quote whole nodes and tensors, so each cause is cut short.
+fn describe(error: &TractError) -> String {
+    let causes = error.chain().map(|cause| {
+        let text = cause.to_string();
+        text.lines().next().unwrap_or_default().chars().take(160).collect::<String>()
+    });
+    causes.collect::<Vec<_>>().join(": ")
+}

@@ -1,14 +1,25 @@
 //! Tensors on their way into and out of tract.
 
-use tract_onnx::prelude::{self as tract, Datum, TractResult};
+use tract_onnx::prelude::{self as tract, Datum, DatumType, TractResult, tract_ndarray};
 
 use crate::engine::elements::with_elements;
 use crate::tensor::{Data, DataType, Tensor};
 
-/// tract computes shapes in a type of its own, so the result is cast to the declared one.
+pub(super) fn to_tract(tensor: Tensor) -> TractResult<tract::Tensor> {
+    let (shape, data) = tensor.into_parts();
+    with_elements!(data, elements => tract::Tensor::from_shape(&shape, &elements), texts => {
+        let texts = texts.into_iter().map(String::from_utf8).collect::<Result<_, _>>()?;
+        Ok(tract_ndarray::ArrayD::<String>::from_shape_vec(shape, texts)?.into())
+    })
+}
+
 pub(in crate::engine) fn from_tract(tensor: &tract::Tensor, datatype: DataType) -> TractResult<Tensor> {
     fn copied<T: Datum>(tensor: &tract::Tensor) -> TractResult<Vec<T>> {
-        Ok(tensor.cast_to::<T>()?.try_as_plain_ram()?.as_slice::<T>()?.to_vec())
+        Ok(tensor.try_as_plain_ram()?.as_slice::<T>()?.to_vec())
+    }
+    if tensor.datum_type() == DatumType::TDim {
+        // tract holds whatever might be a shape in a type of its own.
+        return from_tract(tensor.cast_to::<i64>()?.as_ref(), datatype);
     }
     let mut data = Data::zeros(datatype, 0);
     with_elements!(&mut data, elements => *elements = copied(tensor)?, texts => {

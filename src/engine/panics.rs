@@ -1,0 +1,38 @@
+//! Keeps an engine's panic from ending the process, or the thread that serves other requests.
+
+use std::cell::Cell;
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::Once;
+
+thread_local! {
+    static IS_CONTAINED: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Turns a panic into an error. It is not also printed, which would look like a crash.
+pub(super) fn contain<T, E>(work: impl FnOnce() -> Result<T, E>, error: fn(String) -> E) -> Result<T, E> {
+    static HOOK: Once = Once::new();
+    HOOK.call_once(|| {
+        let print = panic::take_hook();
+        panic::set_hook(Box::new(move |panic| {
+            if !IS_CONTAINED.get() {
+                print(panic);
+            }
+        }));
+    });
+    let was_contained = IS_CONTAINED.replace(true);
+    let outcome = panic::catch_unwind(AssertUnwindSafe(work));
+    IS_CONTAINED.set(was_contained);
+    outcome.unwrap_or_else(|panic| {
+        let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref().copied());
+        Err(error(format!("the engine panicked: {}", text.unwrap_or("no reason given"))))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_panic_becomes_an_error_with_its_message() {
+        let outcome: Result<(), String> = super::contain(|| panic!("axis {} is missing", 3), String::from);
+        assert_eq!(outcome.unwrap_err(), "the engine panicked: axis 3 is missing");
+    }
+}
