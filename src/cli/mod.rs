@@ -1,7 +1,10 @@
 //! The command line, with one file for each subcommand.
 
+mod check;
 mod convert;
 mod crds;
+mod inspect;
+mod model_arguments;
 
 use std::process::ExitCode;
 
@@ -17,6 +20,10 @@ enum Command {
     /// Writes a TFLite or TensorFlow model as an ONNX file.
     Convert(convert::Args),
     Crds(crds::Args),
+    /// Show a model's digest, tensors and operators, and which engines can run it
+    Inspect(inspect::Arguments),
+    /// Compare a model's answers with recorded ones
+    Check(check::Arguments),
 }
 
 impl Command {
@@ -24,6 +31,8 @@ impl Command {
         match self {
             Self::Convert(args) => convert::run(args),
             Self::Crds(args) => crds::run(args),
+            Self::Inspect(arguments) => inspect::run(arguments),
+            Self::Check(arguments) => check::run(arguments),
         }
     }
 }

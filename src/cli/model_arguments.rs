@@ -1,0 +1,42 @@
+//! How `inspect` and `check` are told which model is meant.
+
+use crate::contract::ModelConfig;
+use crate::model;
+use crate::source::{self, Fetched, Fetcher, Progress};
+
+#[derive(clap::Args)]
+pub(super) struct ModelArguments {
+    /// A file, a SavedModel folder or a URI
+    model: String,
+    /// Which model, where the source holds several
+    #[arg(long)]
+    path: Option<String>,
+    /// Refuse a model with any other digest
+    #[arg(long)]
+    sha256: Option<String>,
+    /// Let a registry that is not on loopback speak plain HTTP
+    #[arg(long)]
+    plain_http: bool,
+    /// The signature of a SavedModel or a TFLite model
+    #[arg(long)]
+    signature: Option<String>,
+    /// A node of a frozen graph to answer with; repeat it for each
+    #[arg(long = "output", value_name = "NAME")]
+    outputs: Vec<String>,
+}
+
+impl ModelArguments {
+    pub(super) fn fetch(self) -> Result<(Fetched, model::Options), Box<dyn std::error::Error + Send + Sync>> {
+        let Self { model: uri, path, sha256, plain_http, signature, outputs } = self;
+        let config =
+            ModelConfig { name: "model".to_owned(), uri, path, sha256, plain_http, ..Default::default() };
+        let (fetcher, progress) = (Fetcher::new(source::Settings::default()), Progress::default());
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let fetched = runtime.block_on(source::with_bar(&progress, fetcher.model(&config, &progress)))?;
+        let conversion_cache = fetched.derived_dir.clone();
+        Ok((
+            fetched,
+            model::Options { signature, outputs, threads: 1, conversion_cache, ..Default::default() },
+        ))
+    }
+}
