@@ -2,19 +2,54 @@
 
 use std::path::PathBuf;
 
+use percent_encoding::percent_decode_str;
 use url::Url;
 
 use super::error::{Result, SourceError};
+use super::{digest, names};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Address {
     Local(PathBuf),
     Web(Url),
+    Registry(Reference),
+    Hub(HubPath),
+    Bucket(BucketPath),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Reference {
+    /// A host, and perhaps a port.
+    pub registry: String,
+    pub repository: String,
+    /// A tag, or a manifest's digest.
+    pub version: String,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct HubPath {
+    pub repository: String,
+    pub revision: String,
+    pub path: String,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct BucketPath {
+    pub cloud: Cloud,
+    pub bucket: String,
+    pub key: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Cloud {
+    Amazon,
+    Google,
+    Azure,
 }
 
 impl Address {
     pub fn parse(uri: &str) -> Result<Self> {
-        let Some((scheme, _)) = split_scheme(uri.trim()) else {
+        let Some((scheme, rest)) = split_scheme(uri.trim()) else {
             return match uri.trim() {
                 "" => Err(SourceError::config("the address is empty")),
                 _ => Ok(Self::Local(uri.into())),
@@ -28,11 +63,95 @@ impl Address {
                 .map(Self::Local)
                 .map_err(|()| SourceError::config("write a file's URL as file:///absolute/path")),
             "http" | "https" => url().map(Self::Web),
+            "oci" | "hf" | "s3" | "gs" | "az" if redact(uri.trim()) != uri.trim() => {
+                Err(SourceError::config(
+                    "only an https or http address may have a login or a query string; put keys in the credentials",
+                ))
+            }
+            "oci" => Reference::parse(rest).map(Self::Registry),
+            "hf" => HubPath::parse(rest).map(Self::Hub),
+            "s3" => BucketPath::parse(Cloud::Amazon, rest).map(Self::Bucket),
+            "gs" => BucketPath::parse(Cloud::Google, rest).map(Self::Bucket),
+            "az" => BucketPath::parse(Cloud::Azure, rest).map(Self::Bucket),
             _ => Err(SourceError::config(format!(
                 "{scheme}:// is not a known source; use https, http, oci, s3, gs, az or hf"
             ))),
         }
     }
+}
+
+impl Reference {
+    const DOCKER_HUB: &str = "docker.io";
+
+    /// The registry is never implied: a name alone would be sent to a host that nobody chose.
+    pub fn parse(text: &str) -> Result<Self> {
+        let wrong =
+            || SourceError::config("write oci://REGISTRY/REPOSITORY:TAG, with the repository in lower case");
+        let (registry, rest) = text.split_once('/').ok_or_else(wrong)?;
+        let (named, pinned) =
+            rest.split_once('@').map_or((rest, None), |(named, pinned)| (named, Some(pinned)));
+        let (repository, tag) = named.split_once(':').unwrap_or((named, "latest"));
+        let is_valid = repository.split('/').all(is_label) && !repository.contains(char::is_uppercase);
+        if registry.is_empty() || registry.contains('\\') || !is_valid || !is_label(tag) {
+            return Err(wrong());
+        }
+        let version = match pinned {
+            Some(pinned) => format!("sha256:{}", digest::parse(pinned)?),
+            None => tag.to_owned(),
+        };
+        let registry = Self::canonical_registry(registry);
+        let is_official = registry == Self::DOCKER_HUB && !repository.contains('/');
+        let repository = names::child(if is_official { "library" } else { "" }, repository);
+        Ok(Self { registry, repository, version })
+    }
+
+    pub fn canonical_registry(host: &str) -> String {
+        match host.to_ascii_lowercase().as_str() {
+            "index.docker.io" | "registry-1.docker.io" => Self::DOCKER_HUB.to_owned(),
+            other => other.to_owned(),
+        }
+    }
+
+    pub fn is_on_docker_hub(&self) -> bool {
+        self.registry == Self::DOCKER_HUB
+    }
+}
+
+impl HubPath {
+    fn parse(text: &str) -> Result<Self> {
+        let mut parts = text.splitn(3, '/');
+        let [owner, name, path] = [(); 3].map(|()| parts.next().unwrap_or_default());
+        // KServe writes the revision after a colon.
+        let (name, revision) = name.split_once(['@', ':']).unwrap_or((name, "main"));
+        let revision = percent_decode_str(revision).decode_utf8_lossy().into_owned();
+        if !is_label(owner) || !is_label(name) || matches!(revision.as_str(), "" | "." | "..") {
+            return Err(SourceError::config("write hf://OWNER/REPOSITORY[@REVISION][/PATH]"));
+        }
+        let path = names::contained(path).map_err(SourceError::config)?;
+        Ok(Self { repository: format!("{owner}/{name}"), revision, path })
+    }
+}
+
+impl BucketPath {
+    fn parse(cloud: Cloud, text: &str) -> Result<Self> {
+        let (bucket, key) = text.split_once('/').unwrap_or((text, ""));
+        if !is_label(bucket) {
+            return Err(SourceError::config(
+                "the address must start with the name of a bucket or container; an endpoint goes in the credentials",
+            ));
+        }
+        Ok(Self {
+            cloud,
+            bucket: bucket.to_owned(),
+            key: names::contained(key).map_err(SourceError::config)?,
+        })
+    }
+}
+
+/// Whether `text` stays one part of a URL's host or path.
+pub fn is_label(text: &str) -> bool {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
+    !text.is_empty() && !text.starts_with('.') && text.chars().all(is_plain)
 }
 
 fn split_scheme(uri: &str) -> Option<(&str, &str)> {
@@ -56,6 +175,24 @@ pub fn redact(uri: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_reference_has_docker_s_defaults_but_for_the_registry() {
+        let parts =
+            |text| Reference::parse(text).map(|r| format!("{} {} {}", r.registry, r.repository, r.version));
+        assert_eq!(parts("Host:5000/a/b").unwrap(), "host:5000 a/b latest");
+        assert_eq!(parts("index.docker.io/m:v1").unwrap(), "docker.io library/m v1");
+        let digest = format!("sha256:{}", "a".repeat(64));
+        assert_eq!(parts(&format!("host/m:v1@{digest}")).unwrap(), format!("host m {digest}"));
+    }
+
+    #[test]
+    fn no_part_of_an_address_can_pose_as_another() {
+        let hostile = "oci://m:v1 oci://host/../m oci://host/m:v1/../x oci://a:b@host/m hf://owner hf://o/r@../m \
+                       hf://o/r/../../m s3:// s3://host:9000/b/m s3://b/../m az://c/m?sig=1 ftp://host/m";
+        let taken: Vec<_> = hostile.split_whitespace().filter(|uri| Address::parse(uri).is_ok()).collect();
+        assert_eq!(taken, [""; 0]);
+    }
 
     #[test]
     fn redaction_leaves_only_what_is_public() {

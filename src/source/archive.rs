@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 
 use super::disk;
 use super::error::{InCache, Result, SourceError};
-use super::names::{self, MAX_FILES};
+use super::names;
 
 const TAR_BLOCK: u64 = 512;
 
@@ -57,8 +57,8 @@ pub struct Unpacker {
 }
 
 impl Unpacker {
-    pub fn new(root: PathBuf, byte_limit: u64) -> Self {
-        Self { root, byte_limit, bytes: 0, entries: 0, image_folder: None, written: BTreeSet::new() }
+    pub fn new(root: PathBuf, byte_limit: u64, image_folder: Option<&'static str>) -> Self {
+        Self { root, byte_limit, bytes: 0, entries: 0, image_folder, written: BTreeSet::new() }
     }
 
     /// A compressed file that is no tar archive becomes the one file `name`, less its extension.
@@ -67,6 +67,8 @@ impl Unpacker {
         match Packing::of(&start) {
             Some(Packing::Tar) => self.tar(stream),
             Some(Packing::Zip) => self.zip(archive),
+            // A tar archive with no entries has no magic number.
+            None if start.iter().all(|&byte| byte == 0) => self.tar(stream),
             _ => {
                 let stem = name.rsplit_once('.').map_or(name, |(stem, _)| stem);
                 let stem = Some(names::contained(stem)?).filter(|stem| !stem.is_empty());
@@ -136,9 +138,7 @@ impl Unpacker {
             return Ok(None);
         }
         self.entries += 1;
-        if self.entries > MAX_FILES {
-            return Err(SourceError::invalid(format!("the archive holds more than {MAX_FILES} entries")));
-        }
+        names::within_count(self.entries)?;
         Ok(Some(name))
     }
 

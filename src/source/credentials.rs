@@ -2,8 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
+use url::Url;
+
 use super::Settings;
+use super::address::is_label;
 use super::error::{Result, SourceError};
+use super::http::is_web;
 
 /// Read afresh for each fetch, so a rotated Secret needs no restart.
 #[derive(Clone)]
@@ -51,6 +55,29 @@ impl Credentials {
             }
         }
         Ok(None)
+    }
+
+    /// A value that goes into a header.
+    pub fn token(&self, keys: &[&str]) -> Result<Option<String>> {
+        self.checked(keys, |text| text.chars().all(|c| c.is_ascii_graphic()).then_some(text))
+    }
+
+    /// A value that goes into a host name or a path.
+    pub fn label(&self, keys: &[&str]) -> Result<Option<String>> {
+        self.checked(keys, |text| is_label(&text).then_some(text))
+    }
+
+    /// A server's URL, which is HTTPS unless it says otherwise.
+    pub fn endpoint(&self, keys: &[&str]) -> Result<Option<Url>> {
+        self.checked(keys, |text| {
+            let text = if text.contains("://") { text } else { format!("https://{text}") };
+            Url::parse(&text).ok().filter(is_web)
+        })
+    }
+
+    fn checked<T>(&self, keys: &[&str], parse: impl Fn(String) -> Option<T>) -> Result<Option<T>> {
+        let invalid = || SourceError::config(format!("the value of {} is not valid", keys.join(" or ")));
+        self.get(keys)?.map(|text| parse(text).ok_or_else(invalid)).transpose()
     }
 
     /// For settings that are no secret, which a pod's own environment may hold too.

@@ -44,7 +44,7 @@ pub struct Download<'a> {
 
 impl Download<'_> {
     pub async fn run(self) -> Result<Blob> {
-        let name = digest::key(&[self.item.sha256.as_deref().unwrap_or(&self.item.name)]);
+        let name = digest::key(&[self.item.identity()]);
         let workspace = self.workspace.clone();
         let mut partial = blocking(move || Partial::open(workspace, &name)).await?;
         let before = self.progress.fetched();

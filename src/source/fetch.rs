@@ -1,16 +1,24 @@
 //! One fetch: where to look for a model and its check file, and in which order.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use super::address::{Address, redact};
 use super::cache::{Cache, Receipt};
 use super::digest::{self, Contents, Kind};
 use super::disk::blocking;
 use super::error::{Result, SourceError};
+use super::origin::Origin;
+use super::peer::{Member, Replica};
 use super::progress::Progress;
+use super::retry::patiently;
 use super::tree::Tree;
 use super::{Settings, local, names, origin};
 use crate::contract::{FailureReason, ModelConfig};
+
+/// A replica may learn of its reader some seconds after the reader learns of it.
+const REFUSAL_WAIT: Duration = Duration::from_secs(8);
+const REFUSAL_PAUSE: Duration = Duration::from_millis(300);
 
 /// A model or a check file, as a config asks for it.
 pub struct Want {
@@ -65,6 +73,9 @@ pub struct Found {
 pub struct Fetch<'a> {
     pub model: &'a ModelConfig,
     pub settings: &'a Settings,
+    pub member: Option<&'a Arc<Member>>,
+    /// The revision that the model is wanted for.
+    pub revision: &'a str,
     pub cache: &'a Arc<Cache>,
     pub progress: &'a Progress,
     /// Whether this process has yet to serve this address. Only then does a receipt stand in for a
@@ -118,7 +129,10 @@ impl Fetch<'_> {
             if let Some(found) = self.cached(want, of_receipt.or(want.pin.as_ref()), receipt.as_ref()).await {
                 return Ok(found);
             }
-            return self.ask_origin(want, None).await;
+            return match self.ask_replicas(want).await {
+                Some(found) => Ok(found),
+                None => self.ask_origin(want, None).await,
+            };
         }
         match self.ask_origin(want, receipt.as_ref()).await {
             Err(error) if error.is_passing() && (self.is_restart || self.model.sha256.is_some()) => {
@@ -136,6 +150,49 @@ impl Fetch<'_> {
         let contents = blocking(move || cache.verified(&digest, kind)).await?;
         let source_version = receipt.and_then(|receipt| receipt.source_version.clone());
         Some(Found { contents, source_version, is_cached: true })
+    }
+
+    /// Whatever goes wrong with a replica, the next one or the origin is asked.
+    async fn ask_replicas(&self, want: &Want) -> Option<Found> {
+        let (member, pin) = (self.member?, want.pin.as_ref()?);
+        let mut peers = member.introduction(self.revision).await;
+        let deadline =
+            Instant::now() + if peers.revision == self.revision { REFUSAL_WAIT } else { Duration::ZERO };
+        let mut failed = Vec::new();
+        loop {
+            peers.sources.retain(|peer| !failed.contains(peer));
+            for peer in &peers.sources {
+                let before = self.progress.fetched();
+                match self.ask_replica(Replica::new(member.clone(), peer.clone(), pin), want, pin).await {
+                    Ok(contents) => {
+                        tracing::info!(replica = peer.address, digest = pin, "fetched from another replica");
+                        return Some(Found { contents, source_version: None, is_cached: true });
+                    }
+                    Err(error)
+                        if error.reason() == FailureReason::AccessDenied && Instant::now() < deadline => {}
+                    Err(error) => {
+                        tracing::warn!(replica = peer.address, %error, "cannot fetch from another replica");
+                        self.progress.reach(before);
+                        failed.push(peer.clone());
+                    }
+                }
+            }
+            if peers.sources.iter().all(|peer| failed.contains(peer)) {
+                return None;
+            }
+            tokio::time::sleep(REFUSAL_PAUSE).await;
+            peers = member.introduction(self.revision).await;
+        }
+    }
+
+    async fn ask_replica(&self, replica: Replica, want: &Want, pin: &str) -> Result<Contents> {
+        let listing = replica.list().await?;
+        let workspace = self.cache.workspace(&digest::key(&[pin])).await?;
+        let mut tree =
+            Tree::new(Box::new(replica), listing, self.cache.clone(), workspace, self.progress, Some(pin));
+        let outcome = tree.publish(want.kind, None, Some(pin)).await;
+        tree.close(outcome.as_ref().is_err_and(SourceError::is_passing)).await;
+        outcome
     }
 
     async fn ask_origin(&mut self, want: &Want, last: Option<&Receipt>) -> Result<Found> {
@@ -173,7 +230,8 @@ impl Fetch<'_> {
         }
         let (address, settings) = (want.address.clone(), self.settings.clone());
         let origin = blocking(move || origin::open(&address, &model, &settings)).await?;
+        let listing = patiently(|| origin.list()).await?;
         let workspace = self.cache.workspace(&digest::key(&[&want.uri])).await?;
-        Tree::open(origin, self.cache.clone(), workspace, self.progress, want.pin.as_deref()).await
+        Ok(Tree::new(origin, listing, self.cache.clone(), workspace, self.progress, want.pin.as_deref()))
     }
 }

@@ -5,10 +5,13 @@ use std::error::Error;
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use bytes::Bytes;
+use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use http::header::{self, HeaderMap, HeaderName, HeaderValue};
 use http::{Method, StatusCode};
 use reqwest::{Certificate, Client, NoProxy, Proxy, Request, Response};
+use serde::de::DeserializeOwned;
 use url::Url;
 
 use super::credentials::Credentials;
@@ -19,6 +22,8 @@ use super::origin::Body;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const STALL_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_REDIRECTS: usize = 10;
+const MAX_DOCUMENT: usize = 16 << 20;
+const NOT_TLS: &str = "does not speak TLS on this port";
 
 #[derive(Clone, Debug)]
 pub struct Http {
@@ -76,7 +81,7 @@ impl Http {
                 return Ok(response);
             };
             request = again;
-            *request.url_mut() = redirect(&url, location)?;
+            *request.url_mut() = referral(&url, location)?;
             if request.url().origin() != url.origin() {
                 request.headers_mut().remove(header::AUTHORIZATION);
             }
@@ -85,7 +90,8 @@ impl Http {
     }
 }
 
-fn redirect(from: &Url, location: &str) -> Result<Url> {
+/// A URL that the server at `from` sends us on to. It may not give up TLS.
+pub fn referral(from: &Url, location: &str) -> Result<Url> {
     let to = from.join(location).map_err(|_| SourceError::unavailable("it redirects to an invalid URL"))?;
     match (from.scheme(), to.scheme()) {
         (_, "https") | ("http", "http") => Ok(to),
@@ -200,6 +206,8 @@ pub fn failure(url: &Url, error: &reqwest::Error) -> SourceError {
             "the certificate of {host} is not signed by a known authority; put the private CA in the \
              credentials as ca.crt, or name its file in MODELET_CA_FILE"
         ))
+    } else if cause.contains("InvalidContentType") {
+        SourceError::unavailable(format!("{host} {NOT_TLS}"))
     } else if error.is_connect() {
         SourceError::unavailable(format!("cannot connect to {host}: {cause}"))
     } else if error.is_timeout() {
@@ -216,6 +224,39 @@ pub fn version(headers: &HeaderMap, size: Option<u64>) -> Option<String> {
     let modified =
         text(headers, header::LAST_MODIFIED).filter(|&time| Some(time) != text(headers, header::DATE));
     Some(format!("{} {}", tag.or(modified)?, size.unwrap_or_default()))
+}
+
+/// Whether a server answered a TLS handshake in some other protocol.
+pub fn is_not_tls(error: &SourceError) -> bool {
+    error.to_string().contains(NOT_TLS)
+}
+
+/// A whole answer that is no model: a manifest, a listing or a token.
+pub async fn gather(mut chunks: BoxStream<'static, Result<Bytes>>) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    while let Some(chunk) = chunks.try_next().await? {
+        bytes.extend_from_slice(&chunk);
+        if bytes.len() > MAX_DOCUMENT {
+            return Err(SourceError::invalid("a manifest or a listing is larger than 16 MiB"));
+        }
+    }
+    Ok(bytes)
+}
+
+pub async fn document(response: Response) -> Result<Vec<u8>> {
+    gather(chunks(response)).await
+}
+
+pub async fn json<T: DeserializeOwned>(response: Response) -> Result<T> {
+    let host = response.url().host_str().unwrap_or_default().to_owned();
+    let unexpected =
+        |_| SourceError::unavailable(format!("{host} did not answer with the JSON that was expected"));
+    serde_json::from_slice(&document(response).await?).map_err(unexpected)
+}
+
+fn chunks(response: Response) -> BoxStream<'static, Result<Bytes>> {
+    let url = response.url().clone();
+    response.bytes_stream().map_err(move |error| failure(&url, &error)).boxed()
 }
 
 pub fn content_length(headers: &HeaderMap) -> Option<u64> {
@@ -237,7 +278,5 @@ pub fn body(response: Response) -> Result<Body> {
             .ok_or_else(|| SourceError::unavailable("it sent a part of the file without saying which"))?,
         _ => (0, content_length(response.headers())),
     };
-    let (url, version) = (response.url().clone(), version(response.headers(), size));
-    let bytes = response.bytes_stream().map_err(move |error| failure(&url, &error)).boxed();
-    Ok(Body { start, size, version, bytes })
+    Ok(Body { start, size, version: version(response.headers(), size), bytes: chunks(response) })
 }

@@ -18,6 +18,7 @@ mod http;
 mod local;
 mod names;
 mod origin;
+mod peer;
 mod progress;
 mod retry;
 mod tree;
@@ -35,6 +36,7 @@ pub use progress::{Progress, with_bar};
 use crate::contract::ModelConfig;
 use cache::Cache;
 use fetch::{Fetch, Want};
+use peer::Member;
 
 const DEFAULT_CACHE_LIMIT: u64 = 10 << 30;
 
@@ -73,6 +75,8 @@ pub struct CheckFile {
 pub struct Fetcher {
     settings: Settings,
     cache: Arc<Cache>,
+    member: Option<Arc<Member>>,
+    revision: String,
     /// The addresses that this process has served.
     served: Arc<Mutex<HashSet<String>>>,
 }
@@ -82,7 +86,33 @@ impl Fetcher {
         let root = settings.cache_dir.clone().unwrap_or_else(|| user_cache_dir().join("modelet/models"));
         let root = std::path::absolute(&root).unwrap_or(root);
         let cache = Cache::new(root, settings.cache_limit_bytes.unwrap_or(DEFAULT_CACHE_LIMIT));
-        Self { settings, cache: Arc::new(cache), served: Arc::default() }
+        Self {
+            settings,
+            cache: Arc::new(cache),
+            member: None,
+            revision: String::new(),
+            served: Arc::default(),
+        }
+    }
+
+    /// Makes a key pair, and from then on shares models with the replicas that `peers_file` names.
+    pub fn with_peers(self, peers_file: PathBuf) -> Self {
+        Self { member: Some(Arc::new(Member::new(peers_file))), ..self }
+    }
+
+    /// The same fetcher, which gives the operator a moment to name replicas that hold `revision`.
+    pub fn for_revision(&self, revision: &str) -> Self {
+        Self { revision: revision.to_owned(), ..self.clone() }
+    }
+
+    /// The public key by which other replicas know this one.
+    pub fn peer_key(&self) -> Option<String> {
+        self.member.as_ref().map(|member| member.key())
+    }
+
+    /// What the status listener serves to other replicas.
+    pub fn peer_routes(&self) -> axum::Router {
+        self.member.clone().map(|member| peer::router(member, self.cache.clone())).unwrap_or_default()
     }
 
     /// Gives a model and its check file, verified. Dropping the future cancels the fetch, and the
@@ -92,8 +122,16 @@ impl Fetcher {
         let place = digest::key(&[&model.name, &model.uri]);
         let is_restart = !self.served.lock().contains(&place);
         progress.reset();
-        let mut fetch =
-            Fetch { model, settings: &self.settings, cache: &self.cache, progress, is_restart, open: None };
+        let mut fetch = Fetch {
+            model,
+            settings: &self.settings,
+            member: self.member.as_ref(),
+            revision: &self.revision,
+            cache: &self.cache,
+            progress,
+            is_restart,
+            open: None,
+        };
         let outcome = async {
             let main = fetch.get(&main).await?;
             let check = match &check {

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use super::error::{Result, SourceError};
 
 /// The most files that a source may hold.
-pub const MAX_FILES: usize = 100_000;
+const MAX_FILES: usize = 100_000;
 const MAX_DEPTH: usize = 64;
 pub const SAVED_MODEL: &str = "saved_model.pb";
 
@@ -69,9 +69,7 @@ pub fn walk(root: &Path) -> io::Result<BTreeSet<String>> {
             } else if entry.path().is_file() {
                 files.insert(name);
             }
-            if files.len() > MAX_FILES {
-                return Err(io::Error::other(format!("it holds more than {MAX_FILES} files")));
-            }
+            within_count(files.len()).map_err(io::Error::other)?;
         }
     }
     Ok(files)
@@ -154,7 +152,15 @@ pub fn no_archive(path: &str) -> SourceError {
     ))
 }
 
-fn list(names: &[&str]) -> String {
+pub fn within_count(files: usize) -> Result<()> {
+    if files <= MAX_FILES {
+        Ok(())
+    } else {
+        Err(SourceError::invalid(format!("it holds more than {MAX_FILES} files")))
+    }
+}
+
+pub fn list(names: &[&str]) -> String {
     const SHOWN: usize = 12;
     let shown: Vec<_> =
         names.iter().take(SHOWN).map(|&name| if name.is_empty() { "." } else { name }).collect();

@@ -17,6 +17,9 @@ use super::retry::patiently;
 use crate::convert::{self, ConvertError, Format};
 use crate::engine;
 
+/// Where KServe's model images keep their files. An image without it is searched whole.
+const MODELCAR_FOLDER: &str = "models";
+
 pub struct Tree {
     origin: Box<dyn Origin>,
     listing: Listing,
@@ -33,15 +36,15 @@ pub struct Tree {
 }
 
 impl Tree {
-    pub async fn open(
+    pub fn new(
         origin: Box<dyn Origin>,
+        listing: Listing,
         cache: Arc<Cache>,
         workspace: Workspace,
         progress: &Progress,
         pin: Option<&str>,
-    ) -> Result<Self> {
-        let listing = patiently(|| origin.list()).await?;
-        Ok(Self {
+    ) -> Self {
+        Self {
             root: workspace.path.join("tree"),
             workspace: Arc::new(workspace),
             progress: progress.clone(),
@@ -52,7 +55,7 @@ impl Tree {
             origin,
             listing,
             cache,
-        })
+        }
     }
 
     pub fn source_version(&self) -> Option<String> {
@@ -186,22 +189,64 @@ impl Tree {
         let root = self.root.clone();
         self.on_disk(move |_| disk::remove(&root).and_then(|()| std::fs::create_dir(&root).in_cache(&root)))
             .await?;
+        let (spare, layers): (Vec<_>, Vec<_>) =
+            self.listing.layers.iter().cloned().partition(|layer| layer.is_spare);
+        let layers: Vec<_> = layers.into_iter().map(|layer| layer.item).collect();
+        let mut unpacked = self.unpack(&layers, self.listing.is_image.then_some(MODELCAR_FOLDER)).await?;
+        if self.listing.is_image && unpacked.is_empty() {
+            unpacked = self.unpack(&layers, Some("")).await?;
+        }
         let mut known: BTreeSet<_> = match &self.listing.focus {
             Some(focus) => [focus.clone()].into(),
             None => self.listing.files.iter().flatten().map(|item| item.name.clone()).collect(),
         };
-        if let Some(name) = possible_archive(&known, self.listing.focus.is_some()) {
-            let blob = self.download(&self.item(&name)?).await?;
+        if unpacked.is_empty()
+            && let Some(name) = possible_archive(&known, self.listing.focus.is_some())
+        {
+            let item = self.item(&name)?;
+            let blob = self.download(&item).await?;
             if archive::is_archive(&blob.path) {
                 known.remove(&name);
                 self.archive = Some(blob.digest);
-                let mut unpacker = Unpacker::new(self.root.clone(), self.cache.limit);
-                self.on_disk(move |_| unpacker.unpack(&blob.path, &name)).await?;
+                unpacked = self.unpack(&[item], None).await?;
             }
         }
-        let root = self.root.clone();
-        known.extend(self.on_disk(move |_| names::walk(&root).in_cache(&root)).await?);
+        known.extend(unpacked);
+        known.extend(spare.into_iter().filter_map(|layer| layer.holds));
         Ok(self.known.insert(known).clone())
+    }
+
+    /// Unpacks `archives` over what is there, and gives the names of all that is then on disk.
+    async fn unpack(
+        &mut self,
+        archives: &[Item],
+        image_folder: Option<&'static str>,
+    ) -> Result<BTreeSet<String>> {
+        self.announce(archives);
+        let mut blobs = Vec::new();
+        for item in archives {
+            blobs.push((self.download(item).await?.path, item.name.clone()));
+        }
+        let (root, limit) = (self.root.clone(), self.cache.limit);
+        self.on_disk(move |_| {
+            let mut unpacker = Unpacker::new(root.clone(), limit, image_folder);
+            blobs.iter().try_for_each(|(blob, name)| unpacker.unpack(blob, name))?;
+            names::walk(&root).in_cache(&root)
+        })
+        .await
+    }
+
+    /// Looks for a file that is neither listed nor unpacked in the layers that were left packed.
+    async fn search_spare_layers(&mut self, name: &str) -> Result<()> {
+        let may_hold = |held: &str| held == name || names::inside(held, name).is_some();
+        while !self.root.join(name).is_file() && self.item(name).is_err() {
+            let layers = &mut self.listing.layers;
+            let next =
+                layers.iter().position(|layer| layer.is_spare && layer.holds.as_deref().is_none_or(may_hold));
+            let Some(layer) = next.map(|index| layers.remove(index)) else { break };
+            self.unpack(&[layer.item], None).await?;
+        }
+        Ok(())
     }
 
     fn item(&self, name: &str) -> Result<Item> {
@@ -214,6 +259,9 @@ impl Tree {
     }
 
     async fn fetch(&mut self, mut wanted: Vec<String>) -> Result<()> {
+        for name in &wanted {
+            self.search_spare_layers(name).await?;
+        }
         wanted.retain(|name| !self.root.join(name).is_file());
         let items = wanted.iter().map(|name| self.item(name)).collect::<Result<Vec<_>>>()?;
         self.announce(&items);
@@ -228,13 +276,13 @@ impl Tree {
     }
 
     fn announce(&self, items: &[Item]) {
-        let to_come = items.iter().filter(|item| !self.downloaded.contains_key(&item.name));
+        let to_come = items.iter().filter(|item| !self.downloaded.contains_key(item.identity()));
         let sizes = to_come.filter_map(|item| item.size);
         self.progress.expect(sizes.fold(self.progress.fetched(), u64::saturating_add));
     }
 
     async fn download(&mut self, item: &Item) -> Result<Blob> {
-        if let Some(blob) = self.downloaded.get(&item.name) {
+        if let Some(blob) = self.downloaded.get(item.identity()) {
             return Ok(blob.clone());
         }
         let Self { origin, cache, workspace, progress, pin, .. } = &*self;
@@ -242,7 +290,7 @@ impl Tree {
             .run()
             .await?;
         disk::within_limit("the download", progress.fetched(), cache.limit)?;
-        self.downloaded.insert(item.name.clone(), blob.clone());
+        self.downloaded.insert(item.identity().to_owned(), blob.clone());
         Ok(blob)
     }
 

@@ -14,7 +14,9 @@ pub struct LocalFile(pub PathBuf);
 
 impl Origin for LocalFile {
     fn list(&self) -> BoxFuture<'_, Result<Listing>> {
-        Box::pin(async { Ok(Listing::of_one(&self.0.file_name().unwrap_or_default().to_string_lossy())) })
+        Box::pin(async {
+            Ok(Listing::of(self.0.file_name().map(|name| name.to_string_lossy().into_owned())))
+        })
     }
 
     fn read<'a>(&'a self, item: &'a Item, _offset: u64) -> BoxFuture<'a, Result<Body>> {

@@ -1,7 +1,10 @@
 //! The places that models come from. Each only lists files and reads them: choosing, resuming,
 //! unpacking and verifying are the same for all.
 
+mod bucket;
 mod file;
+mod hub;
+mod registry;
 mod web;
 
 use bytes::Bytes;
@@ -11,8 +14,9 @@ use futures::stream::{BoxStream, StreamExt};
 use super::Settings;
 use super::address::Address;
 use super::credentials::Credentials;
-use super::error::Result;
+use super::error::{Result, SourceError};
 use super::http::Http;
+use super::names;
 use crate::contract::ModelConfig;
 
 pub trait Origin: Send + Sync {
@@ -33,6 +37,10 @@ pub struct Listing {
     pub focus: Option<String>,
     /// Nothing where the origin cannot be listed, and files are asked for by name.
     pub files: Option<Vec<Item>>,
+    /// Archives that hold further files, in the order to unpack them.
+    pub layers: Vec<Layer>,
+    /// Whether the layers make up a container's file system.
+    pub is_image: bool,
     /// Changes whenever any listed file does.
     pub stamp: Option<String>,
     /// An immutable version that other nodes can ask for.
@@ -40,9 +48,18 @@ pub struct Listing {
 }
 
 impl Listing {
-    fn of_one(name: &str) -> Self {
-        Self { focus: Some(name.to_owned()), ..Self::default() }
+    pub fn of(focus: Option<String>) -> Self {
+        Self { focus, ..Self::default() }
     }
+}
+
+#[derive(Clone)]
+pub struct Layer {
+    pub item: Item,
+    /// The file or folder in it, if the manifest says.
+    pub holds: Option<String>,
+    /// Documents, code and data sets are fetched only for a file that is nowhere else.
+    pub is_spare: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -52,6 +69,18 @@ pub struct Item {
     pub sha256: Option<String>,
     /// Set where reading is sure to give this version or fail.
     pub version: Option<String>,
+}
+
+impl Item {
+    /// Items with the same identity have the same bytes.
+    pub fn identity(&self) -> &str {
+        self.sha256.as_deref().unwrap_or(&self.name)
+    }
+    /// Those of `items` that lie in `folder`, named from there.
+    pub fn all_inside(folder: &str, items: &[Self]) -> Result<Vec<Self>> {
+        let inside = items.iter().filter_map(|item| Some((names::inside(folder, &item.name)?, item)));
+        inside.map(|(name, item)| Ok(Self { name: names::contained(name)?, ..item.clone() })).collect()
+    }
 }
 
 pub struct Body {
@@ -72,10 +101,25 @@ impl Body {
 
 /// Reads credentials and CA roots, and contacts nothing.
 pub fn open(address: &Address, model: &ModelConfig, settings: &Settings) -> Result<Box<dyn Origin>> {
+    if model.workload_identity && settings.forbid_local_addresses {
+        return Err(SourceError::config(
+            "workloadIdentity would lend the node's own identity to a server on the host network; \
+             put keys in a Secret instead",
+        ));
+    }
     let credentials = Credentials::find(settings, model.credentials.as_deref())?;
     let http = || Http::new(&credentials, settings.forbid_local_addresses);
     Ok(match address {
         Address::Local(path) => Box::new(file::LocalFile(path.clone())),
         Address::Web(url) => Box::new(web::Web::new(http()?, url, &credentials)?),
+        Address::Registry(reference) => {
+            Box::new(registry::Registry::new(http()?, reference, model, &credentials)?)
+        }
+        Address::Hub(place) => {
+            Box::new(hub::Hub::new(http()?, place, model.source_version.as_deref(), &credentials)?)
+        }
+        Address::Bucket(place) => {
+            Box::new(bucket::Bucket::new(http()?, place, &credentials, model.workload_identity)?)
+        }
     })
 }

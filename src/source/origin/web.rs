@@ -52,7 +52,7 @@ impl Web {
 
 impl Origin for Web {
     fn list(&self) -> BoxFuture<'_, Result<Listing>> {
-        Box::pin(async { Ok(Listing::of_one(&self.name)) })
+        Box::pin(async { Ok(Listing::of(Some(self.name.clone()))) })
     }
 
     fn read<'a>(&'a self, item: &'a Item, offset: u64) -> BoxFuture<'a, Result<Body>> {

@@ -1,0 +1,149 @@
+//! Each cloud's names for its keys and endpoints.
+//!
+//! Keys are picked one by one, because object_store's full set would let a Secret name files in
+//! the pod. With no key, requests go unsigned: left to itself the library would ask the cloud's
+//! metadata address, which only `workloadIdentity` allows.
+
+use std::collections::HashMap;
+
+use object_store::aws::AmazonS3Builder;
+use object_store::azure::{AzureConfigKey, MicrosoftAzureBuilder};
+use object_store::gcp::GoogleCloudStorageBuilder;
+use object_store::{ObjectStore, RetryConfig};
+use url::Url;
+
+use super::transport::Transport;
+use crate::source::address::{BucketPath, Cloud};
+use crate::source::credentials::Credentials;
+use crate::source::error::{Result, SourceError};
+
+pub fn open(
+    place: &BucketPath,
+    credentials: &Credentials,
+    transport: Transport,
+    workload_identity: bool,
+) -> Result<Box<dyn ObjectStore>> {
+    let bucket = &place.bucket;
+    // Downloads retry and resume by themselves.
+    let once = RetryConfig { max_retries: 0, ..RetryConfig::default() };
+    // The library's own message may quote a key.
+    let invalid = |keys: &str| SourceError::config(format!("the credentials are not valid; check {keys}"));
+    Ok(match place.cloud {
+        Cloud::Amazon => {
+            let builder = amazon(credentials, workload_identity)?.with_bucket_name(bucket);
+            let store = builder.with_retry(once).with_http_connector(transport).build();
+            Box::new(store.map_err(|_| invalid("AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"))?)
+        }
+        Cloud::Google => {
+            let builder = google(credentials, workload_identity)?.with_bucket_name(bucket);
+            let store = builder.with_retry(once).with_http_connector(transport).build();
+            Box::new(store.map_err(|_| invalid("that they are a service account's key in JSON"))?)
+        }
+        Cloud::Azure => {
+            let builder = azure(credentials, workload_identity)?.with_container_name(bucket);
+            let store = builder.with_retry(once).with_http_connector(transport).build();
+            Box::new(store.map_err(|_| invalid("the account's key or SAS token"))?)
+        }
+    })
+}
+
+fn text(endpoint: &Url) -> String {
+    endpoint.as_str().trim_end_matches('/').to_owned()
+}
+
+fn amazon(credentials: &Credentials, workload_identity: bool) -> Result<AmazonS3Builder> {
+    let mut builder = if workload_identity { AmazonS3Builder::from_env() } else { AmazonS3Builder::new() };
+    if let Some(endpoint) =
+        credentials.endpoint(&["AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT", "S3_ENDPOINT"])?
+    {
+        builder = builder.with_endpoint(text(&endpoint));
+    }
+    if let Some(region) = credentials.label(&["AWS_REGION", "AWS_DEFAULT_REGION"])? {
+        builder = builder.with_region(region);
+    }
+    if let Some(token) = credentials.token(&["AWS_SESSION_TOKEN"])? {
+        builder = builder.with_token(token);
+    }
+    let id = credentials.token(&["AWS_ACCESS_KEY_ID", "awsAccessKeyID"])?;
+    match (id, credentials.token(&["AWS_SECRET_ACCESS_KEY", "awsSecretAccessKey"])?) {
+        (Some(id), Some(secret)) => Ok(builder.with_access_key_id(id).with_secret_access_key(secret)),
+        (None, None) => Ok(builder.with_skip_signature(!workload_identity)),
+        _ => Err(SourceError::config("AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY must be set together")),
+    }
+}
+
+fn google(credentials: &Credentials, workload_identity: bool) -> Result<GoogleCloudStorageBuilder> {
+    let mut builder = GoogleCloudStorageBuilder::new();
+    if let Some(endpoint) = credentials.endpoint(&["GOOGLE_BASE_URL", "STORAGE_EMULATOR_HOST"])? {
+        builder = builder.with_base_url(&text(&endpoint));
+    }
+    if let Some(token) = credentials.token(&["GOOGLE_OAUTH_ACCESS_TOKEN"])? {
+        return Ok(builder.with_bearer_token(token));
+    }
+    const VARIABLE: &str = "GOOGLE_APPLICATION_CREDENTIALS";
+    let keys = ["gcloud-application-credentials.json", "key.json", VARIABLE];
+    Ok(match (credentials, credentials.document(&keys, &[VARIABLE])?) {
+        // By its path, a user's own login from gcloud works as well as a service account's key.
+        (Credentials::Environment, Some(_)) => {
+            builder.with_application_credentials(credentials.get(&[VARIABLE])?.unwrap_or_default())
+        }
+        (_, Some(key)) => builder.with_service_account_key(key),
+        (_, None) => builder.with_skip_signature(!workload_identity),
+    })
+}
+
+fn azure(credentials: &Credentials, workload_identity: bool) -> Result<MicrosoftAzureBuilder> {
+    let connection = credentials.get(&["AZURE_STORAGE_CONNECTION_STRING"])?.unwrap_or_default();
+    let connection: HashMap<_, _> =
+        connection.split(';').filter_map(|part| part.trim().split_once('=')).collect();
+    let field = |name: &str| connection.get(name).map(|&value| value.to_owned());
+
+    let account = credentials.label(&[
+        "AZURE_STORAGE_ACCOUNT_NAME",
+        "AZURE_STORAGE_ACCOUNT",
+        "azurestorageaccountname",
+    ])?;
+    let account =
+        account.or(field("AccountName")).filter(|name| name.chars().all(|c| c.is_ascii_alphanumeric()));
+    let account = account.ok_or_else(|| {
+        SourceError::config(
+            "az:// needs AZURE_STORAGE_ACCOUNT_NAME, or a connection string with an AccountName",
+        )
+    })?;
+    let endpoint = credentials.endpoint(&["AZURE_STORAGE_ENDPOINT"])?.as_ref().map(text);
+    let of_suffix = field("EndpointSuffix").map(|suffix| format!("https://{account}.blob.{suffix}"));
+    let key = [
+        "AZURE_STORAGE_ACCOUNT_KEY",
+        "AZURE_STORAGE_ACCESS_KEY",
+        "AZURE_STORAGE_KEY",
+        "azurestorageaccountkey",
+    ];
+    let secrets = [
+        (AzureConfigKey::AccessKey, credentials.get(&key)?.or(field("AccountKey"))),
+        (
+            AzureConfigKey::SasKey,
+            credentials.token(&["AZURE_STORAGE_SAS_TOKEN"])?.or(field("SharedAccessSignature")),
+        ),
+        (AzureConfigKey::ClientSecret, credentials.get(&["AZURE_CLIENT_SECRET"])?),
+    ];
+    let client = [
+        (AzureConfigKey::ClientId, credentials.label(&["AZURE_CLIENT_ID"])?),
+        (AzureConfigKey::AuthorityId, credentials.label(&["AZURE_TENANT_ID"])?),
+    ];
+    let kind = match secrets.iter().find(|(_, value)| value.is_some()) {
+        Some((AzureConfigKey::AccessKey, _)) => "access_key",
+        Some((AzureConfigKey::SasKey, _)) => "sas_token",
+        Some(_) => "client_secret",
+        None => "auto",
+    };
+    let builder =
+        if workload_identity { MicrosoftAzureBuilder::from_env() } else { MicrosoftAzureBuilder::new() };
+    let builder = builder
+        .with_account(account)
+        .with_credential_type(kind)
+        .with_skip_signature(kind == "auto" && !workload_identity);
+    let endpoint = (AzureConfigKey::Endpoint, endpoint.or(field("BlobEndpoint")).or(of_suffix));
+    let given =
+        secrets.into_iter().chain(client).chain([endpoint]).filter_map(|(key, value)| Some((key, value?)));
+    Ok(given.fold(builder, |builder, (key, value)| builder.with_config(key, value)))
+}

@@ -1,0 +1,125 @@
+//! `s3://`, `gs://` and `az://`: an object, or all the objects under a prefix.
+
+mod clouds;
+mod transport;
+
+use std::sync::OnceLock;
+
+use futures::future::BoxFuture;
+use futures::{StreamExt, TryStreamExt};
+use object_store::path::Path;
+use object_store::{GetOptions, GetRange, ObjectMeta, ObjectStore, ObjectStoreExt};
+
+use super::{Body, Item, Listing, Origin};
+use crate::contract::FailureReason;
+use crate::source::address::BucketPath;
+use crate::source::credentials::Credentials;
+use crate::source::error::{Result, SourceError};
+use crate::source::http::Http;
+use crate::source::{digest, names};
+use transport::{Transport, failure};
+
+pub struct Bucket {
+    store: Box<dyn ObjectStore>,
+    key: String,
+    /// Where names start, once it is known whether `key` is an object or a prefix.
+    folder: OnceLock<String>,
+}
+
+impl Bucket {
+    pub fn new(
+        http: Http,
+        place: &BucketPath,
+        credentials: &Credentials,
+        workload_identity: bool,
+    ) -> Result<Self> {
+        let store = clouds::open(place, credentials, Transport(http), workload_identity)?;
+        Ok(Self { store, key: place.key.clone(), folder: OnceLock::new() })
+    }
+
+    fn path(&self, name: &str) -> Result<Path> {
+        parse(&names::child(self.folder.get().expect("listing comes first"), name))
+    }
+
+    async fn list_folder(&self) -> Result<Listing> {
+        let mut objects = self.store.list(Some(&parse(&self.key)?));
+        let mut files = Vec::new();
+        while let Some(object) = objects.try_next().await.map_err(failure)? {
+            let (name, size) = (object.location.to_string(), Some(object.size));
+            // Tools mark folders with empty objects.
+            let is_marker = object.size == 0;
+            files.extend((!is_marker).then(|| Item {
+                name,
+                size,
+                sha256: None,
+                version: Some(version(&object)),
+            }));
+            names::within_count(files.len())?;
+        }
+        let mut files = Item::all_inside(&self.key, &files)?;
+        let state: Vec<_> =
+            files.iter().flat_map(|item| [Some(&*item.name), item.version.as_deref()]).flatten().collect();
+        let stamp = Some(digest::key(&state));
+        // Reading gives the object as it is then, and says which version that is.
+        files.iter_mut().for_each(|item| item.version = None);
+        Ok(Listing { files: Some(files), stamp, ..Listing::default() })
+    }
+}
+
+impl Origin for Bucket {
+    fn list(&self) -> BoxFuture<'_, Result<Listing>> {
+        Box::pin(async {
+            let mut as_object = SourceError::not_found("there is no such object or folder");
+            // One object needs no right to list its bucket.
+            if !self.key.is_empty() {
+                match self.store.head(&parse(&self.key)?).await.map_err(failure) {
+                    Ok(object) if object.size > 0 => {
+                        let (folder, file) = names::split(&self.key);
+                        self.folder.get_or_init(|| folder.to_owned());
+                        return Ok(Listing::of(Some(file.to_owned())));
+                    }
+                    Err(error) if error.is_passing() => return Err(error),
+                    Err(error) if error.reason() != FailureReason::ModelNotFound => as_object = error,
+                    _ => {}
+                }
+            }
+            let listing = self.list_folder().await?;
+            if listing.files.as_ref().is_none_or(Vec::is_empty) {
+                return Err(as_object);
+            }
+            self.folder.get_or_init(|| self.key.clone());
+            Ok(listing)
+        })
+    }
+
+    fn read<'a>(&'a self, item: &'a Item, offset: u64) -> BoxFuture<'a, Result<Body>> {
+        Box::pin(async move {
+            let range = (offset > 0).then_some(GetRange::Offset(offset));
+            let options = GetOptions { range, ..GetOptions::default() };
+            let object = match self.store.get_opts(&self.path(&item.name)?, options).await {
+                Err(error) if offset > 0 && transport::is_beyond_the_end(&error) => {
+                    return Ok(Body::beyond_the_end());
+                }
+                outcome => outcome.map_err(failure)?,
+            };
+            Ok(Body {
+                start: object.range.start,
+                size: Some(object.meta.size),
+                version: Some(version(&object.meta)),
+                bytes: object.into_stream().map_err(failure).boxed(),
+            })
+        })
+    }
+
+    fn version<'a>(&'a self, name: &'a str) -> BoxFuture<'a, Result<Option<String>>> {
+        Box::pin(async { Ok(self.store.head(&self.path(name)?).await.ok().as_ref().map(version)) })
+    }
+}
+
+fn parse(key: &str) -> Result<Path> {
+    Path::parse(key).map_err(SourceError::config)
+}
+
+fn version(object: &ObjectMeta) -> String {
+    format!("{:?} {} {}", object.e_tag, object.last_modified, object.size)
+}

@@ -1,0 +1,96 @@
+//! Carries object_store's requests through modelet's own HTTP client, and words its errors.
+//!
+//! The library's messages quote URLs and answers, which hold signatures and key names, so none of
+//! them is passed on. Redirects are not followed, since stores' credentials are in many headers.
+
+use futures::future::BoxFuture;
+use http::StatusCode;
+use http_body_util::BodyExt;
+use object_store::ClientOptions;
+use object_store::client::{
+    HttpClient, HttpConnector, HttpError, HttpErrorKind, HttpRequest, HttpResponse, HttpResponseBody,
+    HttpService,
+};
+use url::Url;
+
+use crate::source::error::{Result, SourceError};
+use crate::source::http::{self as client, Http};
+
+#[derive(Clone, Debug)]
+pub struct Transport(pub Http);
+
+impl Transport {
+    async fn send(&self, request: HttpRequest) -> Result<HttpResponse> {
+        let (parts, body) = request.into_parts();
+        let url = Url::parse(&parts.uri.to_string()).map_err(SourceError::config)?;
+        self.0.admit(&url)?;
+        let mut request = reqwest::Request::new(parts.method, url.clone());
+        *request.headers_mut() = parts.headers;
+        *request.body_mut() =
+            body.as_bytes().filter(|bytes| !bytes.is_empty()).map(|bytes| bytes.clone().into());
+        let response = self.0.client.execute(request).await.map_err(|error| client::failure(&url, &error))?;
+        if !response.status().is_success() {
+            return Err(refusal(response).await);
+        }
+        Ok(http::Response::from(response).map(|body| {
+            HttpResponseBody::new(body.map_err(move |error| wrap(client::failure(&url, &error))))
+        }))
+    }
+}
+
+impl HttpConnector for Transport {
+    fn connect(&self, _options: &ClientOptions) -> object_store::Result<HttpClient> {
+        Ok(HttpClient::new(self.clone()))
+    }
+}
+
+impl HttpService for Transport {
+    fn call<'a, 'future>(
+        &'a self,
+        request: HttpRequest,
+    ) -> BoxFuture<'future, std::result::Result<HttpResponse, HttpError>>
+    where
+        'a: 'future,
+    {
+        Box::pin(async { self.send(request).await.map_err(wrap) })
+    }
+}
+
+fn wrap(error: SourceError) -> HttpError {
+    HttpError::new(HttpErrorKind::Unknown, error)
+}
+
+/// Adds the store's code for the error, such as `SignatureDoesNotMatch`.
+async fn refusal(response: reqwest::Response) -> SourceError {
+    let error = client::refusal(response.status(), response.url());
+    if let Some(region) =
+        client::text(response.headers(), http::HeaderName::from_static("x-amz-bucket-region"))
+        && matches!(response.status().as_u16(), 301 | 307 | 400)
+    {
+        return error.with_advice(&format!("the bucket is in {region:.30}, which AWS_REGION must say"));
+    }
+    let body = client::document(response).await.unwrap_or_default();
+    let body = String::from_utf8_lossy(&body);
+    let code = body.split_once("<Code>").and_then(|(_, rest)| rest.split_once('<')).map(|(code, _)| code);
+    match code.filter(|code| code.len() < 64 && code.chars().all(|c| c.is_ascii_alphabetic())) {
+        Some(code) => SourceError::new(error.reason(), format!("{error} ({code})")),
+        None => error,
+    }
+}
+
+fn ours(error: &object_store::Error) -> Option<&SourceError> {
+    client::causes(error).find_map(|cause| cause.downcast_ref())
+}
+
+pub fn is_beyond_the_end(error: &object_store::Error) -> bool {
+    ours(error)
+        .is_some_and(|error| error.to_string().contains(&StatusCode::RANGE_NOT_SATISFIABLE.to_string()))
+}
+
+pub fn failure(error: object_store::Error) -> SourceError {
+    ours(&error).cloned().unwrap_or_else(|| {
+        SourceError::unavailable(
+            "the store's answer was not understood; check the endpoint and the credentials",
+        )
+    })
+}

@@ -1,0 +1,155 @@
+//! `hf://`: a repository on the Hugging Face hub or a mirror of it.
+
+use std::path::PathBuf;
+use std::sync::OnceLock;
+
+use futures::future::BoxFuture;
+use http::{HeaderValue, Method, header};
+use serde::Deserialize;
+use url::Url;
+
+use super::{Body, Item, Listing, Origin};
+use crate::contract::FailureReason;
+use crate::source::address::HubPath;
+use crate::source::credentials::{Credentials, read_text};
+use crate::source::error::{Result, SourceError};
+use crate::source::http::{self as client, Http};
+use crate::source::{digest, names, user_cache_dir};
+
+const PUBLIC_HUB: &str = "https://huggingface.co";
+
+pub struct Hub {
+    http: Http,
+    endpoint: Url,
+    authorization: Option<HeaderValue>,
+    place: HubPath,
+    /// Where listed names start: the commit that the revision resolved to, and a folder in it.
+    base: OnceLock<Url>,
+}
+
+#[derive(Deserialize)]
+struct Revision {
+    sha: String,
+}
+
+#[derive(Deserialize)]
+struct Entry {
+    r#type: String,
+    path: String,
+    size: Option<u64>,
+    lfs: Option<LargeFile>,
+}
+
+#[derive(Deserialize)]
+struct LargeFile {
+    oid: String,
+}
+
+impl Hub {
+    pub fn new(http: Http, place: &HubPath, commit: Option<&str>, credentials: &Credentials) -> Result<Self> {
+        let endpoint = credentials.endpoint(&["HF_ENDPOINT"])?;
+        let endpoint = endpoint.unwrap_or_else(|| PUBLIC_HUB.parse().expect("a valid URL"));
+        let authorization = token(credentials)?.as_deref().map(client::bearer).transpose()?;
+        let place = HubPath { revision: commit.unwrap_or(&place.revision).to_owned(), ..place.clone() };
+        Ok(Self { http, endpoint, authorization, place, base: OnceLock::new() })
+    }
+
+    fn api(&self, route: &str, revision: &str) -> Url {
+        let mut url = client::below(&self.endpoint, &format!("api/models/{}/{route}", self.place.repository));
+        // A revision such as refs/pr/1 is one segment.
+        url.path_segments_mut().expect("a web URL has a path").push(revision);
+        url
+    }
+
+    async fn get(&self, url: Url) -> Result<reqwest::Response> {
+        let request = client::request(Method::GET, url, self.authorization.as_ref());
+        client::successful(self.http.send(request).await?).map_err(advise)
+    }
+
+    async fn files(&self, commit: &str) -> Result<Vec<Item>> {
+        let mut page = self.api("tree", commit);
+        page.set_query(Some("recursive=true"));
+        let (mut files, mut seen) = (Vec::new(), 0);
+        loop {
+            let response = self.get(page.clone()).await?;
+            let next = client::text(response.headers(), header::LINK).and_then(next_query);
+            let entries: Vec<Entry> = client::json(response).await?;
+            seen += entries.len().max(100);
+            names::within_count(seen)?;
+            files.extend(entries.into_iter().filter(|entry| entry.r#type == "file").map(|entry| Item {
+                name: entry.path,
+                size: entry.size,
+                // A gated repository masks the digest until access is granted.
+                sha256: entry.lfs.and_then(|file| digest::parse(&file.oid).ok()),
+                version: Some(commit.to_owned()),
+            }));
+            match next {
+                Some(query) => page.set_query(Some(&query)),
+                None => return Ok(files),
+            }
+        }
+    }
+}
+
+impl Origin for Hub {
+    fn list(&self) -> BoxFuture<'_, Result<Listing>> {
+        Box::pin(async {
+            let revision = self.get(self.api("revision", &self.place.revision)).await?;
+            let commit = client::json::<Revision>(revision).await?.sha;
+            let (files, path) = (self.files(&commit).await?, self.place.path.as_str());
+            let (folder, focus) = match names::split(path) {
+                (folder, file) if files.iter().any(|item| item.name == path) => {
+                    (folder, Some(file.to_owned()))
+                }
+                _ => (path, None),
+            };
+            let inside = Item::all_inside(folder, &files)?;
+            if inside.is_empty() {
+                return Err(names::missing(&files.into_iter().map(|item| item.name).collect(), path));
+            }
+            let base = format!("{}/resolve/{commit}/{folder}", self.place.repository);
+            self.base.get_or_init(|| client::below(&self.endpoint, &base));
+            let version = Some(commit);
+            Ok(Listing {
+                files: Some(inside),
+                stamp: version.clone(),
+                source_version: version,
+                ..Listing::of(focus)
+            })
+        })
+    }
+
+    fn read<'a>(&'a self, item: &'a Item, offset: u64) -> BoxFuture<'a, Result<Body>> {
+        let url = client::below(self.base.get().expect("only listed files are read"), &item.name);
+        let request = client::request_from(offset, url, self.authorization.as_ref());
+        Box::pin(async { client::body(self.http.send(request).await?).map_err(advise) })
+    }
+}
+
+fn token(credentials: &Credentials) -> Result<Option<String>> {
+    let named = credentials.get(&["HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"])?;
+    match (named, credentials) {
+        (None, Credentials::Environment) => {
+            let home = credentials.get(&["HF_HOME"])?.map(PathBuf::from);
+            read_text(&home.unwrap_or_else(|| user_cache_dir().join("huggingface")).join("token"))
+        }
+        (None, _) => credentials.get(&["token"]),
+        (named, _) => Ok(named),
+    }
+}
+
+fn advise(error: SourceError) -> SourceError {
+    match error.reason() {
+        FailureReason::AccessDenied => {
+            error.with_advice("check the repository's name; a private or gated one needs HF_TOKEN")
+        }
+        FailureReason::ModelNotFound => error.with_advice("check the repository's name and revision"),
+        _ => error,
+    }
+}
+
+/// Only the query of a link to the next page is used, since a mirror may pass on the hub's own links.
+fn next_query(links: &str) -> Option<String> {
+    let next = links.split(',').find(|link| link.contains(r#"rel="next""#))?;
+    Some(next.split_once('?')?.1.split_once('>')?.0.to_owned())
+}
