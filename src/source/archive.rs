@@ -3,6 +3,7 @@
 //! Only plain files and folders are ever created. A link becomes a second name for the file that
 //! it leads to, so no later entry can be written through one.
 
+use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{self, BufReader, Read};
@@ -13,6 +14,7 @@ use super::error::{InCache, Result, SourceError};
 use super::names;
 
 const TAR_BLOCK: u64 = 512;
+const MAX_HEADER: u64 = 1 << 20;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Packing {
@@ -44,6 +46,24 @@ pub fn is_archive(path: &Path) -> bool {
     File::open(path).and_then(start_of).is_ok_and(|start| Packing::of(&start).is_some())
 }
 
+/// Bounds a tar stream, and what lies between its entries: the library holds headers in memory.
+struct Metered<'a, R> {
+    stream: R,
+    left: u64,
+    /// What may be read before the next entry begins.
+    allowance: &'a Cell<u64>,
+}
+
+impl<R: Read> Read for Metered<'_, R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.stream.read(buffer)?;
+        let less = |bytes: u64, why| bytes.checked_sub(count as u64).ok_or_else(|| io::Error::other(why));
+        self.left = less(self.left, "it is more than twice the size of the cache's limit")?;
+        self.allowance.set(less(self.allowance.get(), "an entry's header is larger than 1 MiB")?);
+        Ok(count)
+    }
+}
+
 /// Unpacks archives into one folder, within one allowance of bytes and entries.
 pub struct Unpacker {
     root: PathBuf,
@@ -61,16 +81,17 @@ impl Unpacker {
         Self { root, byte_limit, bytes: 0, entries: 0, image_folder, written: BTreeSet::new() }
     }
 
-    /// A compressed file that is no tar archive becomes the one file `name`, less its extension.
+    /// What is no archive becomes the one file `name`, less its extension if it was compressed.
     pub fn unpack(&mut self, archive: &Path, name: &str) -> Result<()> {
         let (start, mut stream) = decompress(archive)?;
         match Packing::of(&start) {
             Some(Packing::Tar) => self.tar(stream),
-            Some(Packing::Zip) => self.zip(archive),
+            Some(Packing::Zip) if self.image_folder.is_none() => self.zip(archive),
             // A tar archive with no entries has no magic number.
             None if start.iter().all(|&byte| byte == 0) => self.tar(stream),
             _ => {
-                let stem = name.rsplit_once('.').map_or(name, |(stem, _)| stem);
+                let is_compressed = names::has_extension(name, &["gz", "zst"]);
+                let stem = name.rsplit_once('.').filter(|_| is_compressed).map_or(name, |(stem, _)| stem);
                 let stem = Some(names::contained(stem)?).filter(|stem| !stem.is_empty());
                 self.file(stem.as_deref().unwrap_or("model"), &mut stream)
             }
@@ -78,12 +99,16 @@ impl Unpacker {
     }
 
     fn tar(&mut self, stream: impl Read) -> Result<()> {
+        let allowance = Cell::new(MAX_HEADER);
         // Skipped entries and tar's own headers count too, so that no input can run on for ever.
-        let mut archive = tar::Archive::new(stream.take(self.byte_limit.saturating_mul(2).max(1 << 30)));
+        let left = self.byte_limit.saturating_mul(2).max(1 << 30);
+        let mut archive = tar::Archive::new(Metered { stream, left, allowance: &allowance });
         let mut links = Vec::new();
         self.written.clear();
         for entry in archive.entries().map_err(damaged)? {
             let mut entry = entry.map_err(damaged)?;
+            allowance.set(entry.header().entry_size().map_err(damaged)?.max(entry.size()));
+            allowance.set(allowance.get().saturating_add(MAX_HEADER));
             let kind = entry.header().entry_type();
             let path = String::from_utf8_lossy(&entry.path_bytes()).into_owned();
             let Some(name) = self.admit(&path)? else { continue };
@@ -100,6 +125,7 @@ impl Unpacker {
             }
         }
         // The compressor's checksum comes after tar's end mark.
+        allowance.set(u64::MAX);
         io::copy(&mut archive.into_inner(), &mut io::sink()).map_err(damaged)?;
         self.resolve(links.into_iter().flatten().collect())
     }

@@ -26,16 +26,30 @@ use super::{disk, names};
 use crate::contract::FailureReason;
 
 pub struct Cache {
-    root: PathBuf,
+    pub root: PathBuf,
     pub limit: u64,
+    unused: Unused,
     spared: Mutex<Spared>,
+}
+
+/// What becomes of an entry that nobody spares, while there is room for it.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Unused {
+    Kept,
+    Evicted,
 }
 
 #[derive(Default)]
 struct Spared {
-    retained: Vec<String>,
+    retained: Vec<Claim>,
     /// The latest digest handed out for each use, which its caller may not have loaded yet.
-    lent: HashMap<String, String>,
+    lent: HashMap<String, Claim>,
+}
+
+struct Claim {
+    digest: String,
+    /// Tells the other processes that use this cache.
+    _lock: Option<File>,
 }
 
 /// What an address gave when it was last fetched.
@@ -54,16 +68,21 @@ pub struct Workspace {
 }
 
 impl Cache {
-    pub fn new(root: PathBuf, limit: u64) -> Self {
-        Self { root, limit, spared: Mutex::default() }
+    pub fn new(root: PathBuf, limit: u64, unused: Unused) -> Self {
+        Self { root, limit, unused, spared: Mutex::default() }
     }
 
     pub fn retain(&self, digests: Vec<String>) {
-        self.spared.lock().retained = digests;
+        self.spared.lock().retained = digests.into_iter().map(|digest| self.claim(digest)).collect();
     }
 
     pub fn lend(&self, purpose: &str, digest: &str) {
-        self.spared.lock().lent.insert(purpose.to_owned(), digest.to_owned());
+        self.spared.lock().lent.insert(purpose.to_owned(), self.claim(digest.to_owned()));
+    }
+
+    fn claim(&self, digest: String) -> Claim {
+        let lock = File::open(self.folder(&digest)).ok().filter(|folder| folder.try_lock_shared().is_ok());
+        Claim { digest, _lock: lock }
     }
 
     fn folder(&self, digest: &str) -> PathBuf {
@@ -154,10 +173,10 @@ impl Cache {
         let mut total = incoming + held.iter().map(|(_, size, _)| size).sum::<u64>();
         let too_little = || disk::free_space(&self.root).filter(|&free| free < incoming);
         for (_, size, entry) in &held {
-            if total <= self.limit && too_little().is_none() {
-                break;
-            }
-            if !self.spares(&entry.file_name().to_string_lossy())
+            let is_crowded = total > self.limit || too_little().is_some();
+            let is_entry = entry.path().starts_with(self.root.join("entries"));
+            if (is_crowded || (is_entry && self.unused == Unused::Evicted))
+                && !self.spares(&entry.file_name().to_string_lossy())
                 && let Some(unused) = Workspace::try_lock(&entry.path())?
             {
                 disk::remove(&unused.path)?;
@@ -175,7 +194,7 @@ impl Cache {
 
     fn spares(&self, digest: &str) -> bool {
         let spared = self.spared.lock();
-        spared.retained.iter().chain(spared.lent.values()).any(|kept| kept == digest)
+        spared.retained.iter().chain(spared.lent.values()).any(|claim| claim.digest == digest)
     }
 
     fn drop_stale_receipts(&self) -> Result<()> {

@@ -65,10 +65,14 @@ impl Download<'_> {
         };
         let digest = partial.hasher.hex();
         match &self.item.sha256 {
-            Some(expected) if *expected != digest => Err(SourceError::mismatch(format!(
-                "the source lists sha256 {expected} for {}, but sent bytes with {digest}",
-                self.item.name
-            ))),
+            Some(expected) if *expected != digest => {
+                // The source will name no other version when it is mended.
+                blocking(move || disk::remove(&partial.path)).await?;
+                Err(SourceError::mismatch(format!(
+                    "the source lists sha256 {expected} for {}, but sent bytes with {digest}",
+                    self.item.name
+                )))
+            }
             _ => Ok(Blob { path: partial.path, digest, version }),
         }
     }

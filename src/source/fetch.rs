@@ -96,16 +96,18 @@ impl Fetch<'_> {
         Ok(found)
     }
 
-    pub async fn close(&mut self, failure: Option<&SourceError>) {
-        // Bytes that proved wrong are not worth resuming.
-        let are_sound = |e: &SourceError| {
-            !matches!(
-                e.reason(),
-                FailureReason::DigestMismatch | FailureReason::InvalidModel | FailureReason::DiskFailure
-            )
-        };
+    pub async fn close(&mut self, failure: Option<&SourceError>, is_repeat: bool) {
         if let Some((_, tree)) = self.open.take() {
-            tree.close(failure.is_some_and(are_sound)).await;
+            let keep_downloads = match failure.map(SourceError::reason) {
+                None | Some(FailureReason::DiskFailure) => false,
+                // Wrong bytes may be the link's doing. Twice the same, they are the source's, and
+                // are not worth moving again until it names another version.
+                Some(FailureReason::DigestMismatch | FailureReason::InvalidModel) => {
+                    is_repeat && tree.stamps().is_some()
+                }
+                Some(_) => true,
+            };
+            tree.close(keep_downloads).await;
             let cache = self.cache.clone();
             if let Err(error) = blocking(move || cache.make_room(0)).await {
                 tracing::warn!(%error, "cannot trim the cache");
@@ -223,7 +225,7 @@ impl Fetch<'_> {
     }
 
     async fn open_origin(&mut self, want: &Want) -> Result<Tree> {
-        self.close(None).await;
+        self.close(None, false).await;
         let mut model = self.model.clone();
         if want.uri != model.uri {
             model.source_version = None;

@@ -10,14 +10,14 @@ use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use http::header::{self, HeaderMap, HeaderName, HeaderValue};
 use http::{Method, StatusCode};
-use reqwest::{Certificate, Client, NoProxy, Proxy, Request, Response};
+use reqwest::{Client, NoProxy, Proxy, Request, Response};
 use serde::de::DeserializeOwned;
 use url::Url;
 
 use super::credentials::Credentials;
 use super::error::{Result, SourceError};
-use super::guard;
 use super::origin::Body;
+use super::{guard, tls};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const STALL_TIMEOUT: Duration = Duration::from_secs(30);
@@ -45,6 +45,7 @@ impl Http {
             .redirect(reqwest::redirect::Policy::none())
             .connect_timeout(CONNECT_TIMEOUT)
             .read_timeout(stall)
+            .tls_backend_preconfigured(tls::config(credentials)?)
             .no_proxy();
         for proxy in proxies(credentials, forbid_local)? {
             builder = builder.proxy(proxy);
@@ -52,15 +53,7 @@ impl Http {
         if forbid_local {
             builder = builder.dns_resolver(guard::Resolver);
         }
-        let variables = ["MODELET_CA_FILE", "AWS_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"];
-        if let Some(pem) = credentials.document(&["ca.crt", "cabundle.crt"], &variables)? {
-            let authorities = Certificate::from_pem_bundle(pem.as_bytes()).ok().filter(|all| !all.is_empty());
-            let not_pem = || SourceError::config("the private CA's file holds no certificate in PEM form");
-            builder = builder.tls_certs_merge(authorities.ok_or_else(not_pem)?);
-        }
-        let client = builder
-            .build()
-            .map_err(|error| SourceError::config(format!("cannot set up TLS: {}", root_cause(&error))))?;
+        let client = builder.build().map_err(|error| SourceError::config(root_cause(&error)))?;
         Ok(Self { client, forbid_local })
     }
 
@@ -201,7 +194,7 @@ pub fn failure(url: &Url, error: &reqwest::Error) -> SourceError {
         return refusal.clone();
     }
     let (host, cause) = (url.host_str().unwrap_or_default(), root_cause(error));
-    if cause.contains("UnknownIssuer") {
+    if cause.contains("UnknownIssuer") || cause.contains(tls::SELF_SIGNED) {
         SourceError::config(format!(
             "the certificate of {host} is not signed by a known authority; put the private CA in the \
              credentials as ca.crt, or name its file in MODELET_CA_FILE"
@@ -279,4 +272,37 @@ pub fn body(response: Response) -> Result<Body> {
         _ => (0, content_length(response.headers())),
     };
     Ok(Body { start, size, version: version(response.headers(), size), bytes: chunks(response) })
+}
+
+#[cfg(test)]
+mod tests {
+    use axum::extract::Path;
+    use axum::response::Redirect;
+    use axum::routing::get;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn on_the_host_network_a_redirect_cannot_lead_to_loopback() {
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let address = listener.local_addr().unwrap();
+        let port = address.port();
+        let onward =
+            move |Path(host): Path<String>| async move { Redirect::to(&format!("http://{host}:{port}/")) };
+        let routes = axum::Router::new().route("/", get("model")).route("/to/{host}", get(onward));
+        tokio::spawn(axum::serve(listener, routes).into_future());
+
+        // The server passes for a distant one under one name, which skips the resolver.
+        let client = Client::builder().no_proxy().tls_certs_only([]).resolve("models.test", address);
+        let client = client.redirect(reqwest::redirect::Policy::none()).build().unwrap();
+        let http = Http { client, forbid_local: true };
+        let follow = async |host: &str| {
+            let url = format!("http://models.test:{port}/to/{host}").parse().unwrap();
+            document(http.send(request(Method::GET, url, None)).await?).await
+        };
+        assert_eq!(follow("models.test").await.unwrap(), b"model");
+        for host in ["127.0.0.1", "localhost", "0x7f.1"] {
+            assert!(follow(host).await.unwrap_err().to_string().contains("loopback or link-local"), "{host}");
+        }
+    }
 }

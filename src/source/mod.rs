@@ -21,10 +21,11 @@ mod origin;
 mod peer;
 mod progress;
 mod retry;
+mod tls;
 mod tree;
 
-use std::collections::HashSet;
-use std::path::PathBuf;
+use std::collections::{HashMap, HashSet};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -34,7 +35,7 @@ pub use error::SourceError;
 pub use progress::{Progress, with_bar};
 
 use crate::contract::ModelConfig;
-use cache::Cache;
+use cache::{Cache, Unused};
 use fetch::{Fetch, Want};
 use peer::Member;
 
@@ -79,19 +80,25 @@ pub struct Fetcher {
     revision: String,
     /// The addresses that this process has served.
     served: Arc<Mutex<HashSet<String>>>,
+    /// How the last fetch of each model failed, by the model's name.
+    failures: Arc<Mutex<HashMap<String, String>>>,
 }
 
 impl Fetcher {
     pub fn new(settings: Settings) -> Self {
         let root = settings.cache_dir.clone().unwrap_or_else(|| user_cache_dir().join("modelet/models"));
         let root = std::path::absolute(&root).unwrap_or(root);
-        let cache = Cache::new(root, settings.cache_limit_bytes.unwrap_or(DEFAULT_CACHE_LIMIT));
+        let limit = settings.cache_limit_bytes.unwrap_or(DEFAULT_CACHE_LIMIT);
+        // A pod shares its node's disk, which a history of old revisions would slowly fill.
+        let unused = if settings.remote_only { Unused::Evicted } else { Unused::Kept };
+        let cache = Cache::new(root, limit, unused);
         Self {
             settings,
             cache: Arc::new(cache),
             member: None,
             revision: String::new(),
             served: Arc::default(),
+            failures: Arc::default(),
         }
     }
 
@@ -103,6 +110,11 @@ impl Fetcher {
     /// The same fetcher, which gives the operator a moment to name replicas that hold `revision`.
     pub fn for_revision(&self, revision: &str) -> Self {
         Self { revision: revision.to_owned(), ..self.clone() }
+    }
+
+    /// The cache's folder. Eviction touches only `entries`, `receipts` and `partial` in it.
+    pub fn cache_dir(&self) -> &Path {
+        &self.cache.root
     }
 
     /// The public key by which other replicas know this one.
@@ -141,7 +153,9 @@ impl Fetcher {
             Ok((main, check))
         };
         let outcome = outcome.await;
-        fetch.close(outcome.as_ref().err()).await;
+        let outcome: Result<_, SourceError> = outcome;
+        let failure = outcome.as_ref().err();
+        fetch.close(failure, self.note(&model.name, failure)).await;
         let (main, check) = outcome?;
         self.served.lock().insert(place);
 
@@ -153,6 +167,14 @@ impl Fetcher {
             source_version: model.source_version.clone().or(main.source_version),
             check: check.map(|check| CheckFile { path: check.path(), digest: check.digest }),
         })
+    }
+
+    /// Remembers how a fetch ended, and says whether it failed just as the one before did.
+    fn note(&self, name: &str, failure: Option<&SourceError>) -> bool {
+        let mut failures = self.failures.lock();
+        let before = failures.remove(name);
+        failures.extend(failure.map(|error| (name.to_owned(), error.to_string())));
+        before.is_some() && before.as_ref() == failures.get(name)
     }
 
     /// Names the models and check files that eviction must spare, in place of those named before.

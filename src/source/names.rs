@@ -87,8 +87,12 @@ fn is_clutter(name: &str) -> bool {
 
 /// The files and folders inside `folder` whose names say that they are models.
 pub fn models<'a>(files: &'a BTreeSet<String>, folder: &str) -> Vec<&'a str> {
+    let is_asset = |name| match split(split(name).0) {
+        (model, "assets") => files.contains(&child(model, SAVED_MODEL)),
+        _ => false,
+    };
     let is_model = |name: &'a String| match split(name) {
-        _ if inside(folder, name).is_none_or(is_clutter) => None,
+        _ if inside(folder, name).is_none_or(is_clutter) || is_asset(name) => None,
         (parent, SAVED_MODEL) => Some(parent),
         (parent, _) if has_extension(name, &["pb"]) => {
             (!files.contains(&child(parent, SAVED_MODEL))).then_some(name.as_str())
@@ -185,6 +189,7 @@ mod tests {
             ("README.md 1/Model.ONNX 1/model.data", None, "1/Model.ONNX"),
             ("m.onnx ._m.onnx __MACOSX/m.onnx test_data_set_0/input_0.pb", None, "m.onnx"),
             ("saved_model.pb fingerprint.pb variables/variables.index", None, ""),
+            ("a/saved_model.pb a/assets/m.tflite", None, "a"),
             ("a/saved_model.pb b.tflite", Some("a/saved_model.pb"), "a"),
             ("saved_model.pb m.tflite", Some(""), ""),
             ("a/m.onnx ab/m.onnx", Some("a"), "a/m.onnx"),

@@ -76,6 +76,7 @@ impl Item {
     pub fn identity(&self) -> &str {
         self.sha256.as_deref().unwrap_or(&self.name)
     }
+
     /// Those of `items` that lie in `folder`, named from there.
     pub fn all_inside(folder: &str, items: &[Self]) -> Result<Vec<Self>> {
         let inside = items.iter().filter_map(|item| Some((names::inside(folder, &item.name)?, item)));

@@ -6,7 +6,7 @@
 
 use std::collections::HashMap;
 
-use object_store::aws::AmazonS3Builder;
+use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
 use object_store::azure::{AzureConfigKey, MicrosoftAzureBuilder};
 use object_store::gcp::GoogleCloudStorageBuilder;
 use object_store::{ObjectStore, RetryConfig};
@@ -30,7 +30,7 @@ pub fn open(
     let invalid = |keys: &str| SourceError::config(format!("the credentials are not valid; check {keys}"));
     Ok(match place.cloud {
         Cloud::Amazon => {
-            let builder = amazon(credentials, workload_identity)?.with_bucket_name(bucket);
+            let builder = amazon(credentials, bucket, workload_identity)?.with_bucket_name(bucket);
             let store = builder.with_retry(once).with_http_connector(transport).build();
             Box::new(store.map_err(|_| invalid("AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"))?)
         }
@@ -51,12 +51,18 @@ fn text(endpoint: &Url) -> String {
     endpoint.as_str().trim_end_matches('/').to_owned()
 }
 
-fn amazon(credentials: &Credentials, workload_identity: bool) -> Result<AmazonS3Builder> {
+fn amazon(credentials: &Credentials, bucket: &str, workload_identity: bool) -> Result<AmazonS3Builder> {
     let mut builder = if workload_identity { AmazonS3Builder::from_env() } else { AmazonS3Builder::new() };
+    // The spelling is KServe's.
+    let in_host = credentials.get(&["S3_USER_VIRTUAL_BUCKET"])?;
+    let in_host = in_host.is_some_and(|value| value.eq_ignore_ascii_case("true") || value == "1");
+    builder = builder.with_virtual_hosted_style_request(in_host);
     if let Some(endpoint) =
         credentials.endpoint(&["AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT", "S3_ENDPOINT"])?
     {
-        builder = builder.with_endpoint(text(&endpoint));
+        let label = if in_host { format!("{bucket}.") } else { String::new() };
+        let endpoint = text(&endpoint).replacen("://", &format!("://{label}"), 1);
+        builder = builder.with_config(AmazonS3ConfigKey::S3Endpoint, endpoint);
     }
     if let Some(region) = credentials.label(&["AWS_REGION", "AWS_DEFAULT_REGION"])? {
         builder = builder.with_region(region);
@@ -88,7 +94,9 @@ fn google(credentials: &Credentials, workload_identity: bool) -> Result<GoogleCl
             builder.with_application_credentials(credentials.get(&[VARIABLE])?.unwrap_or_default())
         }
         (_, Some(key)) => builder.with_service_account_key(key),
-        (_, None) => builder.with_skip_signature(!workload_identity),
+        (_, None) if workload_identity => builder,
+        // Any token stops the library from looking for gcloud's own files.
+        (_, None) => builder.with_bearer_token("").with_skip_signature(true),
     })
 }
 

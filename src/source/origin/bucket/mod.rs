@@ -46,16 +46,11 @@ impl Bucket {
         let mut files = Vec::new();
         while let Some(object) = objects.try_next().await.map_err(failure)? {
             let (name, size) = (object.location.to_string(), Some(object.size));
-            // Tools mark folders with empty objects.
-            let is_marker = object.size == 0;
-            files.extend((!is_marker).then(|| Item {
-                name,
-                size,
-                sha256: None,
-                version: Some(version(&object)),
-            }));
+            files.push(Item { name, size, sha256: None, version: Some(version(&object)) });
             names::within_count(files.len())?;
         }
+        // Tools mark folders with empty objects. An empty file matters only in a SavedModel's assets.
+        files.retain(|item| item.size != Some(0) || names::split(names::split(&item.name).0).1 == "assets");
         let mut files = Item::all_inside(&self.key, &files)?;
         let state: Vec<_> =
             files.iter().flat_map(|item| [Some(&*item.name), item.version.as_deref()]).flatten().collect();

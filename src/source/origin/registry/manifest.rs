@@ -90,13 +90,13 @@ impl Manifest {
         let (mut files, mut layers) = (Vec::new(), Vec::new());
         for layer in self.layers.iter().flatten() {
             let sha256 = digest::parse(&layer.digest).map_err(SourceError::invalid)?;
-            let name = NAME_ANNOTATIONS.iter().find_map(|key| layer.annotation(key)).filter(|_| !is_image);
+            let name = NAME_ANNOTATIONS.iter().find_map(|key| layer.annotation(key));
             let name = name.map(names::contained).transpose()?.filter(|name| !name.is_empty());
             let pack = PACK_PREFIXES.iter().find_map(|prefix| layer.media_type.strip_prefix(prefix));
             let is_packed = match pack {
                 Some(kind) => kind.contains(".tar"),
                 // `oras push` calls a bare file a tar archive.
-                None if name.is_some() => layer.annotation(ORAS_FOLDER) == Some("true"),
+                None if name.is_some() && !is_image => layer.annotation(ORAS_FOLDER) == Some("true"),
                 None => is_image || layer.media_type.contains("tar"),
             };
             let item = Item {
