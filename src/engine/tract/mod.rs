@@ -7,7 +7,7 @@ pub(super) mod values;
 
 use tract_onnx::prelude::*;
 
-use super::onnx::Graph;
+use super::onnx::{Graph, pb};
 use super::{Engine, EngineError, contain};
 use crate::tensor::{DataType, Tensor};
 use plans::Plans;
@@ -18,8 +18,9 @@ pub(super) struct Tract {
 }
 
 impl Tract {
-    pub(super) fn load(graph: Graph) -> Result<Self, EngineError> {
+    pub(super) fn load(mut graph: Graph) -> Result<Self, EngineError> {
         support::check(&graph.proto).map_err(EngineError::Failed)?;
+        graph.proto.graph.iter_mut().for_each(drop_absent_last_inputs);
         let output_types = graph.signature.output_types().collect();
         let plans = parse(&graph).and_then(|model| Plans::new(model, graph));
         Ok(Self { plans: plans.map_err(|error| EngineError::Failed(describe(&error)))?, output_types })
@@ -37,6 +38,14 @@ impl Engine for Tract {
             outputs.collect::<TractResult<_>>().map_err(|error| EngineError::Failed(describe(&error)))
         };
         contain(work, EngineError::Failed)
+    }
+}
+
+/// ONNX may name them "" or leave them out, but tract counts them.
+fn drop_absent_last_inputs(graph: &mut pb::GraphProto) {
+    for node in &mut graph.node {
+        while node.input.pop_if(|name| name.is_empty()).is_some() {}
+        node.attribute.iter_mut().flat_map(|attribute| &mut attribute.g).for_each(drop_absent_last_inputs);
     }
 }
 

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::engine::onnx::{all_nodes, attribute, is_standard_domain, pb, qualified_name};
+use crate::engine::onnx::{all_nodes, attribute, int_attribute, is_standard_domain, pb, qualified_name};
 
 /// The opsets whose operators tract reads as they are meant. Older ones broadcast differently.
 const OPSETS: std::ops::RangeInclusive<i64> = 7..=25;
@@ -19,7 +19,7 @@ fn allowed_attributes(operator: &str) -> Option<&'static str> {
         | "NonZero" | "Not" | "Or" | "PRelu" | "Pow" | "QLinearMatMul" | "Range" | "Reciprocal" | "Relu" | "Round"
         | "Sigmoid" | "Sign" | "Sin" | "Sinh" | "Size" | "Softplus" | "Softsign" | "Sqrt" | "Sub" | "Sum" | "Tan"
         | "Tanh" | "Tile" | "Where" | "Xor" | "DynamicQuantizeLinear" | "ai.onnx.ml.ArrayFeatureExtractor" => "",
-        "Compress" | "Concat" | "Flatten" | "Gather" | "GatherElements" | "Hardmax" | "LogSoftmax" | "OneHot"
+        "Concat" | "Flatten" | "Gather" | "GatherElements" | "Hardmax" | "LogSoftmax" | "OneHot"
         | "Softmax" => "axis",
         "Celu" | "Elu" | "LeakyRelu" | "ThresholdedRelu" => "alpha",
         "ArgMax" | "ArgMin" => "axis keepdims select_last_index",
@@ -55,8 +55,8 @@ fn allowed_attributes(operator: &str) -> Option<&'static str> {
         "NonMaxSuppression" => "center_point_box",
         "Pad" => "mode pads value",
         "RNN" => "activations direction hidden_size layout=0",
-        "ReduceL1" | "ReduceL2" | "ReduceLogSum" | "ReduceLogSumExp" | "ReduceMax" | "ReduceMean" | "ReduceMin"
-        | "ReduceProd" | "ReduceSum" | "ReduceSumSquare" => "axes keepdims noop_with_empty_axes",
+        "ReduceL1" | "ReduceL2" | "ReduceLogSum" | "ReduceMax" | "ReduceMean" | "ReduceMin" | "ReduceProd"
+        | "ReduceSum" | "ReduceSumSquare" => "axes keepdims noop_with_empty_axes",
         "Reshape" => "allowzero",
         "Resize" => "antialias=0 coordinate_transformation_mode cubic_coeff_a exclude_outside=0 extrapolation_value \
                      mode nearest_mode",
@@ -119,13 +119,13 @@ fn refusal(node: &pb::NodeProto, opset: i64) -> Option<String> {
     };
     let detail = match node.attribute.iter().find(|given| !is_allowed(given)) {
         Some(unknown) => format!("its attribute {}", unknown.name),
-        None => known_difference(node)?.to_owned(),
+        None => known_difference(node, opset)?.to_owned(),
     };
     Some(format!("{operator} with {detail}"))
 }
 
 /// Where tract would run, and answer differently from ONNX Runtime.
-fn known_difference(node: &pb::NodeProto) -> Option<&'static str> {
+fn known_difference(node: &pb::NodeProto, opset: i64) -> Option<&'static str> {
     let has_input = |index: usize| node.input.get(index).is_some_and(|name| !name.is_empty());
     let activations_other_than = |usual: &[&str]| {
         let given = attribute(node, "activations").into_iter().flat_map(|list| &list.strings);
@@ -136,6 +136,12 @@ fn known_difference(node: &pb::NodeProto) -> Option<&'static str> {
         "GRU" if activations_other_than(&["Sigmoid", "Tanh"]) => "other activations",
         "RNN" if activations_other_than(&["Tanh"]) => "other activations",
         "LSTM" | "GRU" | "RNN" if has_input(4) => "sequence lengths",
+        "Cast" if int_attribute(node, "to") == Some(pb::tensor_proto::DataType::String as i64) => {
+            "strings as its result"
+        }
+        "Resize" if opset == 10 && attribute(node, "mode").is_none_or(|mode| mode.s == b"nearest") => {
+            "the rounding of opset 10"
+        }
         "Dropout" if has_input(2) => "a training mode",
         _ => return None,
     })

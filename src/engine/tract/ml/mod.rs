@@ -1,6 +1,7 @@
 //! scikit-learn's operators for tract. Its own are missing, slow, or answer differently from ONNX
 //! Runtime, which is what the exporters are tested against.
 
+mod extract;
 mod forest;
 mod linear;
 mod op;
@@ -18,6 +19,7 @@ pub(super) fn register(operators: &mut OnnxOpRegister) {
     operators.insert("TreeEnsembleRegressor", |_, node| trees::regressor(node).map(RowOp::built));
     operators.insert("LinearClassifier", |_, node| linear::classifier(node).map(RowOp::built));
     operators.insert("LinearRegressor", |_, node| linear::regressor(node).map(RowOp::built));
+    operators.insert("ArrayFeatureExtractor", |_, _| Ok((expand(extract::ExtractFeatures), Vec::new())));
     operators.insert("Normalizer", |_, node| linear::normalizer(node).map(RowOp::built));
     operators.insert("Scaler", |_, node| linear::scaler(node).map(RowOp::built));
 }
