@@ -15,6 +15,8 @@ pub mod engine;
 
 pub mod model;
 
+pub mod server;
+
 pub mod source;
 
 pub mod tensor;

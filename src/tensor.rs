@@ -166,7 +166,7 @@ pub struct Quantization {
 }
 
 /// One input or output, as its model declares it.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct TensorSpec {
     pub name: String,
     pub datatype: DataType,
@@ -178,7 +178,7 @@ pub struct TensorSpec {
 }
 
 /// What callers see of a model.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Interface {
     pub inputs: Vec<TensorSpec>,
     pub outputs: Vec<TensorSpec>,

@@ -3,8 +3,11 @@
 mod check;
 mod convert;
 mod crds;
+mod infer;
 mod inspect;
+mod log;
 mod model_arguments;
+mod serve;
 
 use std::process::ExitCode;
 
@@ -17,6 +20,8 @@ type Outcome = Result<(), Box<dyn std::error::Error + Send + Sync>>;
 #[derive(Parser)]
 #[command(name = "modelet", version)]
 enum Command {
+    Serve(Box<serve::Args>),
+    Infer(infer::Args),
     /// Writes a TFLite or TensorFlow model as an ONNX file.
     Convert(convert::Args),
     Crds(crds::Args),
@@ -29,6 +34,8 @@ enum Command {
 impl Command {
     fn run(self) -> Outcome {
         match self {
+            Self::Serve(args) => serve::run(*args),
+            Self::Infer(args) => infer::run(args),
             Self::Convert(args) => convert::run(args),
             Self::Crds(args) => crds::run(args),
             Self::Inspect(arguments) => inspect::run(arguments),

@@ -1,0 +1,229 @@
+//! `modelet serve`
+
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use super::{Outcome, log};
+use crate::contract::{EngineChoice, ModelConfig};
+use crate::server::{self, Limits, ListenAddress, Models, Settings};
+use crate::source;
+
+/// Serve a model, or the models that a config file names.
+#[derive(clap::Args)]
+#[group(skip)]
+#[command(group = clap::ArgGroup::new("models").required(true))]
+pub struct Args {
+    /// A model file, a SavedModel folder or a URI.
+    #[arg(group = "models")]
+    model: Option<String>,
+    /// A YAML or JSON file that names the models. Changes to it are swapped in while serving.
+    #[arg(long, value_name = "FILE", group = "models")]
+    config: Option<PathBuf>,
+    /// Where to answer: HOST:PORT, or :PORT for every address.
+    #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:8080")]
+    listen: ListenAddress,
+    /// Require one of these bearer tokens, one a line.
+    #[arg(long, value_name = "FILE")]
+    token_file: Option<PathBuf>,
+    /// Speak TLS on --listen, with this folder's tls.crt and tls.key.
+    #[arg(long, value_name = "DIR")]
+    tls_dir: Option<PathBuf>,
+    #[command(flatten)]
+    one_model: ModelArgs,
+    #[command(flatten)]
+    fetching: FetchArgs,
+    #[command(flatten)]
+    limits: LimitArgs,
+    #[command(flatten)]
+    pod: PodArgs,
+}
+
+#[derive(clap::Args)]
+#[group(conflicts_with = "config")]
+#[command(next_help_heading = "With MODEL")]
+struct ModelArgs {
+    /// The name to serve it under [default: its file's name, without the extension].
+    #[arg(long)]
+    name: Option<String>,
+    /// Which model, where the source holds several.
+    #[arg(long)]
+    path: Option<String>,
+    /// The digest that it must have, as `modelet inspect` prints it.
+    #[arg(long, value_name = "DIGEST")]
+    sha256: Option<String>,
+    /// What runs it.
+    #[arg(long, value_enum, default_value_t)]
+    engine: EngineChoice,
+    /// Which of its signatures to serve.
+    #[arg(long)]
+    signature: Option<String>,
+    /// A node of a frozen graph to answer with. May be repeated.
+    #[arg(long = "output", value_name = "NAME")]
+    outputs: Vec<String>,
+    /// Let a registry that is not on loopback speak plain HTTP.
+    #[arg(long)]
+    plain_http: bool,
+    /// Let the cloud's identity service be asked for credentials.
+    #[arg(long)]
+    workload_identity: bool,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Fetching")]
+struct FetchArgs {
+    /// Where downloads and the last good revision are kept [default: modelet/models in your cache folder].
+    #[arg(long, value_name = "DIR")]
+    cache_dir: Option<PathBuf>,
+    /// The size above which unused models leave the cache.
+    #[arg(long, value_name = "BYTES")]
+    cache_limit: Option<u64>,
+    /// Holds a folder of keys for each name that a model's `credentials` may give.
+    #[arg(long, value_name = "DIR")]
+    secrets_dir: Option<PathBuf>,
+    /// Refuse models that are local files.
+    #[arg(long)]
+    remote_only: bool,
+    /// Refuse URLs that lead to a loopback or link-local address.
+    #[arg(long)]
+    forbid_local_addresses: bool,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Limits")]
+struct LimitArgs {
+    /// How many cores to use [default: the CPU quota, or all that are allowed].
+    #[arg(long, value_name = "COUNT")]
+    threads: Option<NonZeroUsize>,
+    /// The largest request, as sent, unpacked, or held as tensors.
+    #[arg(long, value_name = "BYTES", default_value = "67108864")]
+    max_request_bytes: NonZeroUsize,
+    /// How many requests may wait for one model.
+    #[arg(long, value_name = "COUNT", default_value = "1024")]
+    max_queue: NonZeroUsize,
+    /// Refuse a request that would wait longer than this, unless fewer than 8 are waiting.
+    #[arg(long, value_name = "TIME", default_value = "3s", value_parser = humantime::parse_duration)]
+    max_queue_wait: Duration,
+    /// How many sequences a stateful model keeps open.
+    #[arg(long, value_name = "COUNT", default_value = "1024")]
+    max_sequences: NonZeroUsize,
+    /// How long an idle sequence is kept.
+    #[arg(long, value_name = "TIME", default_value = "5m", value_parser = humantime::parse_duration)]
+    sequence_idle: Duration,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "In a pod")]
+struct PodArgs {
+    /// A second port for status, probes and metrics, which then leave --listen.
+    #[arg(long, value_name = "ADDRESS")]
+    status_listen: Option<ListenAddress>,
+    /// A config that wins over --config while it exists and is not blank.
+    #[arg(long, value_name = "FILE", conflicts_with = "model")]
+    config_override: Option<PathBuf>,
+    /// While this file holds `off`, readiness fails and connections are closed after their answer.
+    #[arg(long, value_name = "FILE")]
+    traffic_file: Option<PathBuf>,
+    /// Names the replicas that models may be fetched from and by.
+    #[arg(long, value_name = "FILE")]
+    peers_file: Option<PathBuf>,
+    /// A name for this replica, which status repeats.
+    #[arg(long, value_name = "TEXT")]
+    identity: Option<String>,
+    /// How long to keep answering after SIGTERM.
+    #[arg(long, value_name = "TIME", default_value = "0s", value_parser = humantime::parse_duration)]
+    drain: Duration,
+    /// How to write the log.
+    #[arg(long, value_enum, value_name = "FORMAT", default_value_t)]
+    log_format: log::Format,
+}
+
+pub fn run(args: Args) -> Outcome {
+    let Args { model, config, listen, token_file, tls_dir, one_model, fetching, limits, pod } = args;
+    log::start(pod.log_format);
+    let models = match config {
+        Some(config) => Models::Watched { config, overriding: pod.config_override },
+        None => Models::One(Box::new(one_model.into_config(model.unwrap_or_default())?)),
+    };
+    server::run(Settings {
+        models,
+        source: source::Settings {
+            cache_dir: fetching.cache_dir,
+            cache_limit_bytes: fetching.cache_limit,
+            secrets_dir: fetching.secrets_dir,
+            remote_only: fetching.remote_only,
+            forbid_local_addresses: fetching.forbid_local_addresses,
+        },
+        listen,
+        status_listen: pod.status_listen,
+        identity: pod.identity.unwrap_or_default(),
+        traffic_file: pod.traffic_file,
+        peers_file: pod.peers_file,
+        token_file,
+        tls_dir,
+        drain: pod.drain,
+        limits: Limits {
+            // The standard library reads the cgroup's CPU quota and the affinity mask.
+            threads: limits
+                .threads
+                .or_else(|| std::thread::available_parallelism().ok())
+                .map_or(1, usize::from),
+            max_request_bytes: limits.max_request_bytes.get(),
+            max_queue: limits.max_queue.get(),
+            max_queue_wait: limits.max_queue_wait,
+            max_sequences: limits.max_sequences.get(),
+            sequence_idle: limits.sequence_idle,
+        },
+    })?;
+    // A load or a run may still be under way on another thread, and an ordinary exit would destroy
+    // ONNX Runtime's globals beneath it.
+    // SAFETY: it ends the process at once, and nothing is left in a buffer.
+    unsafe { libc::_exit(0) }
+}
+
+impl ModelArgs {
+    fn into_config(self, uri: String) -> Result<ModelConfig, String> {
+        let name = self.name.unwrap_or_else(|| default_name(self.path.as_deref().unwrap_or(&uri)));
+        server::check_name(&name)?;
+        let Self { path, sha256, engine, signature, outputs, plain_http, workload_identity, .. } = self;
+        Ok(ModelConfig {
+            name,
+            uri,
+            path,
+            sha256,
+            engine,
+            signature,
+            outputs,
+            plain_http,
+            workload_identity,
+            ..ModelConfig::default()
+        })
+    }
+}
+
+fn default_name(uri: &str) -> String {
+    let uri = source::redact(uri);
+    let last = Path::new(&uri).file_name().unwrap_or_default().to_string_lossy();
+    let untagged = last.split([':', '@']).next().unwrap_or_default();
+    let stem = Path::new(untagged).file_stem().unwrap_or_default().to_string_lossy();
+    let name = stem.trim_end_matches(".tar");
+    if server::check_name(name).is_ok() { name } else { "model" }.to_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_model_is_named_after_its_file() {
+        for (uri, name) in [
+            ("models/defects.v2.onnx", "defects.v2"),
+            ("exports/defects/", "defects"),
+            ("https://host/defects.tar.gz?sig=a/b", "defects"),
+            ("oci://registry:5000/team/defects:v3.1", "defects"),
+            (".", "model"),
+        ] {
+            assert_eq!(default_name(uri), name);
+        }
+    }
+}

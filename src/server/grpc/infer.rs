@@ -1,0 +1,133 @@
+//! ModelInfer and ModelStreamInfer.
+
+use std::sync::Arc;
+
+use futures::{StreamExt, TryStreamExt, stream};
+use http::HeaderValue;
+
+use super::framing::{self, Message, Messages};
+use super::pb::model_infer_response::InferOutputTensor;
+use super::pb::{InferTensorContents, ModelInferResponse, ModelStreamInferResponse};
+use super::request;
+use crate::server::error::Result;
+use crate::server::inference::request::Output;
+use crate::server::inference::{MODEL_VERSION, Slot};
+use crate::server::metrics::Protocol;
+use crate::server::offload::{HEAVY_COPIED_BYTES, HEAVY_PARSED_BYTES, compute};
+use crate::server::routes::Response;
+use crate::server::state::Server;
+use crate::server::wire::raw;
+use crate::tensor::Data;
+
+/// How many of a stream's requests are under way at once, which lets them share a batch.
+const STREAM_WINDOW: usize = 8;
+
+pub async fn one(server: &Server, message: Result<Message>) -> Result<Response> {
+    let message = message.inspect_err(|error| server.metrics.count_stray(Protocol::Grpc, error.status()))?;
+    let (id, outcome) = answer(server, Ok(()), message).await;
+    Ok(framing::reply(framing::encode(&ModelInferResponse { id, ..outcome? })))
+}
+
+/// The token is judged at each message, so that revoking it also ends its use in an open stream.
+pub fn stream(server: Arc<Server>, token: Option<HeaderValue>, messages: Messages) -> Response {
+    let messages = stream::try_unfold(messages, async |mut messages: Messages| {
+        Ok(messages.next().await?.map(|message| (message, messages)))
+    });
+    let answers = messages.map(move |message: Result<Message>| {
+        let (access, server) = (server.access.check(token.as_ref()), server.clone());
+        async move { Ok(answer(&server, access, message?).await) }
+    });
+    framing::reply_many(answers.buffered(STREAM_WINDOW).map_ok(|(id, outcome)| {
+        let error_message = outcome.as_ref().err().map(ToString::to_string).unwrap_or_default();
+        let infer_response = Some(ModelInferResponse { id, ..outcome.unwrap_or_default() });
+        framing::encode(&ModelStreamInferResponse { error_message, infer_response })
+    }))
+}
+
+/// Returns the request's id, and its answer.
+async fn answer(
+    server: &Server,
+    access: Result<()>,
+    message: Message,
+) -> (String, Result<ModelInferResponse>) {
+    let Message { bytes, share } = message;
+    let (id, is_raw, slot) = match request::read_heading(&bytes) {
+        Ok(heading) => {
+            (heading.id.to_owned(), heading.raw_count > 0, server.slot(heading.model, heading.version))
+        }
+        Err(error) => (String::new(), false, Err(error)),
+    };
+    let outcome = server.call(Protocol::Grpc, access, slot, move |mut ticket| async move {
+        ticket.share.hold(bytes.len())?;
+        drop(share);
+        // The steps of a sequence must reach the model in the order that their stream gave them.
+        let is_heavy = bytes.len() > if is_raw { HEAVY_COPIED_BYTES } else { HEAVY_PARSED_BYTES }
+            && !ticket.slot.model().is_stateful();
+        let (mut ticket, mut request) = compute(is_heavy, move || {
+            let request = request::read(&bytes, &ticket.slot.interface().outputs, ticket.inputs())?;
+            Ok((ticket, request))
+        })
+        .await?;
+        // Triton's clients read numbers from nowhere else.
+        request.parameters.binary_output.get_or_insert(true);
+        let outputs = ticket.infer(request).await?;
+        Ok(write(&ticket.slot, &outputs))
+    });
+    (id, outcome.await)
+}
+
+fn write(slot: &Slot, outputs: &[Output]) -> ModelInferResponse {
+    let describe = |Output { index, tensor, .. }: &Output| InferOutputTensor {
+        name: slot.interface().outputs[*index].name.clone(),
+        datatype: tensor.datatype().name().to_owned(),
+        shape: tensor.shape().iter().map(|&extent| extent as i64).collect(),
+        contents: None,
+    };
+    let mut response = ModelInferResponse {
+        model_name: slot.name.clone(),
+        model_version: MODEL_VERSION.to_owned(),
+        outputs: outputs.iter().map(describe).collect(),
+        ..ModelInferResponse::default()
+    };
+    // The two forms may not be mixed.
+    let typed = outputs.iter().map(|output| if output.binary { None } else { typed(output.tensor.data()) });
+    match typed.collect::<Option<Vec<_>>>() {
+        Some(all) => {
+            response.outputs.iter_mut().zip(all).for_each(|(output, typed)| output.contents = Some(typed))
+        }
+        None => {
+            response.raw_output_contents =
+                outputs.iter().map(|output| raw_bytes(output.tensor.data())).collect()
+        }
+    }
+    response
+}
+
+fn raw_bytes(data: &Data) -> Vec<u8> {
+    let mut bytes = Vec::with_capacity(raw::size(data));
+    raw::write(data, &mut bytes);
+    bytes
+}
+
+pub fn typed(data: &Data) -> Option<InferTensorContents> {
+    fn widen<Narrow: Copy, Wide: From<Narrow>>(elements: &[Narrow]) -> Vec<Wide> {
+        elements.iter().copied().map(Wide::from).collect()
+    }
+    let mut contents = InferTensorContents::default();
+    match data {
+        Data::Bool(elements) => contents.bool_contents = widen(elements),
+        Data::I8(elements) => contents.int_contents = widen(elements),
+        Data::I16(elements) => contents.int_contents = widen(elements),
+        Data::I32(elements) => contents.int_contents = widen(elements),
+        Data::I64(elements) => contents.int64_contents = widen(elements),
+        Data::U8(elements) => contents.uint_contents = widen(elements),
+        Data::U16(elements) => contents.uint_contents = widen(elements),
+        Data::U32(elements) => contents.uint_contents = widen(elements),
+        Data::U64(elements) => contents.uint64_contents = widen(elements),
+        Data::F32(elements) => contents.fp32_contents = widen(elements),
+        Data::F64(elements) => contents.fp64_contents = widen(elements),
+        Data::Bytes(elements) => contents.bytes_contents.clone_from(elements),
+        Data::F16(_) | Data::Bf16(_) => return None,
+    }
+    Some(contents)
+}

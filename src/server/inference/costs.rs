@@ -1,0 +1,100 @@
+//! What a model's runs were measured to cost, and what follows for where and how to run the next.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+/// A request this cheap runs on the thread that read it, as handing it over would cost as much.
+const QUICK_REQUEST: Duration = Duration::from_micros(100);
+/// The longest that a batch of such requests may keep that thread from its connections.
+const QUICK_BATCH: Duration = Duration::from_millis(1);
+/// Above this the engine's cost for each call is lost in the work, and a batch only takes memory.
+const BATCHABLE_REQUEST: Duration = Duration::from_millis(2);
+const MAX_BATCH: usize = 16;
+/// The first runs of a shape also pay for planning and allocation.
+pub const SAMPLES_TO_TRUST: u32 = 3;
+const MAX_ENTRIES: usize = 1024;
+
+/// A hash of the shapes of a request's inputs.
+pub type Shapes = u64;
+
+#[derive(Default)]
+pub struct Costs(HashMap<(Shapes, usize), Cost>);
+
+struct Cost {
+    time: Duration,
+    samples: u32,
+}
+
+impl Costs {
+    /// Notes what `count` requests of these shapes took as one run. Noise only ever adds time, so the
+    /// estimate falls at once and rises slowly.
+    pub fn record(&mut self, shapes: Shapes, count: usize, time: Duration) {
+        if self.0.len() >= MAX_ENTRIES {
+            self.0.clear();
+        }
+        let cost = self.0.entry((shapes, count)).or_insert(Cost { time, samples: 0 });
+        cost.time = time.min(cost.time + cost.time / 8);
+        cost.samples = cost.samples.saturating_add(1);
+    }
+
+    fn known(&self, shapes: Shapes, count: usize) -> Option<Duration> {
+        self.0.get(&(shapes, count)).filter(|cost| cost.samples >= SAMPLES_TO_TRUST).map(|cost| cost.time)
+    }
+
+    pub fn is_quick(&self, shapes: Shapes, count: usize) -> bool {
+        let limit = if count == 1 { QUICK_REQUEST } else { QUICK_BATCH };
+        self.known(shapes, count).is_some_and(|time| time <= limit)
+    }
+
+    /// How many of `waiting` like requests to run as one. A size is tried until it is known, and
+    /// kept only if it beats running them singly.
+    pub fn batch_size(&self, shapes: Shapes, waiting: usize) -> usize {
+        let count = waiting.min(MAX_BATCH);
+        let pays = count > 1
+            && self.known(shapes, 1).is_some_and(|single| {
+                single <= BATCHABLE_REQUEST
+                    && self.known(shapes, count).is_none_or(|batch| batch < single * count as u32)
+            });
+        if pays { count } else { 1 }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn measured(runs: &[(usize, u64)]) -> Costs {
+        let mut costs = Costs::default();
+        for &(count, micros) in runs {
+            (0..SAMPLES_TO_TRUST).for_each(|_| costs.record(7, count, Duration::from_micros(micros)));
+        }
+        costs
+    }
+
+    #[test]
+    fn only_a_measured_shape_is_quick() {
+        assert!(measured(&[(1, 5)]).is_quick(7, 1));
+        assert!(!measured(&[(1, 5)]).is_quick(8, 1));
+        assert!(!measured(&[(1, 5)]).is_quick(7, 2));
+        assert!(!measured(&[(1, 500)]).is_quick(7, 1));
+    }
+
+    #[test]
+    fn one_interrupted_run_changes_nothing_but_a_lasting_slowdown_does() {
+        let mut costs = measured(&[(1, 5)]);
+        costs.record(7, 1, Duration::from_millis(80));
+        assert!(costs.is_quick(7, 1));
+        (0..30).for_each(|_| costs.record(7, 1, Duration::from_millis(80)));
+        assert!(!costs.is_quick(7, 1));
+    }
+
+    #[test]
+    fn batches_are_tried_and_kept_only_where_they_are_faster() {
+        assert_eq!(measured(&[]).batch_size(7, 4), 1);
+        assert_eq!(measured(&[(1, 10)]).batch_size(7, 4), 4);
+        assert_eq!(measured(&[(1, 10)]).batch_size(7, 400), MAX_BATCH);
+        assert_eq!(measured(&[(1, 10), (4, 15)]).batch_size(7, 4), 4);
+        assert_eq!(measured(&[(1, 10), (4, 45)]).batch_size(7, 4), 1);
+        assert_eq!(measured(&[(1, 10_000)]).batch_size(7, 4), 1);
+    }
+}

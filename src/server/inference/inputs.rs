@@ -1,0 +1,130 @@
+//! Matches the tensors of a request with the inputs of a model.
+
+use crate::server::error::{Result, invalid, quote, quote_all};
+use crate::server::wire::element::STRING_OVERHEAD;
+use crate::server::wire::nested::Room;
+use crate::server::wire::raw;
+use crate::tensor::{Data, DataType, Tensor, TensorSpec, element_count};
+
+pub const MAX_RANK: usize = 32;
+
+/// An empty tensor costs nothing to send, yet a model may allocate by its other extents.
+const MAX_EMPTY_SPAN: usize = 1 << 22;
+
+/// What MLServer's codecs call a lone input.
+const UNNAMED_INPUT: &str = "input-1";
+
+pub struct Inputs<'a> {
+    pub specs: &'a [TensorSpec],
+    tensors: Vec<Option<Tensor>>,
+    pub room: Room,
+}
+
+/// An input whose name, type and shape suit the model, and whose elements are yet to be read.
+pub struct Declared {
+    index: usize,
+    pub datatype: DataType,
+    pub shape: Vec<usize>,
+    pub count: usize,
+}
+
+impl<'a> Inputs<'a> {
+    pub fn new(specs: &'a [TensorSpec], max_bytes: usize) -> Self {
+        Self { specs, tensors: vec![None; specs.len()], room: Room::new(max_bytes) }
+    }
+
+    pub fn position(&self, name: &str) -> Result<usize> {
+        let named = self.specs.iter().position(|spec| spec.name == name);
+        named.or((self.specs.len() == 1 && name == UNNAMED_INPUT).then_some(0)).ok_or_else(|| {
+            invalid!("the model has no input {}; its inputs are {}", quote(name), names(self.specs))
+        })
+    }
+
+    pub fn declare(&self, name: &str, datatype: &str, mut shape: Vec<usize>) -> Result<Declared> {
+        let index = self.position(name)?;
+        let spec = &self.specs[index];
+        if self.tensors[index].is_some() {
+            return Err(invalid!("input {} is given twice", quote(name)));
+        }
+        if !datatype.eq_ignore_ascii_case(spec.datatype.name()) {
+            let (name, given) = (quote(name), quote(datatype));
+            return Err(invalid!("input {name} must have datatype {}, not {given}", spec.datatype));
+        }
+        if shape.len() > MAX_RANK {
+            return Err(invalid!("input {} has more than {MAX_RANK} dimensions", quote(name)));
+        }
+        if let Some(wanted) = &spec.shape {
+            // MLServer sends a vector as a column, and Triton's clients send a scalar as a vector.
+            let fits = shape.len() >= wanted.len()
+                && shape[wanted.len()..].iter().all(|&extent| extent == 1)
+                && wanted
+                    .iter()
+                    .zip(&shape)
+                    .all(|(wanted, &given)| wanted.is_none_or(|fixed| fixed == given));
+            if !fits {
+                let wanted = advertised_shape(spec);
+                let legend = if wanted.contains(&-1) { " (-1 is any size)" } else { "" };
+                return Err(invalid!(
+                    "input {} must have shape {wanted:?}{legend}, not {shape:?}",
+                    quote(name)
+                ));
+            }
+            shape.truncate(wanted.len());
+        }
+        let span = shape.iter().fold(1usize, |span, &extent| span.saturating_mul(extent.max(1)));
+        match element_count(&shape) {
+            Some(count) if count > 0 || span <= MAX_EMPTY_SPAN => {
+                Ok(Declared { index, datatype: spec.datatype, shape, count })
+            }
+            _ => Err(invalid!("input {} has the impossibly large shape {shape:?}", quote(name))),
+        }
+    }
+
+    pub fn fill(&mut self, input: Declared, data: Data) -> Result<()> {
+        let Declared { index, shape, count, .. } = input;
+        if data.len() != count {
+            let (name, given) = (quote(&self.specs[index].name), data.len());
+            return Err(invalid!(
+                "input {name} has shape {shape:?}, which needs {count} values, not {given}"
+            ));
+        }
+        self.tensors[index] = Tensor::new(shape, data).ok();
+        Ok(())
+    }
+
+    pub fn fill_raw(&mut self, input: Declared, bytes: &[u8]) -> Result<()> {
+        if input.datatype == DataType::Bytes {
+            self.room.take(input.count.min(bytes.len() / size_of::<u32>()) * STRING_OVERHEAD)?;
+        }
+        self.room.take(bytes.len())?;
+        let data = raw::read(bytes, input.datatype, input.count)
+            .map_err(|error| error.in_input(&self.specs[input.index].name))?;
+        self.fill(input, data)
+    }
+
+    /// The tensors in the model's order.
+    pub fn finish(self) -> Result<Vec<Tensor>> {
+        let each = self.tensors.into_iter().zip(self.specs).map(|(tensor, spec)| {
+            tensor.ok_or_else(|| {
+                invalid!(
+                    "input {} is missing; the model's inputs are {}",
+                    quote(&spec.name),
+                    names(self.specs)
+                )
+            })
+        });
+        each.collect()
+    }
+}
+
+pub fn names(specs: &[TensorSpec]) -> String {
+    quote_all(specs.iter().map(|spec| spec.name.as_str()))
+}
+
+/// A shape as the protocols write it, with -1 for what is not fixed.
+pub fn advertised_shape(spec: &TensorSpec) -> Vec<i64> {
+    match &spec.shape {
+        Some(shape) => shape.iter().map(|extent| extent.map_or(-1, |fixed| fixed as i64)).collect(),
+        None => vec![-1],
+    }
+}

@@ -1,0 +1,115 @@
+//! A model's own threads and bounded queue, so that a slow model holds up no other.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use parking_lot::{Condvar, Mutex, MutexGuard};
+
+use super::executor::{Executor, Job};
+use super::queue::Pace;
+use crate::server::Limits;
+use crate::server::error::ApiError;
+
+pub struct Workers(Arc<Pool>);
+
+struct Pool {
+    executor: Arc<Executor>,
+    max_threads: usize,
+    limits: Limits,
+    queue: Mutex<Queue>,
+    job_arrived: Condvar,
+}
+
+#[derive(Default)]
+struct Queue {
+    jobs: VecDeque<Job>,
+    pace: Pace,
+    threads: usize,
+    is_closed: bool,
+}
+
+impl Workers {
+    /// Threads start as the load calls for them.
+    pub fn new(executor: Arc<Executor>, max_threads: usize, limits: Limits) -> Self {
+        Self(Arc::new(Pool {
+            executor,
+            max_threads,
+            limits,
+            queue: Mutex::default(),
+            job_arrived: Condvar::new(),
+        }))
+    }
+
+    pub fn depth(&self) -> usize {
+        self.0.queue.lock().jobs.len()
+    }
+
+    pub fn has_room(&self) -> bool {
+        self.0.has_room(&mut self.0.queue.lock())
+    }
+
+    /// Queues the jobs side by side, and refuses those that do not fit.
+    pub fn submit(&self, jobs: impl IntoIterator<Item = Job>) {
+        let mut queue = self.0.queue.lock();
+        for job in jobs {
+            if self.0.has_room(&mut queue) {
+                queue.jobs.push_back(job);
+            } else {
+                job.refuse(ApiError::OVERLOADED);
+            }
+        }
+        if self.0.job_arrived.notify_one() || queue.threads == self.0.max_threads {
+            return;
+        }
+        let pool = self.0.clone();
+        match std::thread::Builder::new().name("model".to_owned()).spawn(move || pool.work()) {
+            Ok(_) => queue.threads += 1,
+            Err(_) if queue.threads > 0 => {}
+            Err(error) => {
+                let error = ApiError::Engine(format!("no thread could be started for it: {error}"));
+                queue.jobs.drain(..).for_each(|job| job.refuse(error.clone()));
+            }
+        }
+    }
+}
+
+impl Drop for Workers {
+    fn drop(&mut self) {
+        self.0.queue.lock().is_closed = true;
+        self.0.job_arrived.notify_all();
+    }
+}
+
+impl Pool {
+    fn capacity(&self, queue: &Queue) -> usize {
+        queue.pace.capacity(self.max_threads, self.limits.max_queue_wait, self.limits.max_queue)
+    }
+
+    fn has_room(&self, queue: &mut Queue) -> bool {
+        if queue.jobs.is_empty() {
+            return true;
+        }
+        let capacity = self.capacity(queue);
+        if queue.jobs.len() >= capacity {
+            queue.jobs.retain(|job| !job.reply.is_closed());
+        }
+        queue.jobs.len() < capacity
+    }
+
+    fn work(&self) {
+        let mut queue = self.queue.lock();
+        while !queue.is_closed {
+            let jobs = self.executor.next_batch(&mut queue.jobs);
+            if jobs.is_empty() {
+                self.job_arrived.wait(&mut queue);
+                continue;
+            }
+            let time = MutexGuard::unlocked(&mut queue, || self.executor.execute(jobs));
+            if time.is_some_and(|time| queue.pace.record(time)) {
+                // A burst that came before the pace was known may be far more than can wait.
+                let kept = self.capacity(&queue).min(queue.jobs.len());
+                queue.jobs.drain(kept..).for_each(|job| job.refuse(ApiError::OVERLOADED));
+            }
+        }
+    }
+}

@@ -1,0 +1,216 @@
+//! The server's Prometheus metrics, which docs/metrics.md lists. Labels come from the config and
+//! from fixed sets, never from a request.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use http::StatusCode;
+use prometheus::core::Collector;
+use prometheus::{
+    Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGaugeVec, Opts, Registry,
+    TextEncoder,
+};
+
+use super::state::{Revision, Served};
+use crate::contract::FailureReason;
+
+const BUCKETS: [f64; 18] = [
+    0.000_05, 0.000_1, 0.000_25, 0.000_5, 0.001, 0.002_5, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5,
+    5.0, 10.0, 30.0,
+];
+
+/// The code of a request whose caller left before the answer, as nginx writes it.
+const CALLER_LEFT: &str = "499";
+
+#[derive(Clone, Copy)]
+pub enum Protocol {
+    Rest,
+    Grpc,
+    V1,
+}
+
+impl Protocol {
+    const ALL: [Self; 3] = [Self::Rest, Self::Grpc, Self::V1];
+
+    fn label(self) -> &'static str {
+        match self {
+            Self::Rest => "rest",
+            Self::Grpc => "grpc",
+            Self::V1 => "v1",
+        }
+    }
+}
+
+pub struct Metrics {
+    registry: Registry,
+    requests: IntCounterVec,
+    request_time: HistogramVec,
+    queue_time: HistogramVec,
+    inference_time: HistogramVec,
+    executions: IntCounterVec,
+    loads: IntCounterVec,
+    load_failures: IntCounterVec,
+    /// These two describe what is served at the moment, so they are filled at each scrape.
+    info: IntGaugeVec,
+    queue_depth: IntGaugeVec,
+    scrape: parking_lot::Mutex<()>,
+}
+
+/// One model's series, looked up once.
+pub struct ModelMetrics {
+    model: String,
+    requests: IntCounterVec,
+    successes: [(IntCounter, Histogram); Protocol::ALL.len()],
+    pub queue_time: Histogram,
+    pub inference_time: Histogram,
+    pub executions: IntCounter,
+}
+
+fn register<C: Collector + Clone + 'static>(registry: &Registry, collector: prometheus::Result<C>) -> C {
+    let collector = collector.expect("metric names are constant and valid");
+    registry.register(Box::new(collector.clone())).expect("metric names are distinct");
+    collector
+}
+
+impl Metrics {
+    pub fn new() -> Self {
+        let registry = Registry::new();
+        #[cfg(target_os = "linux")]
+        registry
+            .register(Box::new(prometheus::process_collector::ProcessCollector::new(
+                std::process::id() as libc::pid_t,
+                "modelet",
+            )))
+            .expect("the registry is empty");
+        let counter =
+            |name, help, labels| register(&registry, IntCounterVec::new(Opts::new(name, help), labels));
+        let gauge = |name, help, labels| register(&registry, IntGaugeVec::new(Opts::new(name, help), labels));
+        let histogram = |name, help, labels| {
+            register(
+                &registry,
+                HistogramVec::new(HistogramOpts::new(name, help).buckets(BUCKETS.into()), labels),
+            )
+        };
+        let requests = counter(
+            "modelet_requests_total",
+            "Inference requests, by HTTP status.",
+            &["model", "protocol", "code"],
+        );
+        let request_time = histogram(
+            "modelet_request_duration_seconds",
+            "Time from a successful request's arrival to its answer.",
+            &["model", "protocol"],
+        );
+        Self {
+            queue_time: histogram(
+                "modelet_queue_duration_seconds",
+                "Time a request waited for the model.",
+                &["model"],
+            ),
+            inference_time: histogram(
+                "modelet_inference_duration_seconds",
+                "Time a request spent in the engine.",
+                &["model"],
+            ),
+            executions: counter(
+                "modelet_executions_total",
+                "Calls of the engine. A batch is one.",
+                &["model"],
+            ),
+            loads: counter("modelet_model_loads_total", "Models loaded and warmed.", &["model"]),
+            load_failures: counter(
+                "modelet_model_load_failures_total",
+                "Failed attempts to serve a model.",
+                &["model", "reason"],
+            ),
+            info: gauge(
+                "modelet_model_info",
+                "Is 1 for each model that is served.",
+                &["model", "digest", "engine"],
+            ),
+            queue_depth: gauge("modelet_queue_depth", "Requests waiting for the model.", &["model"]),
+            scrape: parking_lot::Mutex::new(()),
+            requests,
+            request_time,
+            registry,
+        }
+    }
+
+    pub fn for_model(&self, model: &str) -> Arc<ModelMetrics> {
+        Arc::new(ModelMetrics {
+            model: model.to_owned(),
+            requests: self.requests.clone(),
+            successes: Protocol::ALL.map(|protocol| {
+                let answered = self.requests.with_label_values(&[model, protocol.label(), "200"]);
+                (answered, self.request_time.with_label_values(&[model, protocol.label()]))
+            }),
+            queue_time: self.queue_time.with_label_values(&[model]),
+            inference_time: self.inference_time.with_label_values(&[model]),
+            executions: self.executions.with_label_values(&[model]),
+        })
+    }
+
+    /// Counts a request for a model that is not served, under an empty name.
+    pub fn count_stray(&self, protocol: Protocol, code: StatusCode) {
+        self.requests.with_label_values(&["", protocol.label(), code.as_str()]).inc();
+    }
+
+    pub fn count_load(&self, model: &str) {
+        self.loads.with_label_values(&[model]).inc();
+    }
+
+    pub fn count_load_failure(&self, model: &str, reason: FailureReason) {
+        self.load_failures.with_label_values(&[model, &reason.to_string()]).inc();
+    }
+
+    pub fn render(&self, serving: Option<&Revision>) -> String {
+        let _one_at_a_time = self.scrape.lock();
+        self.info.reset();
+        self.queue_depth.reset();
+        for Served { report, slot, .. } in serving.iter().flat_map(|revision| &revision.models) {
+            self.info.with_label_values(&[&report.name, &report.digest, &report.engine]).set(1);
+            self.queue_depth.with_label_values(&[&report.name]).set(slot.queue_depth() as i64);
+        }
+        TextEncoder::new()
+            .encode_to_string(&self.registry.gather())
+            .expect("gathered families are never empty")
+    }
+}
+
+impl ModelMetrics {
+    /// How many requests were answered, and the seconds that they took together.
+    pub fn answered(&self) -> (u64, f64) {
+        let times = self.successes.iter().map(|(_, time)| (time.get_sample_count(), time.get_sample_sum()));
+        times.fold((0, 0.0), |total, each| (total.0 + each.0, total.1 + each.1))
+    }
+}
+
+/// Counts one request when it is dropped, which also happens when its caller leaves.
+pub struct Tally {
+    metrics: Arc<ModelMetrics>,
+    protocol: Protocol,
+    arrived: Instant,
+    pub code: Option<StatusCode>,
+}
+
+impl Tally {
+    pub fn new(metrics: Arc<ModelMetrics>, protocol: Protocol) -> Self {
+        Self { metrics, protocol, arrived: Instant::now(), code: None }
+    }
+}
+
+impl Drop for Tally {
+    fn drop(&mut self) {
+        if self.code == Some(StatusCode::OK) {
+            let (count, time) = &self.metrics.successes[self.protocol as usize];
+            count.inc();
+            time.observe(self.arrived.elapsed().as_secs_f64());
+        } else {
+            let code = self.code.as_ref().map_or(CALLER_LEFT, StatusCode::as_str);
+            self.metrics
+                .requests
+                .with_label_values(&[&self.metrics.model, self.protocol.label(), code])
+                .inc();
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! What a REST path asks for.
+
+use std::borrow::Cow;
+
+use http::Method;
+use percent_encoding::percent_decode_str;
+
+#[derive(Debug, PartialEq)]
+pub enum Route<'a> {
+    /// `/`, where KServe's V1 client looks for life.
+    Alive,
+    Server(ServerRoute),
+    Model {
+        name: Cow<'a, str>,
+        version: &'a str,
+        route: ModelRoute,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum ServerRoute {
+    Metadata,
+    Statistics,
+    RepositoryIndex,
+    V1Models,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum ModelRoute {
+    Infer,
+    Ready,
+    Metadata,
+    Config,
+    Statistics,
+    V1Predict,
+    V1Status,
+    V1Metadata,
+}
+
+/// Parts of the protocols that a client may well try, and why they are not here.
+pub fn unsupported(path: &str) -> Option<&'static str> {
+    if path.starts_with("/v2/repository/models/") {
+        Some("models are loaded and unloaded through the server's config, not by request")
+    } else if path.starts_with("/v2/") && path.contains("sharedmemory") {
+        Some("shared memory is not supported; send the tensors in the request")
+    } else if path.starts_with("/v1/models/")
+        && [":classify", ":regress", ":explain"].iter().any(|verb| path.ends_with(verb))
+    {
+        Some("only :predict is supported")
+    } else {
+        None
+    }
+}
+
+impl<'a> Route<'a> {
+    pub fn parse(path: &'a str) -> Option<Self> {
+        let route = match path.strip_suffix('/').unwrap_or(path) {
+            "" => return Some(Self::Alive),
+            "/v2" => ServerRoute::Metadata,
+            "/v2/models/stats" => ServerRoute::Statistics,
+            "/v2/repository/index" => ServerRoute::RepositoryIndex,
+            "/v1/models" => ServerRoute::V1Models,
+            path => return Self::v2_model(path).or_else(|| Self::v1_model(path)),
+        };
+        Some(Self::Server(route))
+    }
+
+    fn v2_model(path: &'a str) -> Option<Self> {
+        let (name, rest) = next_segment(path.strip_prefix("/v2/models/")?);
+        let (version, rest) = rest.strip_prefix("versions/").map_or(("", rest), next_segment);
+        let route = match rest {
+            "infer" => ModelRoute::Infer,
+            "ready" => ModelRoute::Ready,
+            "" => ModelRoute::Metadata,
+            "config" => ModelRoute::Config,
+            "stats" => ModelRoute::Statistics,
+            _ => return None,
+        };
+        Some(Self::model(name, version, route))
+    }
+
+    fn v1_model(path: &'a str) -> Option<Self> {
+        let path = path.strip_prefix("/v1/models/")?;
+        let (path, verb) = path.split_once(':').unwrap_or((path, ""));
+        let (name, rest) = next_segment(path);
+        // A label means "the version that the administrator chose", which is the one being served.
+        let rest = rest.strip_prefix("labels/").map_or(rest, |rest| next_segment(rest).1);
+        let (version, rest) = rest.strip_prefix("versions/").map_or(("", rest), next_segment);
+        let route = match (rest, verb) {
+            ("", "predict") => ModelRoute::V1Predict,
+            ("", "") => ModelRoute::V1Status,
+            ("metadata", "") => ModelRoute::V1Metadata,
+            _ => return None,
+        };
+        Some(Self::model(name, version, route))
+    }
+
+    fn model(name: &'a str, version: &'a str, route: ModelRoute) -> Self {
+        Self::Model { name: percent_decode_str(name).decode_utf8_lossy(), version, route }
+    }
+
+    /// The method that this route needs, if `method` is not it.
+    pub fn other_method(&self, method: &Method) -> Option<&'static str> {
+        match self {
+            Self::Server(ServerRoute::RepositoryIndex)
+            | Self::Model { route: ModelRoute::Infer | ModelRoute::V1Predict, .. } => {
+                (method != Method::POST).then_some("POST")
+            }
+            _ => (method != Method::GET && method != Method::HEAD).then_some("GET"),
+        }
+    }
+}
+
+fn next_segment(path: &str) -> (&str, &str) {
+    path.split_once('/').unwrap_or((path, ""))
+}

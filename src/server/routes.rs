@@ -1,0 +1,105 @@
+//! Sends each request to its protocol, and answers the kubelet, the operator and Prometheus.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::{HeaderValue, StatusCode, header};
+use http_body_util::Full;
+use tonic::body::Body;
+use tower::ServiceExt;
+
+use super::error::{ApiError, quote};
+use super::grpc::Grpc;
+use super::rest;
+use super::state::Server;
+use crate::contract::{LIVENESS_PATH, READINESS_PATH, STATUS_PATH};
+
+pub type Request = http::Request<hyper::body::Incoming>;
+pub type Response = http::Response<Body>;
+
+pub const JSON: &str = "application/json";
+/// Where other replicas fetch models. `source` seals what crosses it.
+const PEER_PATH: &str = "/peer";
+const METRICS_PATH: &str = "/metrics";
+
+/// What one port offers. Health is on every port.
+pub struct Routes {
+    pub server: Arc<Server>,
+    /// Present where the port has inference.
+    grpc: Option<Grpc>,
+    has_status: bool,
+    peers: axum::Router,
+}
+
+impl Routes {
+    pub fn status(server: Arc<Server>) -> Self {
+        Self { grpc: None, has_status: true, peers: server.fetcher.peer_routes(), server }
+    }
+
+    pub fn inference(server: Arc<Server>, has_status: bool) -> Self {
+        Self {
+            grpc: Some(Grpc::new(server.clone())),
+            has_status,
+            peers: server.fetcher.peer_routes(),
+            server,
+        }
+    }
+
+    pub async fn answer(&self, request: Request) -> Response {
+        let (server, path) = (&*self.server, request.uri().path());
+        match path {
+            "/v2/health/live" => json(StatusCode::OK, &serde_json::json!({"live": true})),
+            "/v2/health/ready" => {
+                let ready = server.wants_traffic();
+                // The specification names the key `live`, and clients read `ready`.
+                json(readiness(ready), &serde_json::json!({"ready": ready, "live": true}))
+            }
+            LIVENESS_PATH if self.has_status => reply(StatusCode::OK, "text/plain", "ok\n"),
+            READINESS_PATH if self.has_status => {
+                let ready = server.is_serving();
+                reply(readiness(ready), "text/plain", if ready { "ok\n" } else { "not serving\n" })
+            }
+            STATUS_PATH if self.has_status => json(StatusCode::OK, &server.status()),
+            METRICS_PATH if self.has_status => {
+                let text = server.metrics.render(server.revision().as_deref());
+                reply(StatusCode::OK, prometheus::TEXT_FORMAT, text)
+            }
+            PEER_PATH if self.has_status => {
+                let Ok(response) = Box::pin(self.peers.clone().oneshot(request)).await;
+                response.map(Body::new)
+            }
+            _ => match &self.grpc {
+                // Boxed, so that each REST request does not carry room for it.
+                Some(grpc) if Grpc::is_spoken_in(&request) => Box::pin(grpc.answer(request)).await,
+                Some(_) => rest::answer(server, request).await,
+                None => refusal(&ApiError::NotFound(format!("the status port has no route {}", quote(path)))),
+            },
+        }
+    }
+}
+
+fn readiness(ready: bool) -> StatusCode {
+    if ready { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE }
+}
+
+pub fn reply(status: StatusCode, content_type: &'static str, body: impl Into<Bytes>) -> Response {
+    let mut response = Response::new(Body::new(Full::new(body.into())));
+    *response.status_mut() = status;
+    response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
+    response
+}
+
+pub fn json(status: StatusCode, body: &impl serde::Serialize) -> Response {
+    reply(status, JSON, serde_json::to_vec(body).expect("our documents have only string keys"))
+}
+
+pub fn refusal(error: &ApiError) -> Response {
+    let mut response = json(error.status(), &serde_json::json!({"error": error.to_string()}));
+    let (name, value) = match error {
+        ApiError::Unauthenticated => (header::WWW_AUTHENTICATE, "Bearer"),
+        ApiError::WrongMethod(allowed) => (header::ALLOW, *allowed),
+        _ => return response,
+    };
+    response.headers_mut().insert(name, HeaderValue::from_static(value));
+    response
+}

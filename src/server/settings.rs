@@ -1,0 +1,44 @@
+//! How a server is set up. The command line fills these in.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::ListenAddress;
+use crate::contract::ModelConfig;
+use crate::source;
+
+pub struct Settings {
+    pub models: Models,
+    pub source: source::Settings,
+    pub listen: ListenAddress,
+    /// Without it, the one port also has status, probes and metrics.
+    pub status_listen: Option<ListenAddress>,
+    pub identity: String,
+    pub traffic_file: Option<PathBuf>,
+    pub peers_file: Option<PathBuf>,
+    pub token_file: Option<PathBuf>,
+    pub tls_dir: Option<PathBuf>,
+    /// How long to keep answering after SIGTERM.
+    pub drain: Duration,
+    pub limits: Limits,
+}
+
+pub enum Models {
+    /// Served until the process ends, which it does at once if the model cannot be loaded.
+    One(Box<ModelConfig>),
+    Watched {
+        config: PathBuf,
+        overriding: Option<PathBuf>,
+    },
+}
+
+/// All but `threads` hold for each model on its own.
+#[derive(Clone, Copy)]
+pub struct Limits {
+    pub threads: usize,
+    pub max_request_bytes: usize,
+    pub max_queue: usize,
+    pub max_queue_wait: Duration,
+    pub max_sequences: usize,
+    pub sequence_idle: Duration,
+}

@@ -1,0 +1,185 @@
+//! What the listeners, the watchers and the loader share.
+
+use std::sync::Arc;
+
+use arc_swap::ArcSwapOption;
+use http::StatusCode;
+use parking_lot::Mutex;
+use tokio::sync::watch;
+use tokio_util::task::TaskTracker;
+
+use super::auth::Access;
+use super::error::{ApiError, Result, quote, quote_all};
+use super::inference::{MODEL_VERSION, Slot, Ticket};
+use super::metrics::{Metrics, Protocol, Tally};
+use super::{Limits, Settings};
+use crate::contract::{self, Failure, ServedModel, Serving, Status};
+use crate::source::{self, Fetcher};
+
+pub struct Server {
+    pub limits: Limits,
+    pub access: Access,
+    pub fetcher: Fetcher,
+    pub metrics: Metrics,
+    pub lifecycle: watch::Sender<Lifecycle>,
+    pub news: Mutex<News>,
+    /// Holds a token for each inference request that has been accepted and not yet answered.
+    pub accepted: TaskTracker,
+    identity: String,
+    revision: ArcSwapOption<Revision>,
+}
+
+/// The models of one config, all loaded.
+pub struct Revision {
+    pub name: String,
+    pub models: Vec<Served>,
+}
+
+#[derive(Clone)]
+pub struct Served {
+    pub report: ServedModel,
+    pub slot: Arc<Slot>,
+}
+
+/// The parts of the status document that are not about what is served.
+#[derive(Default)]
+pub struct News {
+    pub base_revision: Option<String>,
+    pub loading: Option<Loading>,
+    pub failure: Option<Failure>,
+}
+
+pub struct Loading {
+    pub revision: String,
+    pub model: String,
+    pub progress: source::Progress,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Lifecycle {
+    /// The traffic file says `off`.
+    pub traffic_off: bool,
+    /// SIGTERM has come.
+    pub terminating: bool,
+    /// The drain window is over: no more connections, and no more requests on the open ones.
+    pub stopped: bool,
+}
+
+impl Lifecycle {
+    pub fn in_traffic(&self) -> bool {
+        !self.traffic_off && !self.terminating
+    }
+}
+
+impl Server {
+    pub fn new(settings: &Settings, access: Access, fetcher: Fetcher) -> Self {
+        Self {
+            limits: settings.limits,
+            fetcher,
+            access,
+            metrics: Metrics::new(),
+            lifecycle: watch::Sender::default(),
+            news: Mutex::default(),
+            accepted: TaskTracker::new(),
+            identity: settings.identity.clone(),
+            revision: ArcSwapOption::empty(),
+        }
+    }
+
+    pub fn revision(&self) -> Option<Arc<Revision>> {
+        self.revision.load_full()
+    }
+
+    pub fn slots(&self) -> Vec<Arc<Slot>> {
+        self.revision()
+            .iter()
+            .flat_map(|revision| &revision.models)
+            .map(|served| served.slot.clone())
+            .collect()
+    }
+
+    /// Serves `next` from now on, and returns what it replaces.
+    pub fn swap(&self, next: Option<Revision>) -> Option<Arc<Revision>> {
+        self.revision.swap(next.map(Arc::new))
+    }
+
+    /// What the kubelet is told.
+    pub fn is_serving(&self) -> bool {
+        self.revision.load().is_some() && !self.lifecycle.borrow().terminating
+    }
+
+    /// What clients and load balancers are told.
+    pub fn wants_traffic(&self) -> bool {
+        self.revision.load().is_some() && self.lifecycle.borrow().in_traffic()
+    }
+
+    /// Finds a model. An empty version means the one that is served.
+    pub fn slot(&self, name: &str, version: &str) -> Result<Arc<Slot>> {
+        let revision = self.revision.load();
+        let revision =
+            revision.as_ref().ok_or(ApiError::Unavailable("no model is loaded; /status says why"))?;
+        let slots = || revision.models.iter().map(|served| &served.slot);
+        let Some(slot) = slots().find(|slot| slot.name == name) else {
+            let known = quote_all(slots().map(|slot| slot.name.as_str()));
+            return Err(ApiError::NotFound(format!(
+                "there is no model {}; this server has {known}",
+                quote(name)
+            )));
+        };
+        if !version.is_empty() && version != MODEL_VERSION {
+            let (name, version) = (quote(name), quote(version));
+            return Err(ApiError::NotFound(format!(
+                "model {name} has only version {MODEL_VERSION}, not {version}"
+            )));
+        }
+        Ok(slot.clone())
+    }
+
+    /// Admits one inference request, lets `answer` deal with it, and counts the outcome. `access` is the
+    /// verdict on the caller's token, which goes before every other error.
+    pub async fn call<T, Answer: Future<Output = Result<T>>>(
+        &self,
+        protocol: Protocol,
+        access: Result<()>,
+        slot: Result<Arc<Slot>>,
+        answer: impl FnOnce(Ticket) -> Answer,
+    ) -> Result<T> {
+        let slot = match slot {
+            Ok(slot) => slot,
+            Err(error) => {
+                let error = access.err().unwrap_or(error);
+                self.metrics.count_stray(protocol, error.status());
+                return Err(error);
+            }
+        };
+        let _accepted = self.accepted.token();
+        let mut tally = Tally::new(slot.metrics().clone(), protocol);
+        let outcome = match access.and_then(|()| Ticket::new(slot)) {
+            Ok(ticket) => answer(ticket).await,
+            Err(error) => Err(error),
+        };
+        tally.code = Some(outcome.as_ref().map_or_else(ApiError::status, |_| StatusCode::OK));
+        outcome
+    }
+
+    pub fn status(&self) -> Status {
+        let news = self.news.lock();
+        Status {
+            identity: self.identity.clone(),
+            base_revision: news.base_revision.clone(),
+            serving: self.revision().map(|revision| Serving {
+                revision: revision.name.clone(),
+                models: revision.models.iter().map(|served| served.report.clone()).collect(),
+            }),
+            progress: news.loading.as_ref().map(|loading| contract::Progress {
+                revision: loading.revision.clone(),
+                model: loading.model.clone(),
+                fetched_bytes: loading.progress.fetched(),
+                total_bytes: loading.progress.total(),
+            }),
+            failure: news.failure.clone(),
+            in_traffic: self.lifecycle.borrow().in_traffic(),
+            peer_key: self.fetcher.peer_key(),
+        }
+    }
+}
