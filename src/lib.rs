@@ -3,6 +3,8 @@
 //! One binary holds three programs: the model server, the operator and the node agent.
 //! docs/architecture.md says how they relate and which module may import which.
 
+pub mod agent;
+
 pub mod api;
 
 pub mod cli;

@@ -9,6 +9,7 @@ mod pod_settings;
 pub mod reason;
 mod resources;
 mod server_status;
+mod static_policy;
 
 pub use duration::Period;
 pub use model_replica::{
@@ -23,6 +24,7 @@ pub use resources::{Amounts, Footprint, Quantity, Resources, parse_quantity};
 pub use server_status::{
     Cause, ModelServerStatus, Pin, PodTarget, RolloutRecord, Settled, Stall, Trial, Turn,
 };
+pub use static_policy::StaticPolicy;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::CustomResourceExt;

@@ -30,7 +30,13 @@ pub const CONFIG_FILE: &str = "config.json";
 pub const TOKEN_FILE: &str = "token";
 pub const TRAFFIC_FILE: &str = "traffic";
 pub const PEERS_FILE: &str = "peers";
+pub const TLS_FILES: [&str; 2] = ["tls.crt", "tls.key"];
 const OVERRIDE_FILE: &str = "config";
+
+// Folders inside a static pod's config folder.
+pub const CREDENTIALS_FOLDER: &str = "secrets";
+pub const ACCESS_FOLDER: &str = "access";
+pub const TLS_FOLDER: &str = "tls";
 
 const CONFIG_DIR: &str = "/etc/modelet/config";
 const LIVE_DIR: &str = "/etc/modelet/live";
@@ -63,7 +69,7 @@ pub fn daemon_template(namespace: &str, server: &str, settings: &PodSettings) ->
         pod.flag("--token-file", format!("{DAEMON_ACCESS_DIR}/{TOKEN_FILE}"));
     }
     if let Some(name) = &settings.tls_secret {
-        pod.mount(DAEMON_TLS_DIR, secret("tls", name, &["tls.crt", "tls.key"]));
+        pod.mount(DAEMON_TLS_DIR, secret("tls", name, &TLS_FILES));
         pod.flag("--tls-dir", DAEMON_TLS_DIR);
     }
     pod.container.image_pull_policy.clone_from(&settings.image_pull_policy);
@@ -94,12 +100,12 @@ pub fn static_pod(namespace: &str, server: &str, settings: &PodSettings, folders
     pod.mount(CONFIG_DIR, host_path("config", folders.config));
     pod.mount(LIVE_DIR, host_path("live", folders.live));
     pod.mount(CACHE_DIR, host_path("cache", folders.cache));
-    pod.flag("--secrets-dir", format!("{CONFIG_DIR}/secrets"));
+    pod.flag("--secrets-dir", format!("{CONFIG_DIR}/{CREDENTIALS_FOLDER}"));
     if settings.token_secret.is_some() {
-        pod.flag("--token-file", format!("{CONFIG_DIR}/access/{TOKEN_FILE}"));
+        pod.flag("--token-file", format!("{CONFIG_DIR}/{ACCESS_FOLDER}/{TOKEN_FILE}"));
     }
     if settings.tls_secret.is_some() {
-        pod.flag("--tls-dir", format!("{CONFIG_DIR}/tls"));
+        pod.flag("--tls-dir", format!("{CONFIG_DIR}/{TLS_FOLDER}"));
     }
     pod.args.push("--forbid-local-addresses".into());
     // An offline boot has no registry to ask.

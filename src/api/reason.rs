@@ -36,6 +36,9 @@ pub const POD_CANNOT_START: &str = "PodCannotStart";
 pub const POD_REFUSED: &str = "PodRefused";
 pub const SOURCE_CHANGED: &str = "SourceChanged";
 pub const STATIC_PODS_NOT_ALLOWED: &str = "StaticPodsNotAllowed";
+pub const SECRET_MISSING: &str = "SecretMissing";
+pub const POD_NOT_STARTED: &str = "PodNotStarted";
+pub const POD_RESTORED: &str = "PodRestored";
 pub const WAITING_FOR_AGENT: &str = "WaitingForAgent";
 pub const MIRROR_MISSING: &str = "MirrorMissing";
 

@@ -1,6 +1,8 @@
 //! The command line, with one file for each subcommand.
 
+mod agent;
 mod check;
+mod completions;
 mod convert;
 mod crds;
 mod infer;
@@ -8,6 +10,7 @@ mod inspect;
 mod log;
 mod model_arguments;
 mod serve;
+mod uninstall_check;
 
 use std::process::ExitCode;
 
@@ -29,6 +32,11 @@ enum Command {
     Inspect(inspect::Arguments),
     /// Compare a model's answers with recorded ones
     Check(check::Arguments),
+    Agent(agent::Args),
+    /// Fail if uninstalling would leave anything behind. The Helm chart runs this.
+    #[command(hide = true)]
+    UninstallCheck,
+    Completions(completions::Args),
 }
 
 impl Command {
@@ -40,6 +48,9 @@ impl Command {
             Self::Crds(args) => crds::run(args),
             Self::Inspect(arguments) => inspect::run(arguments),
             Self::Check(arguments) => check::run(arguments),
+            Self::Agent(args) => agent::run(args),
+            Self::UninstallCheck => uninstall_check::run(),
+            Self::Completions(args) => completions::run(args),
         }
     }
 }

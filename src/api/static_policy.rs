@@ -1,0 +1,53 @@
+//! What the administrator allows static pods. The operator checks it to explain a refusal early,
+//! and the agent checks it again because it trusts no one else to have.
+
+use super::{Cause, PodSettings, reason};
+
+#[derive(Clone, Debug, clap::Args)]
+pub struct StaticPolicy {
+    /// A namespace that may have static pods. May be repeated.
+    #[arg(long = "static-namespace", value_name = "NAMESPACE")]
+    pub namespaces: Vec<String>,
+    /// A Secret, in those namespaces, that agents may put on their nodes' disks. May be repeated.
+    #[arg(long = "static-secret-name", value_name = "NAME")]
+    pub secret_names: Vec<String>,
+    /// The lowest host port that a static pod may take.
+    #[arg(long = "static-port-min", value_name = "PORT", default_value_t = 1024)]
+    pub port_min: i32,
+    /// The highest host port that a static pod may take.
+    #[arg(long = "static-port-max", value_name = "PORT", default_value_t = 29999)]
+    pub port_max: i32,
+}
+
+impl StaticPolicy {
+    pub fn check_namespace(&self, namespace: &str) -> Result<(), Cause> {
+        allow(self.namespaces.iter().any(|allowed| allowed == namespace), || {
+            format!(
+                "static pods are off in this namespace; an administrator can add {namespace} to the chart's \
+                 staticPods.namespaces"
+            )
+        })
+    }
+
+    pub fn check_secret(&self, name: &str) -> Result<(), Cause> {
+        allow(self.secret_names.iter().any(|allowed| allowed == name), || {
+            format!(
+                "the agent may not read the Secret {name}; an administrator can add it to the chart's \
+                 staticPods.secretNames"
+            )
+        })
+    }
+
+    pub fn check_port(&self, pod: &PodSettings) -> Result<(), Cause> {
+        let Self { port_min, port_max, .. } = self;
+        allow(pod.host_ports().is_some_and(|[first, last]| first >= *port_min && last <= *port_max), || {
+            format!(
+                "hostPort and the port after it must lie in the administrator's range, {port_min} to {port_max}"
+            )
+        })
+    }
+}
+
+fn allow(allowed: bool, refusal: impl FnOnce() -> String) -> Result<(), Cause> {
+    if allowed { Ok(()) } else { Err(Cause::new(reason::STATIC_PODS_NOT_ALLOWED, refusal())) }
+}
