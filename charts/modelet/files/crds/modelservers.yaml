@@ -1,0 +1,746 @@
+# Generated from src/api by `make generate`.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: modelservers.modelet.dev
+spec:
+  group: modelet.dev
+  names:
+    categories:
+    - modelet
+    kind: ModelServer
+    plural: modelservers
+    shortNames:
+    - msrv
+    singular: modelserver
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.readyReplicas
+      name: Serving
+      type: integer
+    - jsonPath: .status.wantedReplicas
+      name: Wanted
+      type: integer
+    - jsonPath: .status.updatedReplicas
+      name: Up-to-date
+      type: integer
+    - jsonPath: .spec.mode
+      name: Mode
+      type: string
+    - jsonPath: .status.servingRevision
+      name: Revision
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.message
+      name: Message
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: Serves models on a set of nodes, and keeps them answering.
+        properties:
+          spec:
+            description: Models to serve on a set of nodes.
+            properties:
+              access:
+                description: Who may call the models. Health and metrics stay open.
+                properties:
+                  anonymous:
+                    description: Anyone who reaches the port may call.
+                    type: boolean
+                  tlsSecretName:
+                    description: A Secret with tls.crt and tls.key, for the inference port.
+                    maxLength: 253
+                    nullable: true
+                    type: string
+                    x-kubernetes-validations:
+                    - message: 'write the name of an object in this namespace: lower-case letters, digits, ''-'' and ''.'''
+                      rule: self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                  tokenSecretName:
+                    description: A Secret whose key `token` holds the valid bearer tokens, one a line.
+                    maxLength: 253
+                    nullable: true
+                    type: string
+                    x-kubernetes-validations:
+                    - message: 'write the name of an object in this namespace: lower-case letters, digits, ''-'' and ''.'''
+                      rule: self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                type: object
+                x-kubernetes-validations:
+                - message: 'set either tokenSecretName or anonymous: true, not both'
+                  rule: '!(has(self.tokenSecretName) && has(self.anonymous) && self.anonymous)'
+              hostPort:
+                description: The node's port in mode StaticPod. Status and metrics take the next one.
+                format: int32
+                maximum: 65534.0
+                minimum: 1024.0
+                nullable: true
+                type: integer
+              mode:
+                default: DaemonSet
+                description: DaemonSet, or StaticPod for pods that boot and serve without the control plane.
+                enum:
+                - DaemonSet
+                - StaticPod
+                type: string
+              models:
+                description: The models that every replica serves. A change to any of them is a new revision.
+                items:
+                  properties:
+                    check:
+                      description: An .npz file of in/NAME and out/NAME arrays, which the model must reproduce before it serves.
+                      nullable: true
+                      properties:
+                        path:
+                          maxLength: 1024
+                          nullable: true
+                          type: string
+                          x-kubernetes-validations:
+                          - message: write a path inside the source, with no leading '/' and no '..'
+                            rule: '!self.matches(''^/|(^|/)[.][.](/|$)'')'
+                        tolerance:
+                          description: How far an output may be from the recorded one, as `modelet check --tolerance` takes it.
+                          format: double
+                          minimum: 0.0
+                          nullable: true
+                          type: number
+                        uri:
+                          maxLength: 4096
+                          nullable: true
+                          type: string
+                          x-kubernetes-validations:
+                          - message: write an address that starts with https://, http://, oci://, s3://, gs://, az:// or hf://
+                            rule: self.matches('^(?i)(https?|oci|s3|gs|az|hf)://[^/ ]')
+                          - message: put the user and password in a Secret and name it in credentialsSecretName
+                            rule: '!self.matches(''^(?i)https?://[^/?#]*@'')'
+                      type: object
+                      x-kubernetes-validations:
+                      - message: give either path, for a file in the model's source, or uri
+                        rule: has(self.path) != has(self.uri)
+                    credentialsSecretName:
+                      description: A Secret with the source's credentials, CA or proxy.
+                      maxLength: 253
+                      nullable: true
+                      type: string
+                      x-kubernetes-validations:
+                      - message: 'write the name of an object in this namespace: lower-case letters, digits, ''-'' and ''.'''
+                        rule: self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                    engine:
+                      description: auto (the default), tract or onnxruntime.
+                      enum:
+                      - auto
+                      - tract
+                      - onnxruntime
+                      type: string
+                    name:
+                      description: The name that clients ask for.
+                      maxLength: 63
+                      type: string
+                      x-kubernetes-validations:
+                      - message: write a name of letters, digits, '-', '_' and '.' that starts with a letter or digit
+                        rule: self.matches('^[A-Za-z0-9][-A-Za-z0-9_.]*$')
+                    outputs:
+                      description: The nodes of a frozen TensorFlow graph to answer with.
+                      items:
+                        maxLength: 512
+                        type: string
+                      maxItems: 64
+                      type: array
+                    path:
+                      description: Which model, where the source holds several.
+                      maxLength: 1024
+                      nullable: true
+                      type: string
+                      x-kubernetes-validations:
+                      - message: write a path inside the source, with no leading '/' and no '..'
+                        rule: '!self.matches(''^/|(^|/)[.][.](/|$)'')'
+                    plainHttp:
+                      description: Let an OCI registry speak plain HTTP.
+                      type: boolean
+                    sha256:
+                      description: The digest that `modelet inspect` prints. Left out, the first node's is pinned for the rest.
+                      maxLength: 128
+                      nullable: true
+                      type: string
+                      x-kubernetes-validations:
+                      - message: write the 64 hexadecimal digits that `modelet inspect` prints
+                        rule: self.matches('^(?i)(sha256:)?[0-9a-f]{64}$')
+                    signature:
+                      description: The signature of a TensorFlow or TFLite model that has several.
+                      maxLength: 253
+                      nullable: true
+                      type: string
+                    uri:
+                      description: 'Where the model is: https://, http://, oci://, s3://, gs://, az:// or hf://.'
+                      maxLength: 4096
+                      type: string
+                      x-kubernetes-validations:
+                      - message: write an address that starts with https://, http://, oci://, s3://, gs://, az:// or hf://
+                        rule: self.matches('^(?i)(https?|oci|s3|gs|az|hf)://[^/ ]')
+                      - message: put the user and password in a Secret and name it in credentialsSecretName
+                        rule: '!self.matches(''^(?i)https?://[^/?#]*@'')'
+                    workloadIdentity:
+                      description: Ask the cloud's identity service for credentials.
+                      type: boolean
+                  required:
+                  - name
+                  - uri
+                  type: object
+                maxItems: 32
+                minItems: 1
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
+              nodeProblems:
+                description: When a node counts as bad.
+                properties:
+                  conditions:
+                    description: Added to the default conditions. An entry replaces the default of the same type and status.
+                    items:
+                      properties:
+                        ignore:
+                          description: Never act on this type.
+                          type: boolean
+                        status:
+                          description: The status that is bad.
+                          enum:
+                          - 'True'
+                          - 'False'
+                          - Unknown
+                          nullable: true
+                          type: string
+                        type:
+                          description: A node condition's type. With `ignore`, it may also be the reason of a kernel event.
+                          maxLength: 316
+                          minLength: 1
+                          type: string
+                        unhealthyAfter:
+                          description: How long the status must last. Left out, it counts at once.
+                          maxLength: 32
+                          nullable: true
+                          type: string
+                          x-kubernetes-validations:
+                          - message: write whole numbers with the units h, m or s, such as 30s, 5m or 1h30m
+                            rule: self.matches('^([0-9]{1,5}(h|m|s))+$')
+                      required:
+                      - type
+                      type: object
+                      x-kubernetes-validations:
+                      - message: 'give the status that is bad, such as status: "True", or ignore: true'
+                        rule: has(self.status) || (has(self.ignore) && self.ignore)
+                    maxItems: 64
+                    type: array
+                  recoverAfter:
+                    description: How long a quarantined node must be clear, 5m by default. It doubles with each relapse.
+                    maxLength: 32
+                    nullable: true
+                    type: string
+                    x-kubernetes-validations:
+                    - message: write whole numbers with the units h, m or s, such as 30s, 5m or 1h30m
+                      rule: self.matches('^([0-9]{1,5}(h|m|s))+$')
+                type: object
+              nodeSelector:
+                additionalProperties:
+                  type: string
+                description: Labels that a node must have.
+                type: object
+              replicas:
+                description: How many of the selected nodes serve. Left out, all of them do.
+                format: int32
+                maximum: 100000.0
+                minimum: 0.0
+                nullable: true
+                type: integer
+              resources:
+                description: CPU and memory of each pod. The server's threads follow the CPU limit.
+                properties:
+                  limits:
+                    properties:
+                      cpu:
+                        maxLength: 32
+                        nullable: true
+                        x-kubernetes-int-or-string: true
+                        x-kubernetes-validations:
+                        - message: write a quantity such as 500m or 2 for CPU, and 512Mi or 2Gi for memory
+                          rule: 'type(self) == int ? self >= 0 : self.matches(''^([0-9]+|[0-9]*[.][0-9]+)([mkMGT]|[KMGT]i)?$'')'
+                      memory:
+                        maxLength: 32
+                        nullable: true
+                        x-kubernetes-int-or-string: true
+                        x-kubernetes-validations:
+                        - message: write a quantity such as 500m or 2 for CPU, and 512Mi or 2Gi for memory
+                          rule: 'type(self) == int ? self >= 0 : self.matches(''^([0-9]+|[0-9]*[.][0-9]+)([mkMGT]|[KMGT]i)?$'')'
+                    type: object
+                  requests:
+                    description: What a node must have free. Each defaults to its limit, or else to 100m of CPU and 64Mi.
+                    properties:
+                      cpu:
+                        maxLength: 32
+                        nullable: true
+                        x-kubernetes-int-or-string: true
+                        x-kubernetes-validations:
+                        - message: write a quantity such as 500m or 2 for CPU, and 512Mi or 2Gi for memory
+                          rule: 'type(self) == int ? self >= 0 : self.matches(''^([0-9]+|[0-9]*[.][0-9]+)([mkMGT]|[KMGT]i)?$'')'
+                      memory:
+                        maxLength: 32
+                        nullable: true
+                        x-kubernetes-int-or-string: true
+                        x-kubernetes-validations:
+                        - message: write a quantity such as 500m or 2 for CPU, and 512Mi or 2Gi for memory
+                          rule: 'type(self) == int ? self >= 0 : self.matches(''^([0-9]+|[0-9]*[.][0-9]+)([mkMGT]|[KMGT]i)?$'')'
+                    type: object
+                type: object
+                x-kubernetes-validations:
+                - message: requests.cpu may not be more than limits.cpu
+                  rule: '!has(self.requests) || !has(self.limits) || !has(self.requests.cpu) || !has(self.limits.cpu) || !isQuantity(string(self.requests.cpu)) || !isQuantity(string(self.limits.cpu)) || !quantity(string(self.requests.cpu)).isGreaterThan(quantity(string(self.limits.cpu)))'
+                - message: requests.memory may not be more than limits.memory
+                  rule: '!has(self.requests) || !has(self.limits) || !has(self.requests.memory) || !has(self.limits.memory) || !isQuantity(string(self.requests.memory)) || !isQuantity(string(self.limits.memory)) || !quantity(string(self.requests.memory)).isGreaterThan(quantity(string(self.limits.memory)))'
+                - message: limits.memory is below 8Mi; write mebibytes as 512Mi, since 512m and 512 count bytes
+                  rule: '!has(self.limits) || !has(self.limits.memory) || !isQuantity(string(self.limits.memory)) || !quantity(string(self.limits.memory)).isLessThan(quantity(''8Mi''))'
+              rollout:
+                properties:
+                  allowInterfaceChange:
+                    description: Roll out a model even though its tensors differ from those that callers use now.
+                    type: boolean
+                type: object
+              service:
+                description: The Service, which takes the ModelServer's name.
+                properties:
+                  annotations:
+                    additionalProperties:
+                      type: string
+                    type: object
+                  port:
+                    default: 8080
+                    format: int32
+                    maximum: 65535.0
+                    minimum: 1.0
+                    type: integer
+                  type:
+                    default: ClusterIP
+                    enum:
+                    - ClusterIP
+                    - NodePort
+                    - LoadBalancer
+                    type: string
+                type: object
+              serviceAccountName:
+                description: The pods' service account, for a model with workloadIdentity. Its API token is not mounted.
+                maxLength: 253
+                nullable: true
+                type: string
+                x-kubernetes-validations:
+                - message: 'write the name of an object in this namespace: lower-case letters, digits, ''-'' and ''.'''
+                  rule: self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+              tolerations:
+                description: Taints that do not keep a replica off a node.
+                items:
+                  description: The pod this Toleration is attached to tolerates any taint that matches the triple <key,value,effect> using the matching operator <operator>.
+                  properties:
+                    effect:
+                      description: Effect indicates the taint effect to match. Empty means match all taint effects. When specified, allowed values are NoSchedule, PreferNoSchedule and NoExecute.
+                      type: string
+                    key:
+                      description: Key is the taint key that the toleration applies to. Empty means match all taint keys. If the key is empty, operator must be Exists; this combination means to match all values and all keys.
+                      type: string
+                    operator:
+                      description: Operator represents a key's relationship to the value. Valid operators are Exists and Equal. Defaults to Equal. Exists is equivalent to wildcard for value, so that a pod can tolerate all taints of a particular category.
+                      type: string
+                    tolerationSeconds:
+                      description: TolerationSeconds represents the period of time the toleration (which must be of effect NoExecute, otherwise this field is ignored) tolerates the taint. By default, it is not set, which means tolerate the taint forever (do not evict). Zero and negative values will be treated as 0 (evict immediately) by the system.
+                      format: int64
+                      type: integer
+                    value:
+                      description: Value is the taint value the toleration matches to. If the operator is Exists, the value should be empty, otherwise just a regular string.
+                      type: string
+                  type: object
+                maxItems: 32
+                type: array
+                x-kubernetes-validations:
+                - message: a toleration has operator Equal and a key, or operator Exists and no value
+                  rule: 'self.all(t, has(t.operator) && t.operator == ''Exists'' ? !has(t.value) || t.value == '''' : has(t.key) && (!has(t.operator) || t.operator == ''Equal''))'
+                - message: a toleration's effect is NoSchedule, PreferNoSchedule or NoExecute
+                  rule: self.all(t, !has(t.effect) || t.effect in ['', 'NoSchedule', 'PreferNoSchedule', 'NoExecute'])
+            required:
+            - models
+            type: object
+            x-kubernetes-validations:
+            - message: mode StaticPod needs hostPort, such as 8500
+              rule: self.mode != 'StaticPod' || has(self.hostPort)
+            - message: hostPort is only for mode StaticPod; remove it, or use service.type NodePort
+              rule: self.mode == 'StaticPod' || !has(self.hostPort)
+            - message: 'mode StaticPod, and any service.type but ClusterIP, opens the port beyond the cluster: set access.tokenSecretName, or access.anonymous: true'
+              rule: (self.mode != 'StaticPod' && (!has(self.service) || self.service.type == 'ClusterIP')) || (has(self.access) && (has(self.access.tokenSecretName) || (has(self.access.anonymous) && self.access.anonymous)))
+            - message: a static pod cannot have a service account; remove serviceAccountName
+              rule: self.mode != 'StaticPod' || !has(self.serviceAccountName)
+            - message: a static pod would use the node's own identity; use credentialsSecretName in place of workloadIdentity
+              rule: self.mode != 'StaticPod' || self.models.all(m, !has(m.workloadIdentity) || !m.workloadIdentity)
+          status:
+            default:
+              observedGeneration: -1
+            nullable: true
+            properties:
+              conditions:
+                description: Ready, UpToDate, Reconciling, Stalled and Degraded.
+                items:
+                  description: Condition contains details for one aspect of the current state of this API Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: lastTransitionTime is the last time the condition transitioned from one status to another. This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: message is a human readable message indicating details about the transition. This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: observedGeneration represents the .metadata.generation that the condition was set based upon. For instance, if .metadata.generation is currently 12, but the .status.conditions[x].observedGeneration is 9, the condition is out of date with respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: reason contains a programmatic identifier indicating the reason for the condition's last transition. Producers of specific condition types may define expected values and meanings for this field, and whether the values are considered a guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              message:
+                description: The most pressing of the conditions' messages.
+                type: string
+              observedGeneration:
+                default: 0
+                format: int64
+                type: integer
+              readyReplicas:
+                default: 0
+                description: Replicas that answer behind the Service.
+                format: int32
+                type: integer
+              replicas:
+                default: 0
+                description: Nodes that hold a replica.
+                format: int32
+                type: integer
+              rollout:
+                description: The operator's memory of where the rollouts stand.
+                properties:
+                  podStall:
+                    description: A failure that holds until what was tried changes.
+                    nullable: true
+                    properties:
+                      attempt:
+                        description: A fingerprint of what was tried.
+                        type: string
+                      cause:
+                        description: 'Why something is as it is: a word to match on, and a sentence for people.'
+                        properties:
+                          message:
+                            type: string
+                          reason:
+                            type: string
+                        required:
+                        - message
+                        - reason
+                        type: object
+                      since:
+                        description: MicroTime is version of Time with microsecond level precision.
+                        format: date-time
+                        type: string
+                    required:
+                    - attempt
+                    - cause
+                    - since
+                    type: object
+                  podTarget:
+                    description: The pod that every node should have now. Warnings from before `since` were about another.
+                    nullable: true
+                    properties:
+                      hash:
+                        type: string
+                      since:
+                        description: MicroTime is version of Time with microsecond level precision.
+                        format: date-time
+                        type: string
+                    required:
+                    - hash
+                    - since
+                    type: object
+                  settled:
+                    description: The last good revision.
+                    nullable: true
+                    properties:
+                      fingerprint:
+                        description: Of the whole config, to tell a true copy of it from an edited one.
+                        type: string
+                      pins:
+                        items:
+                          description: What the first node found at a model's address.
+                          properties:
+                            checkSha256:
+                              nullable: true
+                              type: string
+                            name:
+                              type: string
+                            sha256:
+                              type: string
+                            sourceVersion:
+                              nullable: true
+                              type: string
+                            stateful:
+                              type: boolean
+                          required:
+                          - name
+                          - sha256
+                          type: object
+                        type: array
+                      revision:
+                        type: string
+                    required:
+                    - fingerprint
+                    - pins
+                    - revision
+                    type: object
+                  settledPod:
+                    description: The last pod settings that became ready on every healthy node.
+                    nullable: true
+                    properties:
+                      azureIdentity:
+                        type: boolean
+                      credentialSecrets:
+                        description: DaemonSet only, like the fields after it. The agent gives a static pod its credentials as files.
+                        items:
+                          type: string
+                        type: array
+                      hostPort:
+                        description: StaticPod only.
+                        format: int32
+                        nullable: true
+                        type: integer
+                      image:
+                        type: string
+                      imagePullPolicy:
+                        nullable: true
+                        type: string
+                      imagePullSecrets:
+                        items:
+                          type: string
+                        type: array
+                      mode:
+                        enum:
+                        - DaemonSet
+                        - StaticPod
+                        type: string
+                      resources:
+                        properties:
+                          limits:
+                            properties:
+                              cpu:
+                                maxLength: 32
+                                nullable: true
+                                x-kubernetes-int-or-string: true
+                                x-kubernetes-validations:
+                                - message: write a quantity such as 500m or 2 for CPU, and 512Mi or 2Gi for memory
+                                  rule: 'type(self) == int ? self >= 0 : self.matches(''^([0-9]+|[0-9]*[.][0-9]+)([mkMGT]|[KMGT]i)?$'')'
+                              memory:
+                                maxLength: 32
+                                nullable: true
+                                x-kubernetes-int-or-string: true
+                                x-kubernetes-validations:
+                                - message: write a quantity such as 500m or 2 for CPU, and 512Mi or 2Gi for memory
+                                  rule: 'type(self) == int ? self >= 0 : self.matches(''^([0-9]+|[0-9]*[.][0-9]+)([mkMGT]|[KMGT]i)?$'')'
+                            type: object
+                          requests:
+                            description: What a node must have free. Each defaults to its limit, or else to 100m of CPU and 64Mi.
+                            properties:
+                              cpu:
+                                maxLength: 32
+                                nullable: true
+                                x-kubernetes-int-or-string: true
+                                x-kubernetes-validations:
+                                - message: write a quantity such as 500m or 2 for CPU, and 512Mi or 2Gi for memory
+                                  rule: 'type(self) == int ? self >= 0 : self.matches(''^([0-9]+|[0-9]*[.][0-9]+)([mkMGT]|[KMGT]i)?$'')'
+                              memory:
+                                maxLength: 32
+                                nullable: true
+                                x-kubernetes-int-or-string: true
+                                x-kubernetes-validations:
+                                - message: write a quantity such as 500m or 2 for CPU, and 512Mi or 2Gi for memory
+                                  rule: 'type(self) == int ? self >= 0 : self.matches(''^([0-9]+|[0-9]*[.][0-9]+)([mkMGT]|[KMGT]i)?$'')'
+                            type: object
+                        type: object
+                        x-kubernetes-validations:
+                        - message: requests.cpu may not be more than limits.cpu
+                          rule: '!has(self.requests) || !has(self.limits) || !has(self.requests.cpu) || !has(self.limits.cpu) || !isQuantity(string(self.requests.cpu)) || !isQuantity(string(self.limits.cpu)) || !quantity(string(self.requests.cpu)).isGreaterThan(quantity(string(self.limits.cpu)))'
+                        - message: requests.memory may not be more than limits.memory
+                          rule: '!has(self.requests) || !has(self.limits) || !has(self.requests.memory) || !has(self.limits.memory) || !isQuantity(string(self.requests.memory)) || !isQuantity(string(self.limits.memory)) || !quantity(string(self.requests.memory)).isGreaterThan(quantity(string(self.limits.memory)))'
+                        - message: limits.memory is below 8Mi; write mebibytes as 512Mi, since 512m and 512 count bytes
+                          rule: '!has(self.limits) || !has(self.limits.memory) || !isQuantity(string(self.limits.memory)) || !quantity(string(self.limits.memory)).isLessThan(quantity(''8Mi''))'
+                      serviceAccount:
+                        nullable: true
+                        type: string
+                      tlsSecret:
+                        nullable: true
+                        type: string
+                      tokenSecret:
+                        nullable: true
+                        type: string
+                      tolerations:
+                        items:
+                          description: The pod this Toleration is attached to tolerates any taint that matches the triple <key,value,effect> using the matching operator <operator>.
+                          properties:
+                            effect:
+                              description: Effect indicates the taint effect to match. Empty means match all taint effects. When specified, allowed values are NoSchedule, PreferNoSchedule and NoExecute.
+                              type: string
+                            key:
+                              description: Key is the taint key that the toleration applies to. Empty means match all taint keys. If the key is empty, operator must be Exists; this combination means to match all values and all keys.
+                              type: string
+                            operator:
+                              description: Operator represents a key's relationship to the value. Valid operators are Exists and Equal. Defaults to Equal. Exists is equivalent to wildcard for value, so that a pod can tolerate all taints of a particular category.
+                              type: string
+                            tolerationSeconds:
+                              description: TolerationSeconds represents the period of time the toleration (which must be of effect NoExecute, otherwise this field is ignored) tolerates the taint. By default, it is not set, which means tolerate the taint forever (do not evict). Zero and negative values will be treated as 0 (evict immediately) by the system.
+                              format: int64
+                              type: integer
+                            value:
+                              description: Value is the taint value the toleration matches to. If the operator is Exists, the value should be empty, otherwise just a regular string.
+                              type: string
+                          type: object
+                        type: array
+                    required:
+                    - image
+                    - mode
+                    type: object
+                  trial:
+                    description: A revision on its way to the replicas.
+                    nullable: true
+                    properties:
+                      passedOver:
+                        description: Nodes that could not try it, through no fault of the revision.
+                        items:
+                          type: string
+                        type: array
+                      pins:
+                        description: Empty until one node has served the revision.
+                        items:
+                          description: What the first node found at a model's address.
+                          properties:
+                            checkSha256:
+                              nullable: true
+                              type: string
+                            name:
+                              type: string
+                            sha256:
+                              type: string
+                            sourceVersion:
+                              nullable: true
+                              type: string
+                            stateful:
+                              type: boolean
+                          required:
+                          - name
+                          - sha256
+                          type: object
+                        type: array
+                      revision:
+                        type: string
+                      stall:
+                        description: A failure that holds until what was tried changes.
+                        nullable: true
+                        properties:
+                          attempt:
+                            description: A fingerprint of what was tried.
+                            type: string
+                          cause:
+                            description: 'Why something is as it is: a word to match on, and a sentence for people.'
+                            properties:
+                              message:
+                                type: string
+                              reason:
+                                type: string
+                            required:
+                            - message
+                            - reason
+                            type: object
+                          since:
+                            description: MicroTime is version of Time with microsecond level precision.
+                            format: date-time
+                            type: string
+                        required:
+                        - attempt
+                        - cause
+                        - since
+                        type: object
+                    required:
+                    - revision
+                    type: object
+                  turn:
+                    description: The one replica that is swapping out of traffic.
+                    nullable: true
+                    properties:
+                      node:
+                        type: string
+                      since:
+                        description: MicroTime is version of Time with microsecond level precision.
+                        format: date-time
+                        type: string
+                    required:
+                    - node
+                    - since
+                    type: object
+                  unloadFirst:
+                    description: Memory has proved too small for two revisions at once.
+                    type: boolean
+                type: object
+              selector:
+                description: The pods' label selector, for autoscalers.
+                type: string
+              servingRevision:
+                description: The last revision that reached every healthy replica.
+                nullable: true
+                type: string
+              updatedReplicas:
+                default: 0
+                description: Healthy replicas that serve the wanted revision from the wanted pod.
+                format: int32
+                type: integer
+              wantedReplicas:
+                default: 0
+                format: int32
+                type: integer
+              wantedRevision:
+                nullable: true
+                type: string
+            type: object
+        required:
+        - spec
+        title: ModelServer
+        type: object
+        x-kubernetes-validations:
+        - message: 'the name becomes a Service''s: write up to 63 lower-case letters, digits and ''-'', starting with a letter'
+          rule: self.metadata.name.matches('^[a-z]([-a-z0-9]{0,61}[a-z0-9])?$')
+    served: true
+    storage: true
+    subresources:
+      scale:
+        labelSelectorPath: .status.selector
+        specReplicasPath: .spec.replicas
+        statusReplicasPath: .status.replicas
+      status: {}

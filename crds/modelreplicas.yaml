@@ -1,0 +1,400 @@
+# Generated from src/api by `make generate`.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: modelreplicas.modelet.dev
+spec:
+  group: modelet.dev
+  names:
+    categories:
+    - modelet
+    kind: ModelReplica
+    plural: modelreplicas
+    shortNames:
+    - mrep
+    singular: modelreplica
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.node
+      name: Node
+      type: string
+    - jsonPath: .status.state
+      name: State
+      type: string
+    - jsonPath: .spec.traffic
+      name: Traffic
+      type: boolean
+    - jsonPath: .status.revision
+      name: Revision
+      type: string
+    - jsonPath: .status.engine
+      name: Engine
+      type: string
+    - jsonPath: .status.reason
+      name: Reason
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.message
+      name: Message
+      priority: 1
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: One ModelServer on one node. The operator writes it.
+        properties:
+          spec:
+            description: Written by the operator alone.
+            properties:
+              config:
+                description: What to serve. It has no models until the first node has pinned a revision.
+                properties:
+                  attempt:
+                    description: Raised to have a revision that failed or crashed tried again.
+                    format: uint32
+                    minimum: 0.0
+                    type: integer
+                  keepInterface:
+                    description: Refuse a model whose tensors would break the callers of the one it replaces.
+                    type: boolean
+                  models:
+                    items:
+                      properties:
+                        check:
+                          description: Recorded inputs and outputs that a model must reproduce before it serves.
+                          nullable: true
+                          properties:
+                            path:
+                              description: An .npz file inside the model's own source.
+                              nullable: true
+                              type: string
+                            sha256:
+                              nullable: true
+                              type: string
+                            tolerance:
+                              format: double
+                              nullable: true
+                              type: number
+                            uri:
+                              description: An .npz file with an address of its own.
+                              nullable: true
+                              type: string
+                          type: object
+                        credentials:
+                          description: The name of a folder of credentials inside the server's secrets folder.
+                          nullable: true
+                          type: string
+                        engine:
+                          enum:
+                          - auto
+                          - tract
+                          - onnxruntime
+                          type: string
+                        name:
+                          type: string
+                        outputs:
+                          description: The nodes of a frozen graph to answer with.
+                          items:
+                            type: string
+                          type: array
+                        path:
+                          description: Which model, where the source holds several.
+                          nullable: true
+                          type: string
+                        plainHttp:
+                          description: Let a registry that is not on loopback speak plain HTTP.
+                          type: boolean
+                        sha256:
+                          nullable: true
+                          type: string
+                        signature:
+                          nullable: true
+                          type: string
+                        sourceVersion:
+                          description: The source's immutable version, such as a manifest digest or a commit.
+                          nullable: true
+                          type: string
+                        uri:
+                          type: string
+                        workloadIdentity:
+                          description: Let the cloud's identity service be asked for credentials.
+                          type: boolean
+                      required:
+                      - name
+                      - uri
+                      type: object
+                    type: array
+                  revision:
+                    description: A name for this set of models, which status repeats.
+                    type: string
+                  unloadFirst:
+                    description: Drop the old models before loading the new, where memory cannot hold both.
+                    type: boolean
+                required:
+                - models
+                type: object
+              daemonPod:
+                description: Whether the DaemonSet should have a pod here.
+                type: boolean
+              node:
+                type: string
+              peers:
+                description: The static pod's peers file.
+                nullable: true
+                properties:
+                  readers:
+                    description: Keys of the replicas that may fetch from this one.
+                    items:
+                      type: string
+                    type: array
+                  revision:
+                    description: The revision that `sources` hold. A server that needs it stops waiting for an introduction.
+                    type: string
+                  sources:
+                    description: Replicas to ask before the model's own source.
+                    items:
+                      properties:
+                        address:
+                          description: The IP address and port of its status listener.
+                          type: string
+                        key:
+                          type: string
+                      required:
+                      - address
+                      - key
+                      type: object
+                    type: array
+                type: object
+              placed:
+                description: Whether the node holds a replica. If not, this is only the record of its quarantine.
+                type: boolean
+              server:
+                type: string
+              staticPod:
+                description: The static pod that the agent should run here.
+                nullable: true
+                properties:
+                  azureIdentity:
+                    type: boolean
+                  credentialSecrets:
+                    description: DaemonSet only, like the fields after it. The agent gives a static pod its credentials as files.
+                    items:
+                      type: string
+                    type: array
+                  hostPort:
+                    description: StaticPod only.
+                    format: int32
+                    nullable: true
+                    type: integer
+                  image:
+                    type: string
+                  imagePullPolicy:
+                    nullable: true
+                    type: string
+                  imagePullSecrets:
+                    items:
+                      type: string
+                    type: array
+                  mode:
+                    enum:
+                    - DaemonSet
+                    - StaticPod
+                    type: string
+                  resources:
+                    properties:
+                      limits:
+                        properties:
+                          cpu:
+                            maxLength: 32
+                            nullable: true
+                            x-kubernetes-int-or-string: true
+                            x-kubernetes-validations:
+                            - message: write a quantity such as 500m or 2 for CPU, and 512Mi or 2Gi for memory
+                              rule: 'type(self) == int ? self >= 0 : self.matches(''^([0-9]+|[0-9]*[.][0-9]+)([mkMGT]|[KMGT]i)?$'')'
+                          memory:
+                            maxLength: 32
+                            nullable: true
+                            x-kubernetes-int-or-string: true
+                            x-kubernetes-validations:
+                            - message: write a quantity such as 500m or 2 for CPU, and 512Mi or 2Gi for memory
+                              rule: 'type(self) == int ? self >= 0 : self.matches(''^([0-9]+|[0-9]*[.][0-9]+)([mkMGT]|[KMGT]i)?$'')'
+                        type: object
+                      requests:
+                        description: What a node must have free. Each defaults to its limit, or else to 100m of CPU and 64Mi.
+                        properties:
+                          cpu:
+                            maxLength: 32
+                            nullable: true
+                            x-kubernetes-int-or-string: true
+                            x-kubernetes-validations:
+                            - message: write a quantity such as 500m or 2 for CPU, and 512Mi or 2Gi for memory
+                              rule: 'type(self) == int ? self >= 0 : self.matches(''^([0-9]+|[0-9]*[.][0-9]+)([mkMGT]|[KMGT]i)?$'')'
+                          memory:
+                            maxLength: 32
+                            nullable: true
+                            x-kubernetes-int-or-string: true
+                            x-kubernetes-validations:
+                            - message: write a quantity such as 500m or 2 for CPU, and 512Mi or 2Gi for memory
+                              rule: 'type(self) == int ? self >= 0 : self.matches(''^([0-9]+|[0-9]*[.][0-9]+)([mkMGT]|[KMGT]i)?$'')'
+                        type: object
+                    type: object
+                    x-kubernetes-validations:
+                    - message: requests.cpu may not be more than limits.cpu
+                      rule: '!has(self.requests) || !has(self.limits) || !has(self.requests.cpu) || !has(self.limits.cpu) || !isQuantity(string(self.requests.cpu)) || !isQuantity(string(self.limits.cpu)) || !quantity(string(self.requests.cpu)).isGreaterThan(quantity(string(self.limits.cpu)))'
+                    - message: requests.memory may not be more than limits.memory
+                      rule: '!has(self.requests) || !has(self.limits) || !has(self.requests.memory) || !has(self.limits.memory) || !isQuantity(string(self.requests.memory)) || !isQuantity(string(self.limits.memory)) || !quantity(string(self.requests.memory)).isGreaterThan(quantity(string(self.limits.memory)))'
+                    - message: limits.memory is below 8Mi; write mebibytes as 512Mi, since 512m and 512 count bytes
+                      rule: '!has(self.limits) || !has(self.limits.memory) || !isQuantity(string(self.limits.memory)) || !quantity(string(self.limits.memory)).isLessThan(quantity(''8Mi''))'
+                  serviceAccount:
+                    nullable: true
+                    type: string
+                  tlsSecret:
+                    nullable: true
+                    type: string
+                  tokenSecret:
+                    nullable: true
+                    type: string
+                  tolerations:
+                    items:
+                      description: The pod this Toleration is attached to tolerates any taint that matches the triple <key,value,effect> using the matching operator <operator>.
+                      properties:
+                        effect:
+                          description: Effect indicates the taint effect to match. Empty means match all taint effects. When specified, allowed values are NoSchedule, PreferNoSchedule and NoExecute.
+                          type: string
+                        key:
+                          description: Key is the taint key that the toleration applies to. Empty means match all taint keys. If the key is empty, operator must be Exists; this combination means to match all values and all keys.
+                          type: string
+                        operator:
+                          description: Operator represents a key's relationship to the value. Valid operators are Exists and Equal. Defaults to Equal. Exists is equivalent to wildcard for value, so that a pod can tolerate all taints of a particular category.
+                          type: string
+                        tolerationSeconds:
+                          description: TolerationSeconds represents the period of time the toleration (which must be of effect NoExecute, otherwise this field is ignored) tolerates the taint. By default, it is not set, which means tolerate the taint forever (do not evict). Zero and negative values will be treated as 0 (evict immediately) by the system.
+                          format: int64
+                          type: integer
+                        value:
+                          description: Value is the taint value the toleration matches to. If the operator is Exists, the value should be empty, otherwise just a regular string.
+                          type: string
+                      type: object
+                    type: array
+                required:
+                - image
+                - mode
+                type: object
+              traffic:
+                description: Whether the replica belongs behind the Service.
+                type: boolean
+            required:
+            - config
+            - node
+            - placed
+            - server
+            - traffic
+            type: object
+          status:
+            description: |-
+              The agent writes `agent`, and the operator the rest. No field has a default in the schema,
+              which would make each a writer of the other's.
+            nullable: true
+            properties:
+              agent:
+                description: What the node's agent made of `spec.staticPod`.
+                nullable: true
+                properties:
+                  image:
+                    description: The server image that the agent has on its node and will run.
+                    type: string
+                  podHash:
+                    description: The hash of the `spec.staticPod` that this status is about.
+                    nullable: true
+                    type: string
+                  refusal:
+                    description: Why that pod does not run, and what to change.
+                    nullable: true
+                    properties:
+                      message:
+                        type: string
+                      reason:
+                        type: string
+                    required:
+                    - message
+                    - reason
+                    type: object
+                required:
+                - image
+                type: object
+              engine:
+                nullable: true
+                type: string
+              message:
+                nullable: true
+                type: string
+              quarantine:
+                description: A node's history of problems. It outlasts the quarantine, so that a relapse is known as one.
+                nullable: true
+                properties:
+                  cause:
+                    description: 'Why something is as it is: a word to match on, and a sentence for people.'
+                    properties:
+                      message:
+                        type: string
+                      reason:
+                        type: string
+                    required:
+                    - message
+                    - reason
+                    type: object
+                  clearSince:
+                    description: MicroTime is version of Time with microsecond level precision.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  relapses:
+                    format: uint32
+                    minimum: 0.0
+                    type: integer
+                  released:
+                    type: boolean
+                  since:
+                    description: MicroTime is version of Time with microsecond level precision.
+                    format: date-time
+                    type: string
+                required:
+                - cause
+                - since
+                type: object
+              reached:
+                description: Whether a probe has ever been answered here. Until then, silence proves nothing.
+                type: boolean
+              reason:
+                nullable: true
+                type: string
+              revision:
+                description: The revision that it serves.
+                nullable: true
+                type: string
+              state:
+                enum:
+                - Starting
+                - Serving
+                - Swapping
+                - Failing
+                - Quarantined
+                - Leaving
+                - Recovered
+                - null
+                nullable: true
+                type: string
+            type: object
+        required:
+        - spec
+        title: ModelReplica
+        type: object
+    selectableFields:
+    - jsonPath: .spec.node
+    served: true
+    storage: true
+    subresources:
+      status: {}

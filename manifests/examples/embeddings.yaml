@@ -1,0 +1,9 @@
+# A sentence-embedding model from Hugging Face, on every node.
+apiVersion: modelet.dev/v1alpha1
+kind: ModelServer
+metadata:
+  name: embeddings
+spec:
+  models:
+    - name: minilm
+      uri: hf://Xenova/all-MiniLM-L6-v2/onnx/model_quantized.onnx
