@@ -51,5 +51,9 @@ staticPods:
 monitoring:
   # For the Prometheus Operator: scrape the operator and every server.
   podMonitor: false
+  # For the Prometheus Operator: the rules in files/alerts.yaml.
+  alerts: false
+  # A ConfigMap with files/dashboard.json, labelled for Grafana's sidecar.
+  dashboard: false
   # Labels by which Prometheus selects these objects, such as {release: kube-prometheus-stack}.
   labels: {}

@@ -30,4 +30,26 @@ spec:
   podMetricsEndpoints:
     - port: status
 {{- end }}
+{{- if .alerts }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata:
+  name: modelet
+  namespace: {{ quote $.Release.Namespace }}
+  labels: {{ toJson .labels }}
+spec:
+  {{- $.Files.Get "files/alerts.yaml" | trim | nindent 2 }}
+{{- end }}
+{{- if .dashboard }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: modelet-dashboard
+  namespace: {{ quote $.Release.Namespace }}
+  labels: {{ merge (dict "grafana_dashboard" "1") .labels | toJson }}
+data:
+  modelet.json: {{ $.Files.Get "files/dashboard.json" | quote }}
+{{- end }}
 {{- end }}

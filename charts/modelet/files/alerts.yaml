@@ -1,0 +1,66 @@
+# A Prometheus rule file. The servers' series need the labels namespace, server and node, which the
+# chart's PodMonitors add.
+groups:
+  - name: modelet
+    rules:
+      - alert: ModeletServerDown
+        expr: |
+          max by (server_namespace, server) (modelet_operator_condition{type="Ready"}) == 0
+          and sum by (server_namespace, server) (modelet_operator_replicas) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No replica of {{ $labels.server_namespace }}/{{ $labels.server }} serves.
+          action: Read its message with `kubectl get modelserver`, which names the node and the cause.
+      - alert: ModeletServerDegraded
+        expr: max by (server_namespace, server) (modelet_operator_condition{type="Degraded"}) == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.server_namespace }}/{{ $labels.server }} has fewer good replicas than wanted."
+          action: Run `modelet status` to see each node's reason, then mend the node or select another.
+      - alert: ModeletRolloutStalled
+        expr: max by (server_namespace, server) (modelet_operator_condition{type="Stalled"}) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.server_namespace }}/{{ $labels.server }} cannot reach what its spec asks for."
+          action: Read its Stalled condition, then correct the spec or the model, or revert the change.
+      - alert: ModeletReplicasKeepMoving
+        expr: sum by (server_namespace, server) (increase(modelet_operator_moves_total[1h])) > 5
+        labels: {severity: warning}
+        annotations:
+          summary: Replicas of {{ $labels.server_namespace }}/{{ $labels.server }} keep leaving their nodes.
+          action: Find the flapping node in the ModelServer's events, and cordon it until it is mended.
+      - alert: ModeletRequestsFailing
+        expr: |
+          sum by (namespace, server, model) (rate(modelet_requests_total{code=~"5..", code!="503"}[5m]))
+          / sum by (namespace, server, model) (rate(modelet_requests_total[5m])) > 0.01
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Over 1% of requests for {{ $labels.model }} on {{ $labels.namespace }}/{{ $labels.server }} fail.
+          action: Repeat a failing request with `modelet infer` to see the error, and revert a recent model.
+      - alert: ModeletOverloaded
+        expr: |
+          sum by (namespace, server, node) (rate(modelet_requests_total{code="503"}[5m]))
+          / sum by (namespace, server, node) (rate(modelet_requests_total[5m])) > 0.01
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.namespace }}/{{ $labels.server }} turns requests away on node {{ $labels.node }}."
+          action: Raise resources.limits.cpu, or spread the clients over more replicas.
+      - alert: ModeletOperatorHasNoLeader
+        expr: absent(modelet_operator_leader == 1)
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No operator leads. Models keep serving, but nothing rolls out or leaves a bad node.
+          action: Look at the operator's pods and logs, and check that they reach the API server.
+      - alert: ModeletOperatorWritesFailing
+        expr: sum by (kind) (rate(modelet_operator_write_errors_total[5m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The API server keeps refusing the operator's writes of {{ $labels.kind }}.
+          action: Read the refusal in the operator's log; a quota or an admission policy is the usual cause.
