@@ -65,6 +65,7 @@ def store(cluster):
 @pytest.fixture
 def namespace(cluster):
     """A new namespace that enforces the `restricted` Pod Security level."""
+    wait_until_running(cluster)
     namespace = Namespace(cluster, f"test-{secrets.token_hex(3)}")
     namespace.create()
     yield namespace
@@ -76,6 +77,7 @@ def namespace(cluster):
 @pytest.fixture
 def static_namespace(cluster):
     """An empty namespace that allows static pods, and the Secrets `token` and `login`."""
+    wait_until_running(cluster)
     with ExitStack() as locks:
         for name in STATIC_NAMESPACES:
             with suppress(BlockingIOError):

@@ -41,13 +41,15 @@ LASTING_LABELS = ("kubernetes.io/", "beta.kubernetes.io/")
 
 
 class CommandFailed(AssertionError):
-    pass
+    def __init__(self, done: subprocess.CompletedProcess[str]) -> None:
+        super().__init__(f"{' '.join(map(str, done.args))}: {done.stdout[-2000:]}{done.stderr[-4000:]}")
+        self.stderr = done.stderr
 
 
 def run(*command: str | Path, stdin: str = "") -> str:
     done = subprocess.run(command, input=stdin, capture_output=True, text=True, errors="replace")
     if done.returncode:
-        raise CommandFailed(f"{' '.join(map(str, command))}: {done.stdout[-2000:]}{done.stderr[-4000:]}")
+        raise CommandFailed(done)
     return done.stdout
 
 
@@ -77,6 +79,11 @@ def join(network: Any) -> None:
         raise OSError(ctypes.get_errno(), "setns")
 
 
+def api_path(resource: str, namespace: str | None) -> str:
+    root = f"/apis/{API_GROUPS[resource]}" if resource in API_GROUPS else "/api/v1"
+    return f"{root}/namespaces/{namespace}/{resource}" if namespace else f"{root}/{resource}"
+
+
 class Cluster:
     def __init__(self) -> None:
         # Anywhere else, these addresses would be somebody else's.
@@ -95,18 +102,30 @@ class Cluster:
         config = yaml.safe_load((LAB_DIR / "pki/admin.kubeconfig").read_text())
         return ssl.create_default_context(cafile=LAB_DIR / "pki/ca.crt"), config["users"][0]["user"]["token"]
 
-    def _read(self, resource: str, namespace: str | None, suffix: str) -> Json | None:
-        root = f"/apis/{API_GROUPS[resource]}" if resource in API_GROUPS else "/api/v1"
-        scope = f"/namespaces/{namespace}" if namespace else ""
+    def _call(
+        self, method: str, path: str, body: Json | None = None, headers: Json | None = None
+    ) -> tuple[int, Json]:
         context, token = self._credentials
+        headers = {"Authorization": f"Bearer {token}", **(headers or {})}
         with closing(HTTPSConnection(self.address(CONTROL_PLANE), 6443, context=context, timeout=10)) as api:
-            api.request(
-                "GET", f"{root}{scope}/{resource}{suffix}", headers={"Authorization": f"Bearer {token}"}
-            )
+            api.request(method, path, json.dumps(body) if body else None, headers)
             response = api.getresponse()
-            body: Json = json.load(response)
-        assert response.status in (200, 404), body
-        return body if response.status == 200 else None
+            return response.status, json.load(response)
+
+    def _read(self, resource: str, namespace: str | None, suffix: str) -> Json | None:
+        status, body = self._call("GET", api_path(resource, namespace) + suffix)
+        assert status in (200, 404), body
+        return body if status == 200 else None
+
+    def try_patch(
+        self, resource: str, name: str, namespace: str | None = None, *, change: Json, headers: Json
+    ) -> str | None:
+        """Why a dry run of that merge patch is refused, if it is."""
+        headers = {"Content-Type": "application/merge-patch+json", **headers}
+        status, body = self._call(
+            "PATCH", f"{api_path(resource, namespace)}/{name}?dryRun=All", change, headers
+        )
+        return None if status == 200 else str(body["message"])
 
     def find(self, resource: str, name: str, namespace: str | None = None) -> Json | None:
         return self._read(resource, namespace, f"/{name}")
@@ -123,6 +142,9 @@ class Cluster:
 
     def kubectl(self, *arguments: str | Path, stdin: str = "") -> str:
         return run("kubectl", f"--cache-dir={LAB_DIR}/kubectl", *arguments, stdin=stdin)
+
+    def minor_version(self) -> int:
+        return int(self._call("GET", "/version")[1]["minor"])
 
     def writes(self) -> list[Json]:
         """Every write by a service account outside kube-system, from the audit log."""

@@ -1,11 +1,15 @@
 """modelet's own installation in the test cluster."""
 
 import hashlib
+import io
 import json
 import subprocess
+import tarfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+import yaml
 
 from lab.cluster import LAB_DIR, LABCLUSTER, PROJECT, Cluster, Json, host_pid, is_ready, run
 from lab.resources import Namespace
@@ -13,14 +17,14 @@ from lab.waiting import eventually
 
 CHART = PROJECT / "charts/modelet"
 IMAGE_ARCHIVE = PROJECT / "target/image.tar"
-IMAGE = "localhost/modelet:dev"
+REPOSITORY = "localhost/modelet"
 RELEASE = "modelet"
 SYSTEM_NAMESPACE = "modelet-system"
 STATIC_NAMESPACES = [f"edge-{number}" for number in range(6)]
 STATIC_SECRETS = ["token", "login"]
 PULL_SECRET = "pull-secret"
 VALUES: Json = {
-    "image": dict(zip(["repository", "tag"], IMAGE.split(":"), strict=True)),
+    "image": {"repository": REPOSITORY, "tag": "dev"},
     "imagePullSecrets": [{"name": PULL_SECRET}],
     "staticPods": {"namespaces": STATIC_NAMESPACES, "secretNames": STATIC_SECRETS},
 }
@@ -34,6 +38,7 @@ def why_no_cluster() -> str | None:
 @contextmanager
 def running_cluster() -> Iterator[None]:
     """A cluster that is already up in LAB_DIR is used, and left up."""
+    run(PROJECT / "tools/install", "prometheus", "luajit")  # Nothing can be fetched from inside its network.
     if host_pid("switch"):
         yield
         return
@@ -48,6 +53,38 @@ def helm_upgrade(*arguments: str, chart: Path = CHART) -> str:
     """Install or upgrade with the tests' values, and whatever `arguments` set on top of them."""
     command = ["helm", "upgrade", "--install", RELEASE, str(chart), "--namespace", SYSTEM_NAMESPACE]
     return run(*command, "--values=-", *arguments, stdin=json.dumps(VALUES))
+
+
+def render(*settings: str) -> list[Json]:
+    """The chart's objects, with values such as "monitoring.podMonitor=true"."""
+    helm = run(PROJECT / "tools/install", "helm").strip()
+    command = [
+        helm,
+        "template",
+        RELEASE,
+        str(CHART),
+        "--namespace",
+        SYSTEM_NAMESPACE,
+        "--kube-version=1.31.0",
+    ]
+    return [found for found in yaml.safe_load_all(run(*command, *(f"--set={s}" for s in settings))) if found]
+
+
+def load_variant(tag: str, *environment: str) -> None:
+    """Give every node the image under another tag, with more variables such as "A=b"."""
+    with tarfile.open(IMAGE_ARCHIVE) as source, tarfile.open(LAB_DIR / "variant.tar", "w") as variant:
+        files = {member.name: file.read() for member in source if (file := source.extractfile(member))}
+        [manifest] = json.loads(files["manifest.json"])
+        config = json.loads(files[manifest["Config"]])
+        config["config"]["Env"] += environment
+        manifest |= {"Config": "config.json", "RepoTags": [f"{REPOSITORY}:{tag}"]}
+        documents = {"config.json": config, "manifest.json": [manifest]}
+        files = {name: files[name] for name in manifest["Layers"]}
+        for name, content in (files | {k: json.dumps(v).encode() for k, v in documents.items()}).items():
+            member = tarfile.TarInfo(name)
+            member.size = len(content)
+            variant.addfile(member, io.BytesIO(content))
+    run(LABCLUSTER, "load", LAB_DIR / "variant.tar")
 
 
 def own_pods(cluster: Cluster, component: str) -> list[Json]:
@@ -75,7 +112,7 @@ def wait_until_running(cluster: Cluster) -> None:
 
 
 def install(cluster: Cluster) -> None:
-    """Bring the cluster up to date with target/image.tar and the chart."""
+    """Bring the cluster up to date with target/image.tar and the chart, without waiting for its pods."""
     assert IMAGE_ARCHIVE.exists(), "there is no image; run `make image`"
     digest = hashlib.sha256(json.dumps(VALUES).encode())
     for file in [IMAGE_ARCHIVE, *sorted(path for path in CHART.rglob("*") if path.is_file())]:
@@ -90,4 +127,3 @@ def install(cluster: Cluster) -> None:
         if stamp.exists():  # The image keeps its name, so only new pods run the new one.
             cluster.kubectl("delete", "pods", "--all", "--namespace", SYSTEM_NAMESPACE)
         stamp.write_text(digest.hexdigest())
-    wait_until_running(cluster)

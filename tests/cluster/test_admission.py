@@ -1,0 +1,109 @@
+"""What the API server accepts: the schema, the examples, the roles and the admission policies."""
+
+import json
+import re
+
+import pytest
+import yaml
+
+from lab.cluster import PROJECT, CommandFailed
+from lab.installation import STATIC_NAMESPACES, SYSTEM_NAMESPACE
+
+MODEL = {"name": "m", "uri": "https://models.example.com/m.onnx"}
+STATIC = {"mode": "StaticPod", "hostPort": 8500, "access": {"anonymous": True}}
+OPERATOR, AGENT = (f"system:serviceaccount:{SYSTEM_NAMESPACE}:modelet-{who}" for who in ("operator", "agent"))
+
+
+def model(**fields):
+    return {"models": [MODEL | fields]}
+
+
+MISTAKES = [
+    ({"models": []}, "at least 1 items"),
+    ({"models": [MODEL, MODEL]}, "Duplicate value"),
+    (model(name="../m"), "write a name of letters"),
+    (model(uri="/etc/shadow"), "write an address that starts with https://"),
+    (model(uri="https://ann:secret@example.com/m.onnx"), "put the user and password in a Secret"),
+    (model(path="a/../../b"), "write a path inside the source"),
+    (model(sha256="9f2c"), "64 hexadecimal digits"),
+    (model(credentialsSecretName="../token"), "write the name of an object"),
+    (model(engine="cuda"), 'supported values: "auto"'),
+    (model(check={}), "give either path"),
+    ({"mode": "StaticPod", "access": {"anonymous": True}}, "needs hostPort"),
+    ({"mode": "StaticPod", "hostPort": 8500}, "set access.tokenSecretName"),
+    ({"hostPort": 8500}, "hostPort is only for mode StaticPod"),
+    ({"service": {"type": "NodePort"}}, "set access.tokenSecretName"),
+    ({"access": {"anonymous": True, "tokenSecretName": "token"}}, "not both"),
+    (STATIC | {"serviceAccountName": "models"}, "remove serviceAccountName"),
+    (STATIC | model(workloadIdentity=True), "use credentialsSecretName"),
+    ({"replicas": -1}, "greater than or equal to 0"),
+    ({"resources": {"limits": {"memory": "512MB"}}}, "write a quantity"),
+    ({"resources": {"limits": {"memory": "512m"}}}, "write mebibytes as 512Mi"),
+    ({"resources": {"limits": {"cpu": 1}, "requests": {"cpu": "1500m"}}}, "may not be more than limits.cpu"),
+    ({"tolerations": [{"operator": "Exists", "value": "x"}]}, "operator Exists and no value"),
+    ({"tolerations": [{"key": "a", "effect": "Never"}]}, "effect is NoSchedule"),
+    ({"nodeProblems": {"recoverAfter": "5 minutes"}}, "such as 30s, 5m"),
+    ({"nodeProblems": {"conditions": [{"type": "GpuMissing"}]}}, "give the status that is bad"),
+]
+
+
+def server(name, spec):
+    spec = {"models": [MODEL]} | spec
+    return {
+        "apiVersion": "modelet.dev/v1alpha1",
+        "kind": "ModelServer",
+        "metadata": {"name": name},
+        "spec": spec,
+    }
+
+
+def dry_run(cluster, *objects):
+    return cluster.kubectl("apply", "--dry-run=server", "-f", "-", stdin=yaml.safe_dump_all(objects))
+
+
+def refusal(call, *arguments, **keywords):
+    with pytest.raises(CommandFailed) as refused:
+        call(*arguments, **keywords)
+    return refused.value.stderr
+
+
+def test_a_mistaken_spec_is_refused_with_what_to_write(cluster):
+    said = refusal(dry_run, cluster, *(server(f"case-{n}", spec) for n, (spec, _) in enumerate(MISTAKES)))
+    by_case = dict(re.findall(r'"case-(\d+)" is invalid: (.*?)(?="case-\d+" is invalid|\Z)', said, re.DOTALL))
+    unmet = [
+        (spec, by_case.get(str(n), "accepted"))
+        for n, (spec, advice) in enumerate(MISTAKES)
+        if advice not in by_case.get(str(n), "")
+    ]
+    assert not unmet
+    assert "becomes a Service's" in refusal(dry_run, cluster, server("1.demo", {}))
+    assert 'unknown field "spec.replica"' in refusal(dry_run, cluster, server("demo", {"replica": 2}))
+
+
+def test_every_example_in_the_manual_is_accepted(cluster):
+    texts = [path.read_text() for path in PROJECT.glob("manifests/examples/*.yaml")]
+    for page in [*PROJECT.glob("*.md"), *PROJECT.glob("docs/*.md")]:
+        texts += re.findall(r"^```yaml\n((?:#.*\n)*apiVersion:(?s:.*?))^```", page.read_text(), re.MULTILINE)
+    examples = [example for text in texts for example in yaml.safe_load_all(text)]
+    for example in examples:
+        example["metadata"].pop("namespace", None)
+    assert dry_run(cluster, *examples).count("(server dry run)") == len(examples) > 0
+
+
+def test_neither_account_can_read_a_secret_that_was_not_listed(cluster):
+    def secret_rules(account, namespace):
+        review = {
+            "apiVersion": "authorization.k8s.io/v1",
+            "kind": "SelfSubjectRulesReview",
+            "spec": {"namespace": namespace},
+        }
+        path = "/apis/authorization.k8s.io/v1/selfsubjectrulesreviews"
+        answer = cluster.kubectl(
+            "create", "--as", account, "--raw", path, "-f", "-", stdin=json.dumps(review)
+        )
+        rules = json.loads(answer)["status"]["resourceRules"]
+        return [rule.get("resourceNames") for rule in rules if {"secrets", "*"} & set(rule["resources"])]
+
+    assert secret_rules(OPERATOR, STATIC_NAMESPACES[0]) == secret_rules(OPERATOR, SYSTEM_NAMESPACE) == []
+    assert secret_rules(AGENT, STATIC_NAMESPACES[0]) == [["token", "login"]]
+    assert secret_rules(AGENT, SYSTEM_NAMESPACE) == []
