@@ -9,7 +9,7 @@ PYTEST := MODELET=$(CURDIR)/$(BINARY) $(CLIENT) pytest
 LARGEST_IMAGE := 50000000
 SHELL_SCRIPTS = $(shell grep -rlIE '^\#!.*bash|shell=bash' .ci tools)
 
-.PHONY: build image demo test test-rust test-binary test-cluster cluster lint generate
+.PHONY: build image demo test test-rust test-binary test-cluster cluster lint generate check-packages
 .NOTPARALLEL:
 
 build:
@@ -53,9 +53,13 @@ cluster: image
 generate: build
 	tools/generate $(BINARY)
 
+check-packages:
+	tools/check-packages $(if $(filter dev,$(PROFILE)),--debug)
+
 lint: build
 	cargo fmt --check
 	cargo clippy --locked --all-targets -- --deny warnings
+	"$$(tools/install cargo-deny)" --locked check licenses bans sources
 	$(CLIENT) ruff check
 	$(CLIENT) ruff format --check
 	$(CLIENT) mypy $(wildcard tools benches)
