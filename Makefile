@@ -31,7 +31,7 @@ endif
 demo:
 	$(CLIENT) python tools/demo.py --check
 	$(MAKE) image
-	$(CLIENT) python tools/demo.py
+	LAB_DIR=$$(mktemp -du /tmp/modelet-demo.XXXX) $(CLIENT) python tools/demo.py
 
 test: test-rust test-binary test-cluster
 

@@ -11,7 +11,7 @@ from contextlib import ExitStack, suppress
 import pytest
 
 from lab import Cluster, Namespace, Store, eventually
-from lab.cluster import LAB_DIR, CommandFailed, in_network, run_in_network
+from lab.cluster import LAB_DIR, PROJECT, CommandFailed, in_network, run, run_in_network
 from lab.installation import (
     STATIC_NAMESPACES,
     SYSTEM_NAMESPACE,
@@ -21,12 +21,15 @@ from lab.installation import (
 )
 
 FIRST_HOST_PORT = 20000
+# Nothing can be installed from inside the cluster's network.
+PROGRAMS = ["prometheus", "luajit", "docker-registry", "oras"]
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_cmdline_main(config):
     if config.option.collectonly or config.option.help or why_no_cluster() or in_network():
         return None
+    run(PROJECT / "tools/install", *PROGRAMS)
     with running_cluster():
         failed = run_in_network(sys.executable, "-m", "lab")
         return failed or run_in_network(sys.executable, "-m", "pytest", *config.invocation_params.args)

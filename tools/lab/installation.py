@@ -38,7 +38,6 @@ def why_no_cluster() -> str | None:
 @contextmanager
 def running_cluster() -> Iterator[None]:
     """A cluster that is already up in LAB_DIR is used, and left up."""
-    run(PROJECT / "tools/install", "prometheus", "luajit")  # Nothing can be fetched from inside its network.
     if host_pid("switch"):
         yield
         return
