@@ -1,5 +1,6 @@
 //! Adds values and nodes to the graph, and collects refusals on the way.
 
+use std::collections::HashMap;
 use std::rc::Rc;
 
 use super::control::State;
@@ -36,6 +37,7 @@ pub struct Builder {
     origin: Rc<str>,
     refusals: Vec<Refusal>,
     fold_budget: usize,
+    derived: HashMap<(Value, &'static str, Vec<i64>), Value>,
 }
 
 impl Default for Builder {
@@ -53,6 +55,7 @@ impl Default for Builder {
             origin: Rc::from(""),
             refusals: Vec::new(),
             fold_budget: FOLD_ALLOWANCE,
+            derived: HashMap::new(),
         }
     }
 }
@@ -107,7 +110,28 @@ impl Builder {
         if self.datatype(x) == datatype {
             return Ok(x);
         }
-        self.op_with("Cast", &[x], [("to", onnx::type_code(datatype).into())])
+        let code = onnx::type_code(datatype);
+        self.remembered(x, "Cast", &[code.into()], |b| b.op_with("Cast", &[x], [("to", code.into())]))
+    }
+
+    /// Derives a constant from `x` only once for each `step` and its `details`. Without this, each turn
+    /// of a loop that is written out would have its own copy of the weights.
+    pub fn remembered(
+        &mut self,
+        x: Value,
+        step: &'static str,
+        details: &[i64],
+        derive: impl FnOnce(&mut Self) -> Lowered,
+    ) -> Lowered {
+        let key = (x, step, details.to_vec());
+        if let Some(&known) = self.derived.get(&key) {
+            return Ok(known);
+        }
+        let value = derive(self)?;
+        if self.tensor(value).is_some() {
+            self.derived.insert(key, value);
+        }
+        Ok(value)
     }
 
     pub fn op(&mut self, op: &'static str, inputs: &[Value]) -> Lowered {
