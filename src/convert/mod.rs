@@ -9,12 +9,14 @@ pub mod graph;
 pub mod lower;
 mod onnx;
 mod passes;
+mod tflite;
 
 use std::path::Path;
 
 pub use error::{ConvertError, Refusal};
 pub use format::{Format, model_files, recognise, saved_model_folder};
 use graph::{Builder, Lowered};
+pub use tflite::operators as tflite_operators;
 
 use crate::engine::onnx::pb;
 
@@ -30,13 +32,17 @@ pub struct Options {
 }
 
 /// Converts the model at `path` into a graph with no side effects, whose variables are inputs and outputs.
-pub fn to_onnx(path: &Path, _options: &Options) -> Result<pb::ModelProto, ConvertError> {
+pub fn to_onnx(path: &Path, options: &Options) -> Result<pb::ModelProto, ConvertError> {
     match recognise(path)? {
         Format::Onnx => Err(ConvertError::NotAModel {
             path: path.to_owned(),
             what: "already ONNX",
             advice: "serve it as it is",
         }),
+        Format::Tflite => {
+            let bytes = std::fs::read(path).map_err(ConvertError::io(path))?;
+            build(move |b| tflite::read(b, &bytes, options))
+        }
         format => build(|_| Err(graph::Fault::Unsupported(format!("the {format} format")))),
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! They follow TensorFlow's meaning. Shapes, axes and indices may be INT32 or INT64.
 
+pub mod audio;
 pub mod blocks;
 pub mod boxes;
 pub mod conv;
@@ -13,3 +14,4 @@ pub mod reduce;
 pub mod resize;
 pub mod shape;
 pub mod slice;
+pub mod spectral;
