@@ -17,6 +17,7 @@ pub mod engine;
 
 pub mod model;
 
+pub mod operator;
 pub mod server;
 
 pub mod source;

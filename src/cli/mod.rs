@@ -9,6 +9,7 @@ mod infer;
 mod inspect;
 mod log;
 mod model_arguments;
+mod operator;
 mod serve;
 mod uninstall_check;
 
@@ -37,6 +38,7 @@ enum Command {
     #[command(hide = true)]
     UninstallCheck,
     Completions(completions::Args),
+    Operator(operator::Args),
 }
 
 impl Command {
@@ -51,6 +53,7 @@ impl Command {
             Self::Agent(args) => agent::run(args),
             Self::UninstallCheck => uninstall_check::run(),
             Self::Completions(args) => completions::run(args),
+            Self::Operator(args) => operator::run(args),
         }
     }
 }

@@ -1,0 +1,129 @@
+//! What the operator knows of the cluster, and which ModelServers each change to it concerns.
+//!
+//! Objects are cut down to what the planner reads as they arrive. A change that leaves that equal,
+//! such as a node's heartbeat, concerns no one.
+
+mod event;
+mod node;
+mod owned;
+mod pod;
+mod resources;
+mod table;
+mod view;
+mod watch;
+
+use std::collections::{BTreeSet, HashMap};
+use std::fmt::Debug;
+
+use kube::{Resource, ResourceExt};
+use serde::de::DeserializeOwned;
+
+use owned::Owned;
+pub use owned::OwnedKind;
+pub use table::Key;
+use table::Table;
+pub use watch::start_watches;
+
+use super::plan::observed::{Node, Probe};
+use crate::api::{ModelReplica, ModelServer};
+
+/// News for the store, from a watch or a probe.
+pub type Update = Box<dyn FnOnce(&mut Store) + Send>;
+
+#[derive(Default)]
+pub struct Store {
+    pub servers: Table<ModelServer>,
+    pub replicas: Table<ModelReplica>,
+    pub nodes: Table<Node>,
+    pods: Table<pod::PodRecord>,
+    warnings: Table<event::WarningRecord>,
+    pub config_maps: Table<Owned>,
+    pub services: Table<Owned>,
+    pub daemon_sets: Table<Owned>,
+    /// By the pod's UID.
+    probes: HashMap<String, Probe>,
+    pub concerns: Concerns,
+}
+
+/// Whose plans may have changed.
+#[derive(Default)]
+pub struct Concerns {
+    pub servers: BTreeSet<Key>,
+    pub all_servers: bool,
+    /// Some node has more or less room than it had.
+    pub room: bool,
+    /// A node may carry the label of a server that has gone.
+    pub node_labels: bool,
+}
+
+impl Concerns {
+    pub fn is_empty(&self) -> bool {
+        self.servers.is_empty() && !self.all_servers && !self.room && !self.node_labels
+    }
+}
+
+/// A kind of object that the store keeps.
+pub trait Watched: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static {
+    type Row: PartialEq + Send + 'static;
+
+    /// What is worth keeping, if anything.
+    fn into_row(self) -> Option<Self::Row>;
+
+    fn table(store: &mut Store) -> &mut Table<Self::Row>;
+
+    /// Lets a row take over what only its predecessor knew.
+    fn succeed(_old: &Self::Row, _new: &mut Self::Row) {}
+
+    /// Called for the old row and for the new when they differ.
+    fn note_change(key: &Key, row: &Self::Row, concerns: &mut Concerns);
+}
+
+fn version(object: &impl Resource) -> u64 {
+    object.resource_version().and_then(|text| text.parse().ok()).unwrap_or_default()
+}
+
+impl Store {
+    pub fn is_complete(&self) -> bool {
+        let owned = [&self.config_maps, &self.services, &self.daemon_sets];
+        self.servers.is_complete()
+            && self.replicas.is_complete()
+            && self.nodes.is_complete()
+            && self.pods.is_complete()
+            && self.warnings.is_complete()
+            && owned.into_iter().all(Table::is_complete)
+    }
+
+    /// Takes in the answer to a write, so that the next plan does not wait for the watch to show it.
+    pub fn record<K: Watched>(&mut self, object: K) {
+        self.put::<K>(&Key::of(object.meta()), version(&object), object.into_row());
+    }
+
+    pub fn forget<K: Watched>(&mut self, key: &Key) {
+        self.put::<K>(key, u64::MAX, None);
+    }
+
+    pub fn record_probe(&mut self, server: Key, pod_uid: String, probe: Probe) {
+        self.probes.insert(pod_uid, probe);
+        self.concerns.servers.insert(server);
+    }
+
+    pub fn forget_probe(&mut self, pod_uid: &str) {
+        self.probes.remove(pod_uid);
+    }
+
+    fn put<K: Watched>(&mut self, key: &Key, version: u64, mut row: Option<K::Row>) {
+        let mut concerns = std::mem::take(&mut self.concerns);
+        let table = K::table(self);
+        if !table.is_stale(key, version) {
+            let old = table.get(key);
+            if let Some((old, new)) = old.zip(row.as_mut()) {
+                K::succeed(old, new);
+            }
+            if old != row.as_ref() {
+                old.into_iter().chain(&row).for_each(|row| K::note_change(key, row, &mut concerns));
+            }
+            table.put(key, version, row);
+        }
+        self.concerns = concerns;
+    }
+}

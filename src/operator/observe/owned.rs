@@ -1,0 +1,86 @@
+//! The ConfigMap, Service and DaemonSet of a server, reduced to what shows that one was edited.
+
+use k8s_openapi::NamespaceResourceScope;
+use k8s_openapi::api::apps::v1::DaemonSet;
+use k8s_openapi::api::core::v1::{ConfigMap, Service};
+use kube::api::ObjectMeta;
+use serde::Serialize;
+
+use super::{Concerns, Key, Store, Table, Watched};
+use crate::api::fingerprint;
+use crate::api::pod::CONFIG_FILE;
+use crate::contract::Config;
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Owned {
+    /// Of all but its status.
+    pub fingerprint: String,
+    /// What a ConfigMap holds.
+    pub config: Option<Config>,
+    /// Whether a Service is open beyond the cluster.
+    pub exposed: bool,
+}
+
+impl Owned {
+    fn new(metadata: &ObjectMeta, content: &impl Serialize) -> Self {
+        let ObjectMeta { uid, labels, annotations, owner_references, .. } = metadata;
+        Self {
+            fingerprint: fingerprint(&(uid, labels, annotations, owner_references, content)),
+            ..Self::default()
+        }
+    }
+}
+
+pub trait OwnedKind: Watched<Row = Owned, Scope = NamespaceResourceScope> {}
+
+impl<K: Watched<Row = Owned, Scope = NamespaceResourceScope>> OwnedKind for K {}
+
+impl Watched for ConfigMap {
+    type Row = Owned;
+
+    fn into_row(self) -> Option<Owned> {
+        let config = self.data.as_ref().and_then(|data| serde_json::from_str(data.get(CONFIG_FILE)?).ok());
+        Some(Owned { config, ..Owned::new(&self.metadata, &self.data) })
+    }
+
+    fn table(store: &mut Store) -> &mut Table<Owned> {
+        &mut store.config_maps
+    }
+
+    fn note_change(key: &Key, _: &Owned, concerns: &mut Concerns) {
+        concerns.servers.insert(key.clone());
+    }
+}
+
+impl Watched for Service {
+    type Row = Owned;
+
+    fn into_row(self) -> Option<Owned> {
+        let exposed = self.spec.as_ref()?.type_.as_deref().is_some_and(|kind| kind != "ClusterIP");
+        Some(Owned { exposed, ..Owned::new(&self.metadata, &self.spec) })
+    }
+
+    fn table(store: &mut Store) -> &mut Table<Owned> {
+        &mut store.services
+    }
+
+    fn note_change(key: &Key, _: &Owned, concerns: &mut Concerns) {
+        concerns.servers.insert(key.clone());
+    }
+}
+
+impl Watched for DaemonSet {
+    type Row = Owned;
+
+    fn into_row(self) -> Option<Owned> {
+        Some(Owned::new(&self.metadata, &self.spec))
+    }
+
+    fn table(store: &mut Store) -> &mut Table<Owned> {
+        &mut store.daemon_sets
+    }
+
+    fn note_change(key: &Key, _: &Owned, concerns: &mut Concerns) {
+        concerns.servers.insert(key.clone());
+    }
+}

@@ -1,0 +1,45 @@
+//! ModelServers and ModelReplicas, without the metadata that no plan reads.
+
+use kube::api::ObjectMeta;
+
+use super::{Concerns, Key, Store, Table, Watched};
+use crate::api::{ModelReplica, ModelServer, labels};
+
+impl Watched for ModelServer {
+    type Row = Self;
+
+    /// A server that is being deleted is gone: its objects are the garbage collector's.
+    fn into_row(self) -> Option<Self> {
+        let ObjectMeta { name, namespace, uid, generation, mut annotations, deletion_timestamp, .. } =
+            self.metadata;
+        annotations.get_or_insert_default().retain(|key, _| key == labels::RELOAD);
+        let metadata = ObjectMeta { name, namespace, uid, generation, annotations, ..Default::default() };
+        deletion_timestamp.is_none().then_some(Self { metadata, ..self })
+    }
+
+    fn table(store: &mut Store) -> &mut Table<Self> {
+        &mut store.servers
+    }
+
+    fn note_change(key: &Key, _: &Self, concerns: &mut Concerns) {
+        concerns.servers.insert(key.clone());
+    }
+}
+
+impl Watched for ModelReplica {
+    type Row = Self;
+
+    fn into_row(self) -> Option<Self> {
+        let ObjectMeta { name, owner_references, .. } = self.metadata;
+        Some(Self { metadata: ObjectMeta { name, owner_references, ..Default::default() }, ..self })
+    }
+
+    fn table(store: &mut Store) -> &mut Table<Self> {
+        &mut store.replicas
+    }
+
+    fn note_change(key: &Key, replica: &Self, concerns: &mut Concerns) {
+        concerns.servers.insert(Key::new(&key.namespace, &replica.spec.server));
+        concerns.room = true;
+    }
+}

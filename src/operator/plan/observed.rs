@@ -1,0 +1,173 @@
+//! What the planner is told: a ModelServer and the little of the cluster that bears on it.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+
+use jiff::Timestamp;
+
+use crate::api::{Cause, Footprint, Mode, ModelReplica, ModelServer, StaticPolicy};
+use crate::contract::{Config, Status};
+
+/// An event's note holds 1024 bytes.
+const LONGEST_MESSAGE: usize = 1000;
+
+/// Cuts another program's message to a length that keeps our objects small.
+pub fn abridged(mut message: String) -> String {
+    if message.len() > LONGEST_MESSAGE {
+        message.truncate(message.floor_char_boundary(LONGEST_MESSAGE));
+        message.push('…');
+    }
+    message
+}
+
+pub struct Observed<'a> {
+    pub policy: &'a Policy,
+    pub server: &'a ModelServer,
+    /// In order of name.
+    pub nodes: Vec<NodeView<'a>>,
+    pub replicas: Vec<&'a ModelReplica>,
+    pub pods: Vec<PodView<'a>>,
+    /// Warnings about this server's pods by name, and about its DaemonSet under the empty name.
+    pub warnings: BTreeMap<&'a str, &'a Warning>,
+    /// What the ConfigMap holds, which someone may have edited.
+    pub stored_config: Option<Config>,
+    /// Whether the Service is open beyond the cluster now.
+    pub exposed: bool,
+    /// The answer to [`super::Plan::wants_dry_run`].
+    pub admission: Option<Admission>,
+    /// Why the last plan could not be carried out.
+    pub obstacle: Option<Cause>,
+}
+
+/// What the administrator set for every ModelServer.
+#[derive(Clone, Debug)]
+pub struct Policy {
+    pub image: String,
+    pub image_pull_policy: Option<String>,
+    pub image_pull_secrets: Vec<String>,
+    pub static_pods: StaticPolicy,
+    /// Where the operator runs. An answer from there says nothing about the network.
+    pub own_node: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Admission {
+    /// Under a quota, a dry run vouches for one pod only.
+    Admitted {
+        under_quota: bool,
+    },
+    Refused(String),
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Node {
+    pub name: String,
+    pub labels: BTreeMap<String, String>,
+    pub cordoned: bool,
+    pub taints: Vec<Taint>,
+    pub conditions: Vec<NodeCondition>,
+    pub allocatable: Footprint,
+    pub kubelet: Option<SocketAddr>,
+}
+
+impl Node {
+    /// Whether a new pod could start here.
+    pub fn is_ready(&self) -> bool {
+        self.has_condition("Ready", "True") && !self.has_condition("NetworkUnavailable", "True")
+    }
+
+    fn has_condition(&self, kind: &str, status: &str) -> bool {
+        self.conditions.iter().any(|condition| condition.kind == kind && condition.status == status)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Taint {
+    pub key: String,
+    pub value: String,
+    pub effect: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct NodeCondition {
+    pub kind: String,
+    pub status: String,
+    pub since: Timestamp,
+}
+
+/// A Warning event, which Kubernetes counts up when it repeats.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Warning {
+    pub reason: String,
+    pub message: String,
+    pub count: u32,
+    pub first: Timestamp,
+    pub last: Timestamp,
+}
+
+pub struct NodeView<'a> {
+    pub node: &'a Node,
+    /// What others leave. This server's own pods are not subtracted.
+    pub free: Footprint,
+    pub taken_ports: Vec<i32>,
+    pub warnings: Vec<&'a Warning>,
+}
+
+/// A DaemonSet pod or a mirror pod of a ModelServer.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ServerPod {
+    pub name: String,
+    pub uid: String,
+    /// The UID that the container sees, which is not a mirror's own.
+    pub identity: String,
+    pub node: String,
+    pub mode: Mode,
+    pub hash: String,
+    pub footprint: Footprint,
+    pub created: Timestamp,
+    pub terminating: bool,
+    /// Whether its container has ever run.
+    pub started: bool,
+    pub ready: bool,
+    pub status_address: Option<SocketAddr>,
+    pub in_traffic: bool,
+    pub config_annotation: Option<String>,
+    pub peers_annotation: Option<String>,
+    /// Why it does not start.
+    pub blocked: Option<Cause>,
+    /// Its last death of its own. A node's restart is not one.
+    pub crash: Option<Crash>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Crash {
+    pub cause: Cause,
+    pub at: Timestamp,
+}
+
+pub struct PodView<'a> {
+    pub pod: &'a ServerPod,
+    pub probe: &'a Probe,
+}
+
+/// What the operator's probes last learned of a pod.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Probe {
+    pub contact: Contact,
+    pub report: Option<Status>,
+    /// When `contact` or `report` last changed.
+    pub since: Timestamp,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Contact {
+    #[default]
+    Untried,
+    Answering,
+    /// Something replied, so the node is there, but it was not this pod's server.
+    Refusing,
+    Silent {
+        /// The node's kubelet port is silent too, while another node's is not.
+        host_down: bool,
+    },
+}

@@ -1,0 +1,156 @@
+//! What says that a node is bad: its conditions, its kernel's events, and the operator's probes.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::clock::Clock;
+use super::observed::{Contact, NodeView, Warning};
+use super::slot::Slot;
+use crate::api::{Cause, NodeProblems, Period, reason};
+
+/// Type, bad status, and seconds that it must last. Those that count at once never heal by themselves.
+pub const DEFAULT_CONDITIONS: &[(&str, &str, u64)] = &[
+    // The kubelet and the node controller
+    ("Ready", "Unknown", 0),
+    ("Ready", "False", 20),
+    ("NetworkUnavailable", "True", 20),
+    ("MemoryPressure", "True", 60),
+    ("DiskPressure", "True", 60),
+    ("PIDPressure", "True", 60),
+    // node-problem-detector
+    ("KernelDeadlock", "True", 0),
+    ("ReadonlyFilesystem", "True", 0),
+    ("XfsShutdown", "True", 0),
+    ("CperHardwareErrorFatal", "True", 0),
+    ("KubeletUnhealthy", "True", 30),
+    ("ContainerRuntimeUnhealthy", "True", 30),
+    ("FrequentKubeletRestart", "True", 60),
+    ("FrequentContainerdRestart", "True", 60),
+    ("FrequentDockerRestart", "True", 60),
+    ("FrequentUnregisterNetDevice", "True", 60),
+    // EKS
+    ("KernelReady", "False", 0),
+    ("ContainerRuntimeReady", "False", 30),
+    ("NetworkingReady", "False", 30),
+    ("StorageReady", "False", 30),
+    ("AcceleratedHardwareReady", "False", 30),
+    // AKS
+    ("FilesystemCorruptionProblem", "True", 0),
+    ("KubeletProblem", "True", 30),
+    ("ContainerRuntimeProblem", "True", 30),
+    ("VMEventScheduled", "True", 0),
+    // GKE
+    ("ReadOnlyRootFileSystem", "True", 0),
+];
+
+/// `OOMKilling` is not among them, since a pod's own memory limit causes it.
+pub const KERNEL_EVENTS: &[&str] =
+    &["KernelOops", "TaskHung", "Ext4Error", "IOError", "MemoryReadError", "CperHardwareErrorRecoverable"];
+const EVENT_COUNT: u32 = 3;
+const EVENT_WINDOW: Duration = Duration::from_secs(600);
+
+const HOST_SILENCE: Duration = Duration::from_secs(3);
+/// Longer, since a busy pod is also slow to answer.
+const POD_SILENCE: Duration = Duration::from_secs(10);
+
+#[derive(Debug, PartialEq)]
+pub struct Signal {
+    pub cause: Cause,
+    /// Whether it has lasted long enough to act on.
+    pub confirmed: bool,
+}
+
+pub struct Signals<'a> {
+    /// By type and bad status.
+    conditions: BTreeMap<(&'a str, &'a str), Duration>,
+    events: Vec<&'static str>,
+    /// A replica on another node than the operator's answers, so the pod network works from here.
+    witnessed: bool,
+    /// Several replicas are silent and none beyond the operator's node answers.
+    cut_off: bool,
+    own_node: Option<&'a str>,
+}
+
+impl<'a> Signals<'a> {
+    pub fn new(problems: &'a NodeProblems, own_node: Option<&'a str>, slots: &[Slot]) -> Self {
+        let mut conditions: BTreeMap<_, _> = DEFAULT_CONDITIONS
+            .iter()
+            .map(|&(kind, status, seconds)| ((kind, status), Duration::from_secs(seconds)))
+            .collect();
+        let mut events = KERNEL_EVENTS.to_vec();
+        for rule in &problems.conditions {
+            let status = rule.status.as_deref();
+            if rule.ignore {
+                conditions.retain(|&(kind, bad), _| {
+                    kind != rule.kind || status.is_some_and(|status| status != bad)
+                });
+                events.retain(|&event| event != rule.kind);
+            } else if let Some(status) = status {
+                let after = rule.unhealthy_after.as_ref().and_then(Period::duration).unwrap_or_default();
+                conditions.insert((&rule.kind, status), after);
+            }
+        }
+        let remote = || slots.iter().filter(|slot| Some(slot.name()) != own_node);
+        let witnessed = remote().any(|slot| slot.contact() == Contact::Answering);
+        // A node that is already in quarantine explains its own silence.
+        let unexplained = remote().filter(|slot| {
+            matches!(slot.contact(), Contact::Silent { .. })
+                && slot.quarantine.as_ref().is_none_or(|q| q.released)
+        });
+        Self { conditions, events, witnessed, cut_off: !witnessed && unexplained.count() > 1, own_node }
+    }
+
+    /// The strongest of what the node itself reports.
+    pub fn reported(&self, view: &NodeView, clock: &Clock) -> Option<Signal> {
+        let conditions = view.node.conditions.iter().filter_map(|condition| {
+            let after = self.conditions.get(&(condition.kind.as_str(), condition.status.as_str()))?;
+            let reason = if condition.kind == "Ready" { reason::NODE_NOT_READY } else { &condition.kind };
+            Some(Signal {
+                cause: Cause::new(reason, format!("condition {} is {}", condition.kind, condition.status)),
+                confirmed: clock.has_passed(condition.since, *after),
+            })
+        });
+        conditions.chain(self.repeated_events(view, clock)).min_by_key(|signal| !signal.confirmed)
+    }
+
+    fn repeated_events(&self, view: &NodeView, clock: &Clock) -> Option<Signal> {
+        let recent: Vec<_> = (view.warnings.iter())
+            .filter(|warning| self.events.contains(&warning.reason.as_str()))
+            .map(|warning| (occurrences_in_window(warning, clock), &warning.reason))
+            .collect();
+        let count = recent.iter().map(|&(count, _)| count).fold(0, u32::saturating_add);
+        let (_, commonest) = recent.into_iter().max().filter(|_| count >= EVENT_COUNT)?;
+        let message = format!("repeated kernel or hardware events, most of them {commonest}");
+        Some(Signal { cause: Cause::new(commonest, message), confirmed: true })
+    }
+
+    /// Silence counts only where the probes are shown to work, and once worked on this node.
+    pub fn unreachable(&self, slot: &Slot, clock: &Clock) -> Option<Cause> {
+        let view = slot.pod()?;
+        let Contact::Silent { host_down } = view.probe.contact else { return None };
+        if self.cut_off || !slot.status()?.reached || Some(slot.name()) == self.own_node {
+            return None;
+        }
+        let message = if host_down && clock.has_passed(view.probe.since, HOST_SILENCE) {
+            "neither the replica nor its node answers, while other nodes do"
+        } else if self.witnessed && view.pod.ready && clock.has_passed(view.probe.since, POD_SILENCE) {
+            "the replica does not answer, while those on other nodes do"
+        } else {
+            return None;
+        };
+        Some(Cause::new(reason::UNREACHABLE, message))
+    }
+}
+
+/// An event keeps only its first and last time, so one that began earlier is taken as evenly spread.
+fn occurrences_in_window(warning: &Warning, clock: &Clock) -> u32 {
+    if clock.has_passed(warning.last, EVENT_WINDOW) {
+        0
+    } else if !clock.has_passed(warning.first, EVENT_WINDOW) {
+        warning.count
+    } else {
+        let span = warning.last.duration_since(warning.first).as_secs_f64();
+        let share = (EVENT_WINDOW.as_secs_f64() / span).min(1.0);
+        1 + (f64::from(warning.count.saturating_sub(1)) * share) as u32
+    }
+}

@@ -1,0 +1,121 @@
+//! A server process, as far as its status shows it. A model's URI says how it behaves.
+
+use crate::api::fingerprint;
+use crate::contract::{Config, Failure, FailureReason, ServedModel, Serving, Status};
+
+pub const BROKEN: &str = "broken";
+pub const MISSING: &str = "missing";
+pub const RESHAPED: &str = "reshaped";
+/// It fits in memory alone, and not beside another model.
+pub const LARGE: &str = "large";
+pub const HUGE: &str = "huge";
+
+#[derive(Clone, Copy)]
+pub struct Surroundings {
+    pub disk_full: bool,
+    pub source_down: bool,
+    /// Raised when the bytes behind every URI are replaced.
+    pub source_edition: u32,
+}
+
+#[derive(Clone, Default)]
+pub struct Process {
+    pub status: Status,
+    /// Every revision that it has begun to load.
+    pub tried: Vec<String>,
+    /// On disk, so it outlasts the process.
+    last_good: Option<Serving>,
+    loading: Option<Config>,
+    concluded: Option<Config>,
+}
+
+pub struct OutOfMemory;
+
+impl Process {
+    pub fn restart(&mut self) {
+        self.status.serving = None;
+        self.status.failure = None;
+        self.concluded = None;
+        if let Some(config) = self.loading.take() {
+            self.fail(&config, FailureReason::Crashed);
+        }
+    }
+
+    /// A load takes two steps, so that a test can strike in the middle of one.
+    pub fn step(&mut self, config: &Config, around: Surroundings) -> Result<(), OutOfMemory> {
+        if self.status.failure.is_some() && self.status.serving.is_none() && self.loading.is_none() {
+            self.status.serving.clone_from(&self.last_good);
+        }
+        let is_retried = |failure: &Failure| {
+            use FailureReason::*;
+            matches!(failure.reason, SourceUnavailable | DiskFailure | ModelNotFound)
+        };
+        let concluded = self.concluded.as_ref() == Some(config);
+        if config.models.is_empty() || (concluded && !self.status.failure.as_ref().is_some_and(is_retried)) {
+            return Ok(());
+        }
+        self.status.failure.take_if(|_| !concluded);
+        let fetched = match self.fetch(config, around) {
+            Ok(fetched) => fetched,
+            Err(reason) => {
+                self.fail(config, reason);
+                return Ok(());
+            }
+        };
+        if self.status.serving.as_ref() != Some(&fetched) {
+            if self.loading.replace(config.clone()).as_ref() != Some(config) {
+                self.tried.push(config.revision.clone());
+                self.status.serving.take_if(|_| config.unload_first);
+                return Ok(());
+            }
+            let is = |kind| config.models[0].uri.contains(kind);
+            if is(HUGE) || (is(LARGE) && self.status.serving.is_some()) {
+                return Err(OutOfMemory);
+            }
+            let compared = config.keep_interface && self.last_good.is_some();
+            if is(BROKEN) || (is(RESHAPED) && compared) {
+                self.fail(
+                    config,
+                    if is(BROKEN) { FailureReason::InvalidModel } else { FailureReason::InterfaceChanged },
+                );
+                return Ok(());
+            }
+        }
+        (self.status.serving, self.last_good) = (Some(fetched.clone()), Some(fetched));
+        (self.status.failure, self.loading, self.concluded) = (None, None, Some(config.clone()));
+        Ok(())
+    }
+
+    fn fetch(&self, config: &Config, around: Surroundings) -> Result<Serving, FailureReason> {
+        let model = &config.models[0];
+        let cached = self.last_good.as_ref().filter(|good| {
+            good.revision == config.revision
+                && model.sha256.as_ref().is_none_or(|pin| *pin == good.models[0].digest)
+        });
+        // A pinned model comes from the cache or from another replica, whatever its source holds now.
+        let digest =
+            model.sha256.clone().unwrap_or_else(|| fingerprint(&(&model.uri, around.source_edition)));
+        match cached {
+            Some(good) => Ok(good.clone()),
+            None if around.disk_full => Err(FailureReason::DiskFailure),
+            None if around.source_down && model.sha256.is_none() => Err(FailureReason::SourceUnavailable),
+            None if model.uri.contains(MISSING) => Err(FailureReason::ModelNotFound),
+            None => Ok(Serving {
+                revision: config.revision.clone(),
+                models: vec![ServedModel {
+                    name: model.name.clone(),
+                    digest,
+                    engine: "tract".into(),
+                    ..Default::default()
+                }],
+            }),
+        }
+    }
+
+    fn fail(&mut self, config: &Config, reason: FailureReason) {
+        let (revision, attempt) = (config.revision.clone(), config.attempt);
+        let (model, message) = (Some(config.models[0].name.clone()), format!("the engine says {reason}"));
+        self.status.failure = Some(Failure { revision, attempt, model, reason, message });
+        (self.loading, self.concluded) = (None, Some(config.clone()));
+    }
+}

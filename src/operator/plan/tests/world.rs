@@ -1,0 +1,371 @@
+//! A cluster with one ModelServer, and an operator that plans only when the real one would.
+
+use std::collections::BTreeMap;
+
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+
+use super::rules;
+use super::server::Process;
+use crate::api::{
+    Footprint, Mode, ModelReplica, ModelServer, ModelServerSpec, ModelServerStatus, ModelSpec, Period,
+    PodSettings, Quarantine, StaticPolicy, labels, reason,
+};
+use crate::contract::Config;
+use crate::operator::plan::observed::{
+    Admission, Contact, Node, NodeCondition, NodeView, Observed, PodView, Policy, Probe, ServerPod, Warning,
+};
+use crate::operator::plan::{Notice, Plan, ReplicaWrite, plan};
+
+pub const NAME: &str = "m";
+pub const RECOVER_AFTER: i64 = 30;
+
+pub struct Host {
+    pub node: Node,
+    pub off_since: Option<Timestamp>,
+    pub disk_full: bool,
+    pub warnings: Vec<Warning>,
+    /// When the rules last saw something wrong with it.
+    pub last_bad: Option<Timestamp>,
+    pub last_deadlock: Option<Timestamp>,
+}
+
+pub struct Pod {
+    pub view: ServerPod,
+    pub settings: PodSettings,
+    /// The config file. A kubelet may take any time to show a DaemonSet's pod a new ConfigMap.
+    pub mounted: Config,
+    pub process: Process,
+    pub probe: Probe,
+    pub ends: Option<Timestamp>,
+}
+
+type Inputs = (ModelServer, Vec<Node>, Vec<ModelReplica>, Vec<(ServerPod, Probe)>, String, usize);
+
+pub struct World {
+    pub now: Timestamp,
+    pub policy: Policy,
+    pub server: ModelServer,
+    pub hosts: Vec<Host>,
+    pub pods: Vec<Pod>,
+    pub pods_made: u16,
+    pub replicas: BTreeMap<String, ModelReplica>,
+    pub config_map: Option<Config>,
+    pub daemon_set: Option<PodSettings>,
+    pub admission: Admission,
+    pub source_down: bool,
+    pub source_edition: u32,
+    pub probes_blocked: bool,
+    /// The operator dies after this many more writes.
+    pub writes_left: Option<usize>,
+    pub writes: usize,
+    pub notices: Vec<Notice>,
+    /// Seconds in which no pod behind the Service could answer.
+    pub outage: usize,
+    /// A line for each pass, to explain a failure.
+    pub story: String,
+    planned_for: Option<(Inputs, Option<Timestamp>)>,
+}
+
+impl World {
+    /// Nodes n0, n1 and so on, before the operator has done anything.
+    pub fn new(nodes: usize, replicas: Option<i32>) -> Self {
+        let mut spec = ModelServerSpec { replicas, ..Default::default() };
+        spec.node_problems.recover_after = Some(Period(format!("{RECOVER_AFTER}s")));
+        let static_pods = StaticPolicy {
+            namespaces: vec![String::new()],
+            secret_names: Vec::new(),
+            port_min: 1024,
+            port_max: 29999,
+        };
+        let host = |index| Host {
+            node: Node {
+                name: format!("n{index}"),
+                allocatable: Footprint { millicores: 4000, bytes: 1 << 30, pods: 110 },
+                ..Default::default()
+            },
+            off_since: None,
+            disk_full: false,
+            warnings: Vec::new(),
+            last_bad: None,
+            last_deadlock: None,
+        };
+        let mut world = Self {
+            now: Timestamp::from_second(1_000_000).unwrap(),
+            policy: Policy {
+                image: "v1".into(),
+                image_pull_policy: None,
+                image_pull_secrets: Vec::new(),
+                static_pods,
+                own_node: None,
+            },
+            server: ModelServer::new(NAME, spec),
+            hosts: (0..nodes).map(host).collect(),
+            pods: Vec::new(),
+            pods_made: 0,
+            replicas: BTreeMap::new(),
+            config_map: None,
+            daemon_set: None,
+            admission: Admission::Admitted { under_quota: false },
+            source_down: false,
+            source_edition: 0,
+            probes_blocked: false,
+            writes_left: None,
+            writes: 0,
+            notices: Vec::new(),
+            outage: 0,
+            story: String::new(),
+            planned_for: None,
+        };
+        world.set_model("first");
+        world
+    }
+
+    /// Runs until the first model serves, and counts from there.
+    pub fn started(mut self) -> Self {
+        self.run(30);
+        assert!(self.holds(reason::UP_TO_DATE), "{:#?}", self.status());
+        (self.outage, self.writes) = (0, 0);
+        self.notices.clear();
+        self.story.clear();
+        self
+    }
+
+    pub fn serving(nodes: usize, replicas: Option<i32>) -> Self {
+        Self::new(nodes, replicas).started()
+    }
+
+    pub fn edit(&mut self, change: impl FnOnce(&mut ModelServerSpec)) {
+        change(&mut self.server.spec);
+        *self.server.metadata.generation.get_or_insert(0) += 1;
+    }
+
+    pub fn set_model(&mut self, name: &str) {
+        let model = ModelSpec {
+            name: "model".into(),
+            uri: format!("https://store.example/{name}"),
+            ..Default::default()
+        };
+        self.edit(|spec| spec.models = vec![model]);
+    }
+
+    pub fn set_mode(&mut self, mode: Mode) {
+        self.edit(|spec| (spec.mode, spec.host_port) = (mode, (mode == Mode::StaticPod).then_some(8500)));
+    }
+
+    pub fn host(&mut self, name: &str) -> &mut Host {
+        self.hosts.iter_mut().find(|host| host.node.name == name).unwrap()
+    }
+
+    pub fn set_condition(&mut self, node: &str, kind: &str, status: &str) {
+        let new = NodeCondition { kind: kind.into(), status: status.into(), since: self.now };
+        let conditions = &mut self.host(node).node.conditions;
+        match conditions.iter_mut().find(|condition| condition.kind == kind) {
+            Some(old) if old.status == status => {}
+            Some(old) => *old = new,
+            None => conditions.push(new),
+        }
+    }
+
+    pub fn set_power(&mut self, node: &str, on: bool) {
+        let (now, host) = (self.now, self.host(node));
+        if !on {
+            host.off_since.get_or_insert(now);
+        } else if host.off_since.take().is_some() {
+            self.pods.iter_mut().filter(|pod| pod.view.node == node).for_each(|pod| pod.process.restart());
+        }
+    }
+
+    pub fn restart_operator(&mut self) {
+        self.pods.iter_mut().for_each(|pod| pod.probe = Probe::default());
+        self.planned_for = None;
+        // The new leader plans before its first probe is answered.
+        self.pass();
+    }
+
+    pub fn run(&mut self, seconds: i64) {
+        for _ in 0..seconds {
+            self.now += SignedDuration::from_secs(1);
+            self.run_kubernetes();
+            self.probe();
+            let mut passes = 0;
+            while self.pass() {
+                passes += 1;
+                assert!(passes < 12, "the plans chase each other: {:#?}", self.make_plan());
+            }
+            self.outage += usize::from(self.answering().is_empty());
+        }
+    }
+
+    pub fn is_on(&self, node: &str) -> bool {
+        self.hosts.iter().any(|host| host.node.name == node && host.off_since.is_none())
+    }
+
+    /// The nodes that answer behind the Service.
+    pub fn answering(&self) -> Vec<&str> {
+        let answers = |pod: &&Pod| {
+            pod.view.in_traffic && pod.view.ready && pod.ends.is_none() && self.is_on(&pod.view.node)
+        };
+        let mut nodes: Vec<_> = self.pods.iter().filter(answers).map(|pod| pod.view.node.as_str()).collect();
+        nodes.sort_unstable();
+        nodes.dedup();
+        nodes
+    }
+
+    pub fn status(&self) -> &ModelServerStatus {
+        self.server.status.as_ref().unwrap()
+    }
+
+    pub fn condition(&self, kind: &str) -> &Condition {
+        self.status().condition(kind).unwrap()
+    }
+
+    pub fn holds(&self, kind: &str) -> bool {
+        self.condition(kind).status == "True"
+    }
+
+    pub fn quarantine(&self, node: &str) -> Option<&Quarantine> {
+        let replica = self.replicas.values().find(|replica| replica.spec.node == node)?;
+        replica.status.as_ref()?.quarantine.as_ref().filter(|quarantine| !quarantine.released)
+    }
+
+    fn probe(&mut self) {
+        let on: Vec<_> = self.pods.iter().map(|pod| self.is_on(&pod.view.node)).collect();
+        for (pod, on) in
+            self.pods.iter_mut().zip(on).filter(|(pod, _)| pod.view.started && !pod.view.terminating)
+        {
+            let (contact, report) = if on && !self.probes_blocked {
+                (Contact::Answering, Some(pod.process.status.clone()))
+            } else {
+                (Contact::Silent { host_down: !on && !self.probes_blocked }, pod.probe.report.clone())
+            };
+            if (contact, &report) != (pod.probe.contact, &pod.probe.report) {
+                pod.probe = Probe { contact, report, since: self.now };
+            }
+        }
+    }
+
+    pub fn make_plan(&self) -> Plan {
+        let nodes = self.hosts.iter().map(|host| NodeView {
+            node: &host.node,
+            free: host.node.allocatable,
+            taken_ports: Vec::new(),
+            warnings: host.warnings.iter().collect(),
+        });
+        let observed = Observed {
+            policy: &self.policy,
+            server: &self.server,
+            nodes: nodes.collect(),
+            replicas: self.replicas.values().collect(),
+            pods: self.pods.iter().map(|pod| PodView { pod: &pod.view, probe: &pod.probe }).collect(),
+            warnings: BTreeMap::new(),
+            stored_config: self.config_map.clone(),
+            exposed: false,
+            admission: Some(self.admission.clone()),
+            obstacle: None,
+        };
+        plan(&observed, self.now)
+    }
+
+    /// Returns whether there was anything to plan for.
+    fn pass(&mut self) -> bool {
+        let inputs = (
+            self.server.clone(),
+            self.hosts.iter().map(|host| host.node.clone()).collect(),
+            self.replicas.values().cloned().collect(),
+            self.pods.iter().map(|pod| (pod.view.clone(), pod.probe.clone())).collect(),
+            self.policy.image.clone(),
+            self.hosts.iter().map(|host| host.warnings.len()).sum(),
+        );
+        rules::note_bad_nodes(self);
+        if self
+            .planned_for
+            .as_ref()
+            .is_some_and(|(known, wake)| *known == inputs && wake.is_none_or(|wake| self.now < wake))
+        {
+            return false;
+        }
+        let plan = self.make_plan();
+        self.planned_for = Some((inputs, plan.wake));
+        let before = rules::Before::of(self);
+        let finished = self.apply(plan).is_some();
+        self.story += &super::story::line(self);
+        before.check(self, finished);
+        if !finished {
+            self.writes_left = None;
+            self.restart_operator();
+        }
+        true
+    }
+
+    fn write(&mut self) -> Option<&mut Self> {
+        if let Some(left) = &mut self.writes_left {
+            *left = left.checked_sub(1)?;
+        }
+        self.writes += 1;
+        Some(self)
+    }
+
+    fn pod(&mut self, name: &str) -> &mut ServerPod {
+        &mut self.pods.iter_mut().find(|pod| pod.view.name == name).unwrap().view
+    }
+
+    /// In the order of the real writes.
+    fn apply(&mut self, plan: Plan) -> Option<()> {
+        let changes = plan.changes;
+        for (pods, in_traffic) in [(changes.into_traffic, true), (changes.out_of_traffic, false)] {
+            for pod in pods {
+                self.write()?.pod(&pod.name).in_traffic = in_traffic;
+            }
+        }
+        if self.server.status.as_ref() != Some(&plan.status) {
+            self.write()?.server.status = Some(plan.status);
+        }
+        if self.config_map.as_ref() != Some(&plan.config) {
+            self.write()?.config_map = Some(plan.config);
+        }
+        if self.daemon_set != plan.daemon_set {
+            self.write()?.daemon_set = plan.daemon_set;
+        }
+        for change in changes.replicas {
+            let (spec, status) = match change.write {
+                ReplicaWrite::Create { spec, status } => {
+                    self.write()?
+                        .replicas
+                        .insert(change.name.clone(), ModelReplica::new(&change.name, *spec));
+                    (None, Some(status))
+                }
+                ReplicaWrite::Update { spec, status } => (spec, status),
+                ReplicaWrite::Delete => {
+                    self.write()?.replicas.remove(&change.name);
+                    (None, None)
+                }
+            };
+            if let Some(mut status) = status {
+                let known = &mut self.write()?.replicas.get_mut(&change.name).unwrap().status;
+                status.agent = known.take().and_then(|known| known.agent);
+                *known = Some(*status);
+            }
+            if let Some(spec) = spec {
+                self.write()?.replicas.get_mut(&change.name).unwrap().spec = *spec;
+            }
+            self.notices.extend(change.notice);
+        }
+        for (node, wanted) in changes.node_labels {
+            let (all, label) = (&mut self.write()?.host(&node).node.labels, labels::placement("", NAME));
+            drop(if wanted { all.insert(label, String::new()) } else { all.remove(&label) });
+        }
+        for (pod, edits) in changes.annotations {
+            let pod = self.write()?.pod(&pod.name);
+            for (key, value) in edits {
+                *(if key == labels::CONFIG {
+                    &mut pod.config_annotation
+                } else {
+                    &mut pod.peers_annotation
+                }) = value;
+            }
+        }
+        self.notices.extend(plan.notices);
+        Some(())
+    }
+}
