@@ -84,9 +84,14 @@ pub fn model_files(path: &Path) -> Result<Vec<PathBuf>, ConvertError> {
         Format::SavedModel => {
             let folder = saved_model_folder(path)?;
             files = vec![folder.join(SAVED_MODEL)];
+            // Such as .DS_Store, which would change the model's digest.
+            let is_hidden =
+                |file: &Path| file.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
             for part in ["variables", "assets"].map(|part| folder.join(part)) {
                 if part.is_dir() {
-                    files.extend(entries(&part)?.into_iter().filter(|file| file.is_file()));
+                    files.extend(
+                        entries(&part)?.into_iter().filter(|file| file.is_file() && !is_hidden(file)),
+                    );
                 }
             }
         }
