@@ -13,6 +13,16 @@ pub(super) type Result<T> = std::result::Result<T, SourceError>;
 pub struct SourceError {
     reason: FailureReason,
     message: String,
+    symptom: Option<Symptom>,
+}
+
+/// What a caller can work around.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Symptom {
+    /// A TLS handshake was answered in some other protocol.
+    NotTls,
+    /// The range asked for starts after the file's end.
+    BeyondTheEnd,
 }
 
 impl SourceError {
@@ -21,7 +31,15 @@ impl SourceError {
     }
 
     pub(super) fn new(reason: FailureReason, message: impl ToString) -> Self {
-        Self { reason, message: message.to_string() }
+        Self { reason, message: message.to_string(), symptom: None }
+    }
+
+    pub(super) fn showing(self, symptom: Symptom) -> Self {
+        Self { symptom: Some(symptom), ..self }
+    }
+
+    pub(super) fn shows(&self, symptom: Symptom) -> bool {
+        self.symptom == Some(symptom)
     }
 
     pub(super) fn config(message: impl ToString) -> Self {
@@ -54,7 +72,7 @@ impl SourceError {
     }
 
     pub(super) fn with_advice(self, advice: &str) -> Self {
-        Self::new(self.reason, format!("{}; {advice}", self.message))
+        Self { message: format!("{}; {advice}", self.message), ..self }
     }
 
     /// Names files as the source does, and not by where they lay in the cache.

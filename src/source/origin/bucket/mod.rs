@@ -14,7 +14,7 @@ use super::{Body, Item, Listing, Origin};
 use crate::contract::FailureReason;
 use crate::source::address::BucketPath;
 use crate::source::credentials::Credentials;
-use crate::source::error::{Result, SourceError};
+use crate::source::error::{Result, SourceError, Symptom};
 use crate::source::http::Http;
 use crate::source::{digest, names};
 use transport::{Transport, failure};
@@ -91,11 +91,11 @@ impl Origin for Bucket {
         Box::pin(async move {
             let range = (offset > 0).then_some(GetRange::Offset(offset));
             let options = GetOptions { range, ..GetOptions::default() };
-            let object = match self.store.get_opts(&self.path(&item.name)?, options).await {
-                Err(error) if offset > 0 && transport::is_beyond_the_end(&error) => {
+            let object = match self.store.get_opts(&self.path(&item.name)?, options).await.map_err(failure) {
+                Err(error) if offset > 0 && error.shows(Symptom::BeyondTheEnd) => {
                     return Ok(Body::beyond_the_end());
                 }
-                outcome => outcome.map_err(failure)?,
+                outcome => outcome?,
             };
             Ok(Body {
                 start: object.range.start,

@@ -4,7 +4,6 @@
 //! them is passed on. Redirects are not followed, since stores' credentials are in many headers.
 
 use futures::future::BoxFuture;
-use http::StatusCode;
 use http_body_util::BodyExt;
 use object_store::ClientOptions;
 use object_store::client::{
@@ -73,24 +72,17 @@ async fn refusal(response: reqwest::Response) -> SourceError {
     let body = String::from_utf8_lossy(&body);
     let code = body.split_once("<Code>").and_then(|(_, rest)| rest.split_once('<')).map(|(code, _)| code);
     match code.filter(|code| code.len() < 64 && code.chars().all(|c| c.is_ascii_alphabetic())) {
-        Some(code) => SourceError::new(error.reason(), format!("{error} ({code})")),
+        Some(code) => error.with_advice(&format!("its code is {code}")),
         None => error,
     }
 }
 
-fn ours(error: &object_store::Error) -> Option<&SourceError> {
-    client::causes(error).find_map(|cause| cause.downcast_ref())
-}
-
-pub fn is_beyond_the_end(error: &object_store::Error) -> bool {
-    ours(error)
-        .is_some_and(|error| error.to_string().contains(&StatusCode::RANGE_NOT_SATISFIABLE.to_string()))
-}
-
 pub fn failure(error: object_store::Error) -> SourceError {
-    ours(&error).cloned().unwrap_or_else(|| {
-        SourceError::unavailable(
-            "the store's answer was not understood; check the endpoint and the credentials",
-        )
-    })
+    client::causes(&error).find_map(|cause| cause.downcast_ref::<SourceError>()).cloned().unwrap_or_else(
+        || {
+            SourceError::unavailable(
+                "the store's answer was not understood; check the endpoint and the credentials",
+            )
+        },
+    )
 }

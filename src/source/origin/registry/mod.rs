@@ -14,7 +14,7 @@ use crate::contract::{FailureReason, ModelConfig};
 use crate::source::address::Reference;
 use crate::source::credentials::Credentials;
 use crate::source::digest::{self, Hasher};
-use crate::source::error::{Result, SourceError};
+use crate::source::error::{Result, SourceError, Symptom};
 use crate::source::guard;
 use crate::source::http::{self as client, Http};
 use login::{Challenge, Login};
@@ -78,7 +78,9 @@ impl Registry {
     async fn manifest(&self, version: &str) -> Result<(Manifest, String)> {
         let route = format!("manifests/{version}");
         let response = match self.get(&route, 0).await {
-            Err(error) if client::is_not_tls(&error) && guard::names_loopback(&self.session.lock().base) => {
+            Err(error)
+                if error.shows(Symptom::NotTls) && guard::names_loopback(&self.session.lock().base) =>
+            {
                 self.session.lock().base = base_url("http", &self.reference)?;
                 self.get(&route, 0).await
             }
@@ -107,7 +109,7 @@ impl Registry {
                 self.reference.registry
             )),
             (FailureReason::ModelNotFound, _) => error.with_advice("check the repository's name and the tag"),
-            _ if client::is_not_tls(&error) => {
+            _ if error.shows(Symptom::NotTls) => {
                 SourceError::config(error).with_advice("set plainHttp (--plain-http) to allow plain HTTP")
             }
             _ => error,
