@@ -78,6 +78,14 @@ impl Address {
             ))),
         }
     }
+
+    pub fn shares_host_with(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Web(one), Self::Web(other)) => one.origin() == other.origin(),
+            (Self::Registry(one), Self::Registry(other)) => one.registry == other.registry,
+            _ => std::mem::discriminant(self) == std::mem::discriminant(other),
+        }
+    }
 }
 
 impl Reference {

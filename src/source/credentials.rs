@@ -14,6 +14,8 @@ use super::http::is_web;
 pub enum Credentials {
     /// A mounted Secret: one file for each key.
     Folder(PathBuf),
+    /// The same, for a check that lies on another host than its model.
+    Borrowed(PathBuf),
     /// The user's own variables and files, on the command line.
     Environment,
     None,
@@ -42,11 +44,19 @@ impl Credentials {
         Ok(Self::Folder(folder))
     }
 
+    /// These credentials less the keys, such as `password`, that do not say whom they are for.
+    pub fn for_another_host(self) -> Self {
+        match self {
+            Self::Folder(folder) => Self::Borrowed(folder),
+            other => other,
+        }
+    }
+
     /// The value of the first of `keys` that is set.
     pub fn get(&self, keys: &[&str]) -> Result<Option<String>> {
         for key in keys {
             let value = match self {
-                Self::Folder(folder) => read_text(&folder.join(key))?,
+                Self::Folder(folder) | Self::Borrowed(folder) => read_text(&folder.join(key))?,
                 Self::Environment => variable(key),
                 Self::None => None,
             };
@@ -85,7 +95,7 @@ impl Credentials {
         Ok(self.get(keys)?.or_else(|| keys.iter().find_map(|key| variable(key))))
     }
 
-    /// For keys, such as `token`, that mean something else as variables.
+    /// For keys, such as `token`, that mean something else as variables and are for the model's own host.
     pub fn secret_only(&self, keys: &[&str]) -> Result<Option<String>> {
         if matches!(self, Self::Folder(_)) { self.get(keys) } else { Ok(None) }
     }

@@ -133,7 +133,7 @@ fn token(credentials: &Credentials) -> Result<Option<String>> {
             let home = credentials.get(&["HF_HOME"])?.map(PathBuf::from);
             read_text(&home.unwrap_or_else(|| user_cache_dir().join("huggingface")).join("token"))
         }
-        (None, _) => credentials.get(&["token"]),
+        (None, _) => credentials.secret_only(&["token"]),
         (named, _) => Ok(named),
     }
 }

@@ -108,7 +108,10 @@ pub fn open(address: &Address, model: &ModelConfig, settings: &Settings) -> Resu
              put keys in a Secret instead",
         ));
     }
-    let credentials = Credentials::find(settings, model.credentials.as_deref())?;
+    let mut credentials = Credentials::find(settings, model.credentials.as_deref())?;
+    if !Address::parse(&model.uri)?.shares_host_with(address) {
+        credentials = credentials.for_another_host();
+    }
     let http = || Http::new(&credentials, settings.forbid_local_addresses);
     Ok(match address {
         Address::Local(path) => Box::new(file::LocalFile(path.clone())),
