@@ -1,0 +1,115 @@
+"""Replicas fetching from each other. The tests play the operator, which introduces them."""
+
+import socket
+import threading
+from contextlib import suppress
+
+import pytest
+
+from lab import eventually, models
+from source.samples import LARGE, SPLIT, sha256
+from source.web import flipped
+from support.registry import free_port
+
+
+def key(pod):
+    return pod.server.status["peerKey"]
+
+
+def peer(pod, address=None):
+    return {"address": address or f"127.0.0.1:{pod.server.status_port}", "key": key(pod)}
+
+
+class Wire:
+    """Relays to a pod's status port and records what crosses. It cuts its first answers at `cuts`."""
+
+    def __init__(self, pod, cuts=()):
+        self.questions, self.answers, self._cuts = [], [], list(cuts)
+        self._port = pod.server.status_port
+        self.listener = socket.create_server(("127.0.0.1", 0))
+        self.address = f"127.0.0.1:{self.listener.getsockname()[1]}"
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def _accept(self):
+        with suppress(OSError):
+            while near := self.listener.accept()[0]:
+                far = socket.create_connection(("127.0.0.1", self._port))
+                cut = self._cuts.pop(0) if self._cuts else None
+                for ends in (near, far, self.questions, None), (far, near, self.answers, cut):
+                    threading.Thread(target=self._relay, args=ends, daemon=True).start()
+
+    @staticmethod
+    def _relay(source, sink, records, cut):
+        records.append(record := bytearray())
+        with suppress(OSError):
+            while (cut is None or len(record) < cut) and (chunk := source.recv(65536)):
+                record += chunk
+                sink.sendall(chunk)
+            sink.shutdown(socket.SHUT_RDWR)
+
+
+@pytest.fixture
+def first(new_pod):
+    pod = new_pod().start_with_peers()
+    pod.introduce(revision="r1")
+    return pod
+
+
+@pytest.fixture
+def second(new_pod):
+    return new_pod().start_with_peers()
+
+
+def test_a_replica_gets_the_model_and_its_check_with_the_source_off(web, first, second):
+    web.files = SPLIT | {"check.npz": models.check(4)}
+    url = web.url("model.onnx")
+    served = first.want(url, check={"path": "check.npz"}).served()
+    web.off()
+    # As in a cluster, the config comes first, and the source hears of its reader last.
+    second.want(url, sha256=served["digest"], check={"path": "check.npz", "sha256": served["checkDigest"]})
+    eventually(lambda: second.server.status["progress"], "the fetch to begin")
+    wire = Wire(first)
+    second.introduce(revision="r1", sources=[peer(first, wire.address)])
+    eventually(lambda: any(b" 403 " in answer for answer in wire.answers), "a refusal")
+    first.introduce(readers=[key(second)])
+    assert (second.served(), second.version()) == (served, 4)
+
+
+def test_a_cut_transfer_resumes_and_the_wire_shows_nothing(web, first, second):
+    first.want(web.put("m.onnx", LARGE)).served()
+    wire = Wire(first, cuts=[None, 1_000_000, 1_000_000])
+    first.introduce(readers=[key(second)])
+    second.introduce(revision="r1", sources=[peer(first, wire.address)])
+    assert second.want(web.url("m.onnx"), sha256=sha256(LARGE)).served()["digest"] == sha256(LARGE)
+    assert len(web.requests) == 1
+
+    crossed = b"".join(wire.questions + wire.answers)
+    assert len(wire.answers) == 4 and len(LARGE) < len(crossed) < 1.2 * len(LARGE)
+    assert not any(clear in crossed for clear in [b"Gather", bytes(32), b"m.onnx", sha256(LARGE).encode()])
+
+    # A recorded question gains an onlooker only more that it cannot read.
+    question = bytes(wire.questions[1]).split(b"\r\n\r\n", 1)[1]
+    replayed = first.server.ask("/peer", question, status=True).body
+    assert len(replayed) > len(LARGE) and bytes(32) not in replayed
+    assert first.server.ask("/peer", flipped(question, 40), status=True).status == 403
+    first.introduce(readers=[])
+    assert first.server.ask("/peer", question, status=True).status == 403
+
+
+def test_a_replica_that_was_not_introduced_gets_nothing(web, first, second):
+    first.want(web.put("m.onnx", LARGE)).served()
+    web.files.clear()
+    first.introduce(readers=[key(first)])
+    second.introduce(revision="r1", sources=[peer(first)])
+    assert second.want(web.url("m.onnx"), sha256=sha256(LARGE)).failure().startswith("ModelNotFound")
+    assert "403" in second.server.log and second.entries() == set()
+
+
+def test_a_dead_or_damaged_replica_gives_way_to_the_source(web, first, second):
+    first.want(web.put("m.onnx", LARGE)).served()
+    [file] = first.cache.glob("entries/*/files/*")
+    file.write_bytes(flipped(LARGE, 1_000_000))
+    first.introduce(readers=[key(second)])
+    second.introduce(revision="r1", sources=[peer(first, f"127.0.0.1:{free_port()}"), peer(first)])
+    assert second.want(web.url("m.onnx"), sha256=sha256(LARGE)).served()["digest"] == sha256(LARGE)
+    assert "expected sha256" in second.server.log and len(web.requests) == 2
