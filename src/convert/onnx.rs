@@ -8,7 +8,9 @@ use crate::engine::onnx::{QUANTIZATION_KEY, STATE_KEY};
 use crate::tensor::{Data, DataType, Tensor};
 
 const OPSET: i64 = 18;
-const IR_VERSION: i64 = 8;
+/// Written only where a model compares strings, which is all that it adds for us.
+const STRING_OPSET: i64 = 19;
+const IR_VERSION: i64 = 9;
 
 pub fn type_code(datatype: DataType) -> i32 {
     use pb::tensor_proto::DataType as Onnx;
@@ -31,7 +33,8 @@ pub fn type_code(datatype: DataType) -> i32 {
 }
 
 pub fn write(b: &Builder, graph: &Graph, states: &[StatePort]) -> Lowered<pb::ModelProto> {
-    let mut writer = Writer { b, names: HashMap::new(), taken: HashSet::new(), count: 0 };
+    let opsets = BTreeMap::from([("", OPSET)]);
+    let mut writer = Writer { b, names: HashMap::new(), taken: HashSet::new(), count: 0, opsets };
     let mut quantization = BTreeMap::new();
     let (mut inputs, mut outputs) = (Vec::new(), Vec::new());
     for (ports, names, clash) in [(&b.inputs, &mut inputs, "_input"), (&b.outputs, &mut outputs, "_output")] {
@@ -63,9 +66,10 @@ pub fn write(b: &Builder, graph: &Graph, states: &[StatePort]) -> Lowered<pb::Mo
     if !pairs.is_empty() {
         note(STATE_KEY, pairs.into());
     }
+    let import = |(domain, version): (&str, _)| pb::OperatorSetIdProto { domain: domain.to_owned(), version };
     Ok(pb::ModelProto {
         ir_version: IR_VERSION,
-        opset_import: vec![pb::OperatorSetIdProto { domain: String::new(), version: OPSET }],
+        opset_import: writer.opsets.into_iter().map(import).collect(),
         producer_name: env!("CARGO_PKG_NAME").to_owned(),
         producer_version: env!("CARGO_PKG_VERSION").to_owned(),
         graph: Some(proto),
@@ -79,6 +83,7 @@ struct Writer<'a> {
     names: HashMap<Value, String>,
     taken: HashSet<String>,
     count: usize,
+    opsets: BTreeMap<&'static str, i64>,
 }
 
 impl Writer<'_> {
@@ -157,7 +162,13 @@ impl Writer<'_> {
             output.push(name);
         }
         let name = self.fresh(&format!("{}/{}", node.origin, node.op));
-        Ok(pb::NodeProto { name, op_type: node.op.to_owned(), output, attribute, ..Default::default() })
+        let (domain, op) = node.op.rsplit_once('.').unwrap_or(("", node.op));
+        let version = self.opsets.entry(domain).or_insert(1);
+        if op == "Equal" && self.b.datatype(node.input(0)) == DataType::Bytes {
+            *version = STRING_OPSET;
+        }
+        let (domain, op_type) = (domain.to_owned(), op.to_owned());
+        Ok(pb::NodeProto { name, domain, op_type, output, attribute, ..Default::default() })
     }
 
     fn attribute(&mut self, name: &str, attr: &Attr) -> Lowered<pb::AttributeProto> {

@@ -3,7 +3,7 @@
 //! These take and give tensors with channels first, as ONNX does. Readers wrap each in
 //! [`channels_first`] and [`channels_last`], and a pass cancels the transposes in between.
 
-use super::shape::{as_vector, extent, move_axis};
+use super::shape::{as_vector, concat, extent, filled_like, move_axis};
 use super::slice::{along, between};
 use crate::convert::graph::{Attrs, Builder, Lowered, MAX_EXTENT, Value, invalid, signed, unsupported};
 
@@ -74,16 +74,46 @@ impl Window {
         }
     }
 
+    /// Whether the padding depends on unknown extents in a way that the engines' SAME gets wrong.
+    fn needs_padding_first(&self, b: &Builder, x: Value, kernel: &[usize]) -> Lowered<bool> {
+        let spans = self.spans(kernel)?;
+        let has_gaps = spans != kernel || spans.iter().zip(&self.strides).any(|(span, stride)| span < stride);
+        Ok(has_gaps && self.pads(&spatial_dims(b, x, kernel), &spans).is_none())
+    }
+
+    fn unpadded(&self) -> Self {
+        Self { padding: Padding::Valid, ..self.clone() }
+    }
+
+    /// Does the window's padding as a step of its own.
+    pub fn pad(&self, b: &mut Builder, x: Value, kernel: &[usize], filling: f64) -> Lowered {
+        let (spans, untouched) = (self.spans(kernel)?, b.ints(&[0, 0]));
+        let (mut before, mut after) = (vec![untouched], vec![untouched]);
+        if let Some(pads) = self.pads(&spatial_dims(b, x, kernel), &spans) {
+            let (first, second) = pads.split_at(pads.len() / 2);
+            before.push(b.ints(&signed(first)));
+            after.push(b.ints(&signed(second)));
+        } else {
+            for (axis, (&span, &stride)) in (2..).zip(spans.iter().zip(&self.strides)) {
+                let size = extent(b, x, axis)?;
+                let last = b.op_scalar("Add", size, stride as f64 - 1.0)?;
+                let (last, reach) = (b.op_scalar("Mod", last, stride as f64)?, b.ints(&[span as i64 - 1]));
+                let total = b.op("Sub", &[reach, last])?;
+                let total = b.op_scalar("Max", total, 0.0)?;
+                let half = b.op_scalar("Div", total, 2.0)?;
+                before.push(half);
+                after.push(b.op("Sub", &[total, half])?);
+            }
+        }
+        let (pads, filling) = (concat(b, &[before, after].concat(), 0)?, b.scalar(b.datatype(x), filling));
+        b.op("Pad", &[x, pads, filling])
+    }
+
     fn attrs(&self, b: &Builder, x: Value, kernel: &[usize]) -> Lowered<Attrs> {
         let (spans, mut attrs) = (self.spans(kernel)?, self.movement(kernel));
-        let sizes: Vec<_> = (2..).take(kernel.len()).map(|axis| b.dim(x, axis)).collect();
-        match self.pads(&sizes, &spans) {
+        match self.pads(&spatial_dims(b, x, kernel), &spans) {
             Some(pads) => attrs.push(("pads", pads[..].into())),
-            None if spans == kernel
-                && spans.iter().zip(&self.strides).all(|(span, stride)| span >= stride) =>
-            {
-                attrs.push(("auto_pad", "SAME_UPPER".into()));
-            }
+            None if !self.needs_padding_first(b, x, kernel)? => attrs.push(("auto_pad", "SAME_UPPER".into())),
             None => unsupported!("SAME padding, gaps in its window and an input of no fixed size"),
         }
         Ok(attrs)
@@ -100,6 +130,10 @@ impl Window {
     }
 }
 
+fn spatial_dims(b: &Builder, x: Value, kernel: &[usize]) -> Vec<Option<usize>> {
+    (2..).take(kernel.len()).map(|axis| b.dim(x, axis)).collect()
+}
+
 fn kernel_shape(b: &Builder, weights: Value) -> Lowered<Vec<usize>> {
     match b.fixed_shape(weights) {
         Some(shape) if shape.len() > 2 && !shape.contains(&0) => Ok(shape),
@@ -110,6 +144,11 @@ fn kernel_shape(b: &Builder, weights: Value) -> Lowered<Vec<usize>> {
 
 /// `weights` is [outputs, inputs of one group, spatial axes...].
 pub fn conv(b: &mut Builder, x: Value, weights: Value, bias: Option<Value>, window: &Window) -> Lowered {
+    let kernel = kernel_shape(b, weights)?.split_off(2);
+    if window.needs_padding_first(b, x, &kernel)? {
+        let padded = window.pad(b, x, &kernel, 0.0)?;
+        return conv(b, padded, weights, bias, &window.unpadded());
+    }
     let attrs = window.conv_attrs(b, x, weights)?;
     b.op_with("Conv", &[x, weights, bias.unwrap_or(Value::ABSENT)], attrs)
 }
@@ -179,6 +218,18 @@ pub enum Pool {
 }
 
 pub fn pool(b: &mut Builder, kind: Pool, x: Value, kernel: &[usize], window: &Window) -> Lowered {
+    if window.needs_padding_first(b, x, kernel)? {
+        let pooled = |b: &mut Builder, x, filling| {
+            let padded = window.pad(b, x, kernel, filling)?;
+            pool(b, kind, padded, kernel, &window.unpadded())
+        };
+        if kind == Pool::Max {
+            return pooled(b, x, f64::NEG_INFINITY);
+        }
+        let ones = filled_like(b, x, 1.0)?;
+        let means = [pooled(b, x, 0.0)?, pooled(b, ones, 0.0)?];
+        return b.op("Div", &means);
+    }
     let attrs = window.attrs(b, x, kernel)?;
     let covers = |(axis, &size)| b.dim(x, axis) == Some(size);
     match kind {

@@ -8,6 +8,7 @@ pub mod boxes;
 pub mod conv;
 pub mod elementwise;
 pub mod index;
+pub mod lookup;
 pub mod matmul;
 pub mod pad;
 pub mod reduce;

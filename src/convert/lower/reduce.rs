@@ -2,7 +2,7 @@
 
 use super::elementwise::select;
 use super::shape::{as_scalar, as_vector, concat, expand_axes, extents, fill};
-use super::slice::{along, between};
+use super::slice::{between, pick};
 use crate::convert::graph::{Builder, Fact, Lowered, Value, extent, invalid, unsupported};
 use crate::tensor::DataType;
 
@@ -118,7 +118,10 @@ pub fn segment(b: &mut Builder, reduction: Reduction, x: Value, ids: Value, coun
     let count = match count {
         Some(count) => as_vector(b, count)?,
         None => {
-            let last = along(b, ids, 0, -1, i64::MAX)?;
+            let before_any = b.ints(&[-1]);
+            let ids = concat(b, &[before_any, ids], 0)?;
+            let last = pick(b, ids, 0, -1)?;
+            let last = as_vector(b, last)?;
             b.op_scalar("Add", last, 1.0)?
         }
     };

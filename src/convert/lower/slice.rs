@@ -1,6 +1,7 @@
 //! Operators that cut tensors apart or turn them round.
 
 use super::elementwise::select;
+use super::reduce::{Reduction, reduce_axes};
 use super::shape::{as_scalar, as_vector, concat, expand_axes, extent, permute};
 use crate::convert::graph::{self, Builder, Lowered, MAX_RANK, Value, invalid, unsupported};
 
@@ -124,6 +125,13 @@ fn strided_axis(b: &mut Builder, x: Value, axis: i64, [start, stop]: [Value; 2],
         (Some(0.0), Some(stop)) if step == 1 && stop >= size => Ok(x),
         // Walking backwards from before the first element gives nothing, where ONNX gives that element.
         (Some(start), _) if step < 0 && start < -size => along(b, x, axis, 0, 0),
+        (known, _) if step < 0 && known.is_none_or(|start| start < -1.0 && b.dim(x, axis).is_none()) => {
+            let (size, nothing) = (extent(b, x, axis as usize)?, b.ints(&[0]));
+            let position = b.op("Add", &[start, size])?;
+            let is_before = b.op_scalar("Less", position, 0.0)?;
+            let stop = select(b, is_before, nothing, stop)?;
+            between(b, x, &[axis], start, stop, &[step])
+        }
         _ => between(b, x, &[axis], start, stop, &[step]),
     }
 }
@@ -142,7 +150,10 @@ pub fn split(b: &mut Builder, x: Value, axis: Value, count: usize) -> Lowered<Ve
 /// Cuts into parts of these sizes, of which one may be -1 for the rest.
 pub fn split_sizes(b: &mut Builder, x: Value, sizes: Value, axis: Value) -> Lowered<Vec<Value>> {
     let axis = b.axis(x, b.known_int(axis, "an axis")?)?;
-    let sizes = b.known_ints(sizes, "sizes")?;
+    if let (None, Some(count @ ..=MAX_PIECES)) = (b.tensor(sizes), b.dim(sizes, 0)) {
+        return split_computed(b, x, sizes, axis, count);
+    }
+    let sizes = b.known_ints(sizes, "a number of sizes")?;
     let given = sizes.iter().filter(|&&size| size != -1).map(|&size| graph::extent(size));
     let (given, whole) = (given.sum::<Lowered<usize>>()?, extent(b, x, axis)?);
     let rest = b.op_scalar("Sub", whole, given as f64)?;
@@ -150,6 +161,17 @@ pub fn split_sizes(b: &mut Builder, x: Value, sizes: Value, axis: Value) -> Lowe
         invalid!("its sizes do not add up to its input's extent");
     }
     let sizes: Vec<_> = sizes.iter().map(|&size| if size == -1 { rest } else { b.ints(&[size]) }).collect();
+    pieces(b, x, axis, &sizes)
+}
+
+fn split_computed(b: &mut Builder, x: Value, sizes: Value, axis: usize, count: usize) -> Lowered<Vec<Value>> {
+    let (sizes, whole) = (as_vector(b, sizes)?, extent(b, x, axis)?);
+    let (given, is_open) = (b.op_scalar("Max", sizes, 0.0)?, b.op_scalar("Less", sizes, 0.0)?);
+    let given = reduce_axes(b, Reduction::Sum, given, &[0], true)?;
+    let rest = b.op("Sub", &[whole, given])?;
+    let sizes = select(b, is_open, rest, sizes)?;
+    let sizes =
+        (0..count as i64).map(|part| along(b, sizes, 0, part, part + 1)).collect::<Lowered<Vec<_>>>()?;
     pieces(b, x, axis, &sizes)
 }
 
