@@ -9,6 +9,7 @@ pub mod graph;
 pub mod lower;
 mod onnx;
 mod passes;
+mod tensorflow;
 mod tflite;
 
 use std::path::Path;
@@ -16,6 +17,7 @@ use std::path::Path;
 pub use error::{ConvertError, Refusal};
 pub use format::{Format, model_files, recognise, saved_model_folder};
 use graph::{Builder, Lowered};
+pub use tensorflow::operators as tensorflow_operators;
 pub use tflite::operators as tflite_operators;
 
 use crate::engine::onnx::pb;
@@ -43,7 +45,9 @@ pub fn to_onnx(path: &Path, options: &Options) -> Result<pb::ModelProto, Convert
             let bytes = std::fs::read(path).map_err(ConvertError::io(path))?;
             build(move |b| tflite::read(b, &bytes, options))
         }
-        format => build(|_| Err(graph::Fault::Unsupported(format!("the {format} format")))),
+        format @ (Format::SavedModel | Format::FrozenGraph) => {
+            build(|b| tensorflow::read(b, path, format, options))
+        }
     }
 }
 

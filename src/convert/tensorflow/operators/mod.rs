@@ -1,0 +1,119 @@
+//! The table of TensorFlow's operators, with a module for each family.
+
+mod arithmetic;
+mod arrays;
+mod boxes;
+mod cells;
+mod control;
+mod einsum;
+mod images;
+mod indexing;
+mod list;
+mod lists;
+mod matrices;
+mod normalisation;
+mod quantization;
+mod reductions;
+mod segments;
+mod spectra;
+mod tables;
+mod variables;
+mod windows;
+
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+
+pub use list::{List, ListUse};
+pub use variables::{Held, assigns};
+
+use super::item::Item;
+use super::op::Op;
+use super::session::Session;
+use crate::convert::graph::{Builder, Lowered, Value};
+use crate::convert::lower::elementwise;
+
+#[derive(Clone, Copy)]
+pub enum Lowering {
+    Unary(elementwise::Unary),
+    Binary(elementwise::Binary),
+    /// Takes tensors and gives one.
+    One(fn(&mut Builder, &Op) -> Lowered),
+    Many(fn(&mut Builder, &Op) -> Lowered<Vec<Value>>),
+    /// Takes or gives what is not a tensor, or calls functions.
+    Items(fn(&mut Session, &mut Builder, &Op) -> Lowered<Vec<Item>>),
+}
+
+/// Each row names, with spaces between them, the operators that share a lowering.
+type Table = &'static [(&'static str, Lowering)];
+
+const FAMILIES: &[Table] = &[
+    arithmetic::OPERATORS,
+    arrays::OPERATORS,
+    boxes::OPERATORS,
+    cells::OPERATORS,
+    control::OPERATORS,
+    images::OPERATORS,
+    indexing::OPERATORS,
+    lists::OPERATORS,
+    matrices::OPERATORS,
+    normalisation::OPERATORS,
+    quantization::OPERATORS,
+    reductions::OPERATORS,
+    segments::OPERATORS,
+    spectra::OPERATORS,
+    tables::OPERATORS,
+    variables::OPERATORS,
+    windows::OPERATORS,
+];
+
+static LOWERINGS: LazyLock<BTreeMap<&str, Lowering>> = LazyLock::new(|| rows().collect());
+
+fn rows() -> impl Iterator<Item = (&'static str, Lowering)> {
+    let rows = FAMILIES.iter().copied().flatten();
+    rows.flat_map(|&(names, lowering)| names.split_whitespace().map(move |name| (name, lowering)))
+}
+
+pub fn find(operator: &str) -> Option<Lowering> {
+    LOWERINGS.get(operator).copied()
+}
+
+/// Every supported operator, in alphabetical order.
+pub fn names() -> Vec<&'static str> {
+    let mut names: Vec<_> = LOWERINGS.keys().chain(control::STRUCTURAL).copied().collect();
+    names.sort_unstable();
+    names
+}
+
+/// Functions refer to a node's outputs by name, so each operator with several named ones is listed here.
+pub fn output_names(operator: &str) -> &'static [&'static str] {
+    match operator {
+        "CombinedNonMaxSuppression" => &["nmsed_boxes", "nmsed_scores", "nmsed_classes", "valid_detections"],
+        "FusedBatchNorm" | "FusedBatchNormV2" | "FusedBatchNormV3" => {
+            &["y", "batch_mean", "batch_variance", "reserve_space_1", "reserve_space_2", "reserve_space_3"]
+        }
+        "GRUBlockCell" => &["r", "u", "c", "h"],
+        "BlockLSTM" | "BlockLSTMV2" | "LSTMBlockCell" => &["i", "cs", "f", "o", "ci", "co", "h"],
+        "ListDiff" => &["out", "idx"],
+        "Merge" | "RefMerge" => &["output", "value_index"],
+        "NonMaxSuppressionV4" => &["selected_indices", "valid_outputs"],
+        "NonMaxSuppressionV5" => &["selected_indices", "selected_scores", "valid_outputs"],
+        "Switch" | "RefSwitch" => &["output_false", "output_true"],
+        "TensorArrayConcatV3" => &["value", "lengths"],
+        "TensorArrayV3" => &["handle", "flow"],
+        "TensorListConcatV2" => &["tensor", "lengths"],
+        "TensorListPopBack" => &["output_handle", "tensor"],
+        "TopKV2" => &["values", "indices"],
+        "Unique" | "UniqueWithCounts" => &["y", "idx", "count"],
+        _ => &[],
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_operator_has_two_lowerings() {
+        assert_eq!(rows().count(), LOWERINGS.len());
+    }
+}

@@ -1,0 +1,330 @@
+//! Lowers the nodes of a graph in the order that their data and control edges demand.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::rc::Rc;
+
+use super::graph::{Graph, Library, Node, NodeId, Port, Structure};
+use super::item::{Blame, Item, blame};
+use super::model::Model;
+use super::op::Op;
+use super::operators::{self, Held, ListUse, Lowering};
+use super::proto::Setting;
+use crate::convert::ConvertError;
+use crate::convert::graph::{Builder, Fault, Lowered, MAX_RANK, Value, invalid, unsupported};
+use crate::convert::lower::elementwise::{binary, unary};
+
+/// Bounds all passes together, however calls and loops multiply the work.
+const MAX_NODES_LOWERED: usize = 1_000_000;
+
+/// What one pass over a model hands on to the next.
+#[derive(Default)]
+pub struct Lessons {
+    /// Variables that serving assigns. The others are constants.
+    pub assigned: BTreeSet<Rc<str>>,
+    /// By the site where each list is made.
+    pub lists: HashMap<u64, ListUse>,
+    /// The model cannot be converted with its ambiguous inputs as scalars.
+    pub open_ranks: bool,
+    nodes_lowered: usize,
+}
+
+struct Failure {
+    operator: String,
+    node: String,
+    /// `None` where the operator has no lowering.
+    fault: Option<Fault>,
+}
+
+/// The outputs of the nodes that have run. Those of a branch or a loop's body are dropped with it.
+pub struct Scope<'a> {
+    pub graph: &'a Graph,
+    outputs: HashMap<NodeId, Result<Vec<Item>, Rc<Blame>>>,
+    outer: Option<&'a Scope<'a>>,
+}
+
+impl<'a> Scope<'a> {
+    pub fn new(graph: &'a Graph) -> Self {
+        Self { graph, outputs: HashMap::new(), outer: None }
+    }
+
+    pub fn inner(&'a self) -> Self {
+        Self { outer: Some(self), ..Self::new(self.graph) }
+    }
+
+    /// Gives a port its value, so that its node does not run.
+    pub fn feed(&mut self, port: Port, item: Item) -> Lowered<()> {
+        if port.index > usize::from(u16::MAX) {
+            invalid!("{:?} has no output {}", self.graph.nodes[port.node].name, port.index);
+        }
+        if let Ok(items) = self.outputs.entry(port.node).or_insert(Ok(Vec::new())) {
+            items.resize(items.len().max(port.index + 1), Item::Token);
+            items[port.index] = item;
+        }
+        Ok(())
+    }
+
+    fn find(&self, id: NodeId) -> Option<&Result<Vec<Item>, Rc<Blame>>> {
+        self.outputs.get(&id).or_else(|| self.outer?.find(id))
+    }
+}
+
+pub struct Session<'a> {
+    pub model: &'a Model,
+    pub library: &'a mut Library,
+    pub lessons: &'a mut Lessons,
+    /// This pass has added to the lessons, so its graph is not to be used.
+    pub learnt: bool,
+    /// False while the checkpoint is restored and the tables are filled.
+    pub serving: bool,
+    pub resources: HashMap<Rc<str>, Held>,
+    pub assignments: usize,
+    /// A hash of the node being lowered and the calls that led to it, which is the same in every pass.
+    pub site: u64,
+    /// For a list's tensor, all its elements by position, while every write has been at a known one.
+    pub known_elements: HashMap<Value, BTreeMap<usize, Value>>,
+    /// Why the latest lowering gave `Fault::Blocked`.
+    pub blocked_by: Blame,
+    /// Failures that may have kept a variable from changing, and so matter whatever the outputs need.
+    lost_effects: Blame,
+    failures: Vec<Failure>,
+    positions: HashMap<String, usize>,
+}
+
+impl<'a> Session<'a> {
+    pub fn new(model: &'a Model, library: &'a mut Library, lessons: &'a mut Lessons) -> Self {
+        Self {
+            model,
+            library,
+            lessons,
+            learnt: false,
+            serving: false,
+            resources: HashMap::new(),
+            assignments: 0,
+            site: 0,
+            known_elements: HashMap::new(),
+            blocked_by: Blame::new(),
+            lost_effects: Blame::new(),
+            failures: Vec::new(),
+            positions: HashMap::new(),
+        }
+    }
+
+    /// Lowers the whole model, and returns the failures that stand in its way.
+    pub fn serve(&mut self, b: &mut Builder) -> Lowered<Blame> {
+        let model = self.model;
+        for &target in &model.set_up {
+            let mut scope = Scope::new(&model.graph);
+            for (port, path) in &model.assets {
+                scope.feed(*port, Item::Asset(path.as_path().into()))?;
+            }
+            if let Some((port, _)) = model.checkpoint {
+                scope.feed(port, Item::Checkpoint)?;
+            }
+            self.run(b, &mut scope, [target])?;
+        }
+        self.serving = true;
+
+        let mut scope = Scope::new(&model.graph);
+        for input in &model.inputs {
+            let shape = input.shape.clone().filter(|_| !(input.maybe_open && self.lessons.open_ranks));
+            scope.feed(input.port, Item::Tensor(b.input(&input.name, input.datatype, shape)))?;
+        }
+        self.run(b, &mut scope, model.outputs.iter().map(|output| output.node))?;
+        let mut all = self.lost_effects.clone();
+        for output in &model.outputs {
+            let count = scope.find(output.node).and_then(|items| items.as_ref().ok()).map_or(1, Vec::len);
+            for index in output.index.map_or(0..=count.max(1) - 1, |index| index..=index) {
+                let item = self.fetch(&scope, Port { node: output.node, index });
+                match self.tensor(b, &item) {
+                    Ok(value) => {
+                        know_rank(b, value, output.rank);
+                        match (output.index, index) {
+                            (None, 1..) => b.output(&format!("{}:{index}", output.name), value),
+                            _ => b.output(&output.name, value),
+                        }
+                    }
+                    Err(fault) => all.extend(self.fail(&model.graph.nodes[output.node], Some(fault))),
+                }
+            }
+        }
+        Ok(all)
+    }
+
+    /// Hands the failures that matter to the builder, which lists them in one message.
+    pub fn report(self, b: &mut Builder, blame: &Blame) -> Fault {
+        let mut first = Fault::Blocked;
+        let blamed = self.failures.into_iter().enumerate().filter(|(position, _)| blame.contains(position));
+        for (_, Failure { operator, node, fault }) in blamed {
+            let reported = match fault {
+                Some(fault) => b.attempt(&operator, &node, |_| Err::<(), _>(fault)).err(),
+                None => Some(b.refuse(&operator, &node)),
+            };
+            if let (Fault::Blocked, Some(reported)) = (&first, reported) {
+                first = reported;
+            }
+        }
+        first
+    }
+
+    /// Runs `targets`, and whatever they depend on that has not run.
+    pub fn run(
+        &mut self,
+        b: &mut Builder,
+        scope: &mut Scope,
+        targets: impl IntoIterator<Item = NodeId>,
+    ) -> Lowered<()> {
+        for id in scope.graph.schedule(targets, |id| scope.find(id).is_some())? {
+            self.lessons.nodes_lowered += 1;
+            if self.lessons.nodes_lowered > MAX_NODES_LOWERED {
+                let what = format!("calls and loops that expand to more than {MAX_NODES_LOWERED} operators");
+                return Err(ConvertError::Beyond(what).into());
+            }
+            let node = &scope.graph.nodes[id];
+            let items: Vec<_> = node.inputs.iter().map(|&port| self.fetch(scope, port)).collect();
+            let assignments = self.assignments;
+            let lower = |b: &mut Builder| Ok(self.at(&node.name, |s| s.lower(b, scope, node, items.clone())));
+            let outputs = b.attempt(&node.op, &node.name, lower)?;
+            let outputs = outputs.map_err(|fault| {
+                let mut all = blame(&items);
+                all.extend(self.fail(node, fault));
+                self.spoil(&items, &all, assignments);
+                Rc::new(all)
+            });
+            scope.outputs.insert(id, outputs);
+        }
+        Ok(())
+    }
+
+    /// Does `work` within the node or the function of this name.
+    pub fn at<T>(&mut self, name: &str, work: impl FnOnce(&mut Self) -> T) -> T {
+        let outer = self.site;
+        self.site = BuildHasherDefault::<DefaultHasher>::new().hash_one((outer, name));
+        let done = work(self);
+        self.site = outer;
+        done
+    }
+
+    /// A node that fails while it holds a variable or a table may have been going to change it.
+    fn spoil(&mut self, items: &[Item], blame: &Blame, assignments_before: usize) {
+        let mut has_effects = self.assignments != assignments_before;
+        for item in items {
+            if let Item::Resource(name) | Item::Reference(name) = item {
+                has_effects = true;
+                if !self.serving {
+                    self.resources.insert(name.clone(), Held::Fixed(Item::Refused(Rc::new(blame.clone()))));
+                }
+            }
+        }
+        if has_effects && self.serving {
+            self.lost_effects.extend(blame);
+        }
+    }
+
+    fn fail(&mut self, node: &Node, fault: Option<Fault>) -> Blame {
+        let mut blame = std::mem::take(&mut self.blocked_by);
+        if blame.is_empty() || !matches!(fault, Some(Fault::Blocked)) {
+            let position = self.positions.entry(format!("{} {fault:?}", node.op)).or_insert_with(|| {
+                self.failures.push(Failure { operator: node.op.clone(), node: node.name.clone(), fault });
+                self.failures.len() - 1
+            });
+            blame.insert(*position);
+        }
+        blame
+    }
+
+    pub fn fetch(&mut self, scope: &Scope, port: Port) -> Item {
+        match scope.find(port.node) {
+            Some(Err(blame)) => Item::Refused(blame.clone()),
+            Some(Ok(items)) if port.index < items.len() => items[port.index].clone(),
+            _ => {
+                let fault = Fault::Unsupported(format!("its output {} in use", port.index));
+                Item::Refused(Rc::new(self.fail(&scope.graph.nodes[port.node], Some(fault))))
+            }
+        }
+    }
+
+    /// An error of `None` means that the operator has no lowering.
+    fn lower(
+        &mut self,
+        b: &mut Builder,
+        scope: &Scope,
+        node: &Node,
+        items: Vec<Item>,
+    ) -> Result<Vec<Item>, Option<Fault>> {
+        match &node.structure {
+            Some(Structure::Forward) => return Ok(items.iter().take(1).cycle().take(2).cloned().collect()),
+            Some(Structure::Branch(sides)) => return Ok(self.switched(b, scope, &items, sides)?),
+            Some(Structure::Loop { variables, condition, next }) => {
+                return Ok(self.framed(b, scope, items, variables, *condition, next)?);
+            }
+            None if self.library.has(&node.op) => return Ok(self.call(b, &node.op, &items)?),
+            None => {}
+        }
+        let lowering = operators::find(&node.op).ok_or(None)?;
+        let mut op = Op::new(node, items);
+        if !matches!(lowering, Lowering::Items(_)) {
+            let tensors = op.items.iter().map(|item| self.tensor(b, item).map(Item::Tensor));
+            op.items = tensors.collect::<Lowered<_>>()?;
+        }
+        let outputs = match lowering {
+            Lowering::Unary(function) => vec![Item::Tensor(unary(b, function, op.input()?)?)],
+            Lowering::Binary(function) => {
+                let [x, y] = op.inputs()?;
+                vec![Item::Tensor(binary(b, function, x, y)?)]
+            }
+            Lowering::One(lower) => vec![Item::Tensor(lower(b, &op)?)],
+            Lowering::Many(lower) => lower(b, &op)?.into_iter().map(Item::Tensor).collect(),
+            Lowering::Items(lower) => lower(self, b, &op)?,
+        };
+        op.check_all_read()?;
+        // Only ranks are taken from these notes, as tools that edit a graph leave stale extents in them.
+        if let Some(Setting::List(noted)) = node.setting("_output_shapes") {
+            for (item, shape) in outputs.iter().zip(&noted.shapes) {
+                if let Item::Tensor(value) = item {
+                    know_rank(b, *value, shape.extents().map(|dims| dims.len()));
+                }
+            }
+        }
+        Ok(outputs)
+    }
+
+    /// Gives `Fault::Blocked` if any of `items` is the result of a failure.
+    pub fn require<'i>(&mut self, items: impl IntoIterator<Item = &'i Item>) -> Lowered<()> {
+        let blame = blame(items);
+        self.blocked_by.extend(&blame);
+        if blame.is_empty() { Ok(()) } else { Err(Fault::Blocked) }
+    }
+
+    pub fn tensor(&mut self, b: &mut Builder, item: &Item) -> Lowered {
+        self.require([item])?;
+        match (item, &self.model.checkpoint) {
+            (Item::Tensor(value), _) => Ok(*value),
+            (Item::Reference(name), _) => self.read_tensor(b, name),
+            (Item::Saved { name, part }, Some((_, checkpoint))) => {
+                Ok(b.constant(checkpoint.tensor(name, part)?))
+            }
+            (Item::Complex(_), _) => unsupported!("complex numbers"),
+            _ => unsupported!("a list, a handle or a path in place of a tensor"),
+        }
+    }
+
+    pub fn tensors<const COUNT: usize>(
+        &mut self,
+        b: &mut Builder,
+        items: [&Item; COUNT],
+    ) -> Lowered<[Value; COUNT]> {
+        let mut values = [Value::ABSENT; COUNT];
+        for (value, item) in values.iter_mut().zip(items) {
+            *value = self.tensor(b, item)?;
+        }
+        Ok(values)
+    }
+}
+
+/// Tells the builder a rank that it could not infer.
+pub fn know_rank(b: &mut Builder, x: Value, rank: impl Into<Option<usize>>) {
+    if let Some(rank) = rank.into().filter(|&rank| rank <= MAX_RANK) {
+        b.refine(x, &vec![None; rank]);
+    }
+}
