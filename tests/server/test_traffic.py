@@ -1,6 +1,7 @@
 """Leaving traffic, shutting down, and more requests than can be carried."""
 
 import json
+import os
 import select
 from concurrent.futures import ThreadPoolExecutor
 
@@ -125,6 +126,24 @@ def test_batched_callers_get_their_own_rows_and_their_own_failures(site):
     replies = in_bursts(server, "centerer", [request([[x] * 3, [x + 2] * 3]) for x in range(120)])
     assert [reply.data for reply in replies] == [[-1] * 3 + [1] * 3] * 120
     assert server.metric("executions_total", model="centerer") == 120
+
+
+def test_a_large_request_runs_in_parts_only_where_rows_are_independent(zoo):
+    rows = np.arange(3 * 400_000, dtype=np.float32).reshape(-1, 3) % 7
+    for model, runs, expected in [("double", 2, 2 * rows), ("centerer", 1, rows - 3)]:
+        before = zoo.metric("executions_total", model=model)
+        reply = zoo.infer(model, rows.tobytes(), {"Inference-Header-Content-Length": 0})
+        np.testing.assert_allclose(
+            np.frombuffer(reply.body[-rows.nbytes :], np.float32), expected.ravel(), atol=1e-3
+        )
+        assert zoo.metric("executions_total", model=model) - before == runs
+
+
+def test_threads_follow_the_cores_that_are_allowed(site):
+    site.want("r1", [])
+    assert (
+        '"threads":1,' in site.serve(prefix=["taskset", "--cpu-list", str(min(os.sched_getaffinity(0)))]).log
+    )
 
 
 def test_many_threads_of_callers_each_get_their_own_answer(zoo):

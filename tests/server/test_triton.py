@@ -110,7 +110,7 @@ def test_json_and_binary_tensors_mix(zoo):
 
 @pytest.mark.parametrize("coding", [None, "gzip", "deflate"])
 def test_a_large_request_plain_or_compressed(client, library, coding):
-    rows = np.arange(3 * 400_000, dtype=np.float32).reshape(-1, 3) % 4
+    rows = np.arange(3 * 400_000, dtype=np.float32).reshape(-1, 3) % 7
     names = (
         ["compression_algorithm"]
         if library is tritonclient.grpc

@@ -1,48 +1,66 @@
-//! Joins requests of one shape into a single run, and parts the answer again.
+//! Joins and parts tensors along their first axis: many requests as one run, or one request as many.
+
+use std::any::Any;
+use std::ops::Range;
 
 use crate::engine::elements::with_elements;
-use crate::server::wire::raw;
-use crate::tensor::Tensor;
+use crate::server::wire::held_bytes;
+use crate::tensor::{Data, Tensor};
 
-/// How many rows a request holds, if all its inputs agree on that. An input of one row beside one of
-/// many would be broadcast, and so cannot be joined with others.
-pub fn rows(inputs: &[Tensor]) -> Option<usize> {
-    let rows = *inputs.first()?.shape().first()?;
-    (rows > 0 && inputs.iter().all(|input| input.shape().first() == Some(&rows))).then_some(rows)
+/// An engine's working memory is many times its input, so a request larger than this runs in parts.
+const MAX_RUN_BYTES: usize = 4 << 20;
+
+/// How many rows the tensors hold, if they all agree on that. An input of one row beside one of many
+/// would be broadcast, and so cannot be joined with others.
+pub fn rows(tensors: &[Tensor]) -> Option<usize> {
+    let rows = *tensors.first()?.shape().first()?;
+    (rows > 0 && tensors.iter().all(|tensor| tensor.shape().first() == Some(&rows))).then_some(rows)
 }
 
 pub fn same_shapes(a: &[Tensor], b: &[Tensor]) -> bool {
     a.iter().map(Tensor::shape).eq(b.iter().map(Tensor::shape))
 }
 
-/// Stacks the inputs of requests that have the same shapes along the first axis.
-pub fn join(requests: &[&[Tensor]]) -> Option<Vec<Tensor>> {
-    let stack = |(index, first): (usize, &Tensor)| {
-        let mut bytes = Vec::with_capacity(raw::size(first.data()) * requests.len());
-        requests.iter().for_each(|inputs| raw::write(inputs[index].data(), &mut bytes));
-        let data = raw::read(&bytes, first.datatype(), first.data().len() * requests.len()).ok()?;
-        let mut shape = first.shape().to_vec();
-        *shape.first_mut()? *= requests.len();
-        Tensor::new(shape, data).ok()
-    };
-    requests.first()?.iter().enumerate().map(stack).collect()
+/// The rows of each run, for a request that is too large for one.
+pub fn parts(inputs: &[Tensor]) -> Option<Vec<Range<usize>>> {
+    let bytes: usize = inputs.iter().map(|input| held_bytes(input.data())).sum();
+    let rows = rows(inputs).filter(|&rows| rows > 1 && bytes > MAX_RUN_BYTES)?;
+    let step = (MAX_RUN_BYTES / bytes.div_ceil(rows)).max(1);
+    Some((0..rows).step_by(step).map(|start| start..rows.min(start + step)).collect())
 }
 
-/// Gives each of `count` requests its `rows` rows of every output, unless some output does not have
-/// one row for each row that went in.
-pub fn split(outputs: &[Tensor], count: usize, rows: usize) -> Option<Vec<Vec<Tensor>>> {
-    if outputs.iter().any(|output| output.shape().first() != Some(&(count * rows))) {
-        return None;
-    }
-    let part = |output: &Tensor, request: usize| {
-        let length = output.data().len() / count;
-        let data =
-            with_elements!(output.data(), all => Data::from(all[request * length..][..length].to_vec()));
-        let mut shape = output.shape().to_vec();
-        shape[0] = rows;
+/// Stacks each tensor of the first set with its like in the others.
+pub fn join<'a>(sets: impl Iterator<Item = &'a [Tensor]> + Clone) -> Option<Vec<Tensor>> {
+    let stack = |(index, first): (usize, &Tensor)| {
+        let (mut shape, mut data) = (first.shape().to_vec(), Data::zeros(first.datatype(), 0));
+        let (rows, row_shape) = shape.split_first_mut()?;
+        *rows = 0;
+        with_elements!(&mut data, all => all.reserve(sets.clone().map(|set| set[index].data().len()).sum()));
+        for tensor in sets.clone().map(|set| &set[index]) {
+            *rows += tensor.shape().split_first().filter(|(_, rest)| *rest == row_shape)?.0;
+            with_elements!(&mut data, all => append(all, tensor.data()))?;
+        }
         Tensor::new(shape, data).ok()
     };
-    (0..count).map(|request| outputs.iter().map(|output| part(output, request)).collect()).collect()
+    sets.clone().next()?.iter().enumerate().map(stack).collect()
+}
+
+fn append<T: Clone + 'static>(all: &mut Vec<T>, data: &Data) -> Option<()> {
+    let more = with_elements!(data, more => more as &dyn Any);
+    more.downcast_ref::<Vec<T>>().map(|more| all.extend_from_slice(more))
+}
+
+/// Some rows of each tensor, unless they do not all have `total` rows.
+pub fn slice(tensors: &[Tensor], total: usize, range: Range<usize>) -> Option<Vec<Tensor>> {
+    rows(tensors).filter(|&rows| rows == total)?;
+    let part = |tensor: &Tensor| {
+        let width = tensor.data().len() / total;
+        let data = with_elements!(tensor.data(), all => Data::from(all[range.start * width..range.end * width].to_vec()));
+        let mut shape = tensor.shape().to_vec();
+        shape[0] = range.len();
+        Tensor::new(shape, data).ok()
+    };
+    tensors.iter().map(part).collect()
 }
 
 #[cfg(test)]
@@ -59,14 +77,14 @@ mod tests {
     #[test]
     fn each_request_gets_its_own_rows_back() {
         let requests = [request(10, "a"), request(20, "bb"), request(30, "")];
-        let joined = join(&requests.each_ref().map(Vec::as_slice)).unwrap();
+        let joined = join(requests.iter().map(Vec::as_slice)).unwrap();
         assert_eq!(joined[0].shape(), [6, 2]);
-        assert_eq!(split(&joined, 3, 2).unwrap(), requests);
+        assert_eq!([0..2, 2..4, 4..6].map(|range| slice(&joined, 6, range).unwrap()), requests);
     }
 
     #[test]
     fn an_output_without_a_row_for_each_input_row_is_not_shared_out() {
-        assert_eq!(split(&request(0, "a"), 2, 2), None);
+        assert_eq!(slice(&request(0, "a"), 4, 0..2), None);
     }
 
     #[test]
@@ -75,5 +93,14 @@ mod tests {
         assert_eq!(rows(&inputs), Some(2));
         inputs.push(Tensor::new(vec![1], vec![true]).unwrap());
         assert_eq!(rows(&inputs), None);
+    }
+
+    #[test]
+    fn only_a_large_request_of_several_rows_runs_in_parts() {
+        let parts = |rows, width| parts(&[Tensor::new(vec![rows, width], vec![0u8; rows * width]).unwrap()]);
+        assert_eq!(parts(2, MAX_RUN_BYTES / 2), None);
+        assert_eq!(parts(1, MAX_RUN_BYTES * 2), None);
+        assert_eq!(parts(3, MAX_RUN_BYTES / 2), Some(vec![0..2, 2..3]));
+        assert_eq!(parts(2, MAX_RUN_BYTES * 2), Some(vec![0..1, 1..2]));
     }
 }

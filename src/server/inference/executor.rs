@@ -1,5 +1,6 @@
 //! Runs jobs on a model, alone or as a batch, and answers their callers.
 
+use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -89,13 +90,33 @@ impl Executor {
     }
 
     fn run_together(&self, jobs: &[Job]) -> Option<Vec<Result<Vec<Tensor>>>> {
-        let requests: Vec<&[Tensor]> = jobs.iter().map(|job| job.inputs.as_slice()).collect();
-        let (rows, inputs) = (batch::rows(requests[0])?, batch::join(&requests)?);
+        let rows = batch::rows(&jobs[0].inputs)?;
+        let inputs = batch::join(jobs.iter().map(|job| job.inputs.as_slice()))?;
         let outputs = self.call(|model| model.run(inputs)).ok()?;
-        Some(batch::split(&outputs, jobs.len(), rows)?.into_iter().map(Ok).collect())
+        let own_rows =
+            |job: usize| batch::slice(&outputs, jobs.len() * rows, job * rows..(job + 1) * rows).map(Ok);
+        (0..jobs.len()).map(own_rows).collect()
+    }
+
+    fn run_in_parts(&self, job: &Job, parts: Vec<Range<usize>>) -> Result<Vec<Tensor>> {
+        let misfit =
+            || ApiError::Engine("its outputs do not have one row for each row of its inputs".to_owned());
+        let total = batch::rows(&job.inputs).ok_or_else(misfit)?;
+        let run = |part| {
+            let inputs = batch::slice(&job.inputs, total, part).ok_or_else(misfit)?;
+            self.call(|model| model.run(inputs))
+        };
+        let wanted = parts.into_iter().take_while(|_| !job.reply.is_closed());
+        let outputs: Vec<_> = wanted.map(run).collect::<Result<_>>()?;
+        batch::join(outputs.iter().map(Vec::as_slice))
+            .filter(|joined| batch::rows(joined) == Some(total))
+            .ok_or_else(misfit)
     }
 
     fn run_alone(&self, job: &mut Job) -> Result<Vec<Tensor>> {
+        if let Some(parts) = job.shapes.and_then(|_| batch::parts(&job.inputs)) {
+            return self.run_in_parts(job, parts);
+        }
         let inputs = std::mem::take(&mut job.inputs);
         let Some(mut step) = job.step.take() else { return self.call(|model| model.run(inputs)) };
         let mut fresh = step.is_first.then(|| self.model.initial_state());
