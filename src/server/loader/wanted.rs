@@ -3,6 +3,8 @@
 use std::collections::HashSet;
 use std::path::Path;
 
+use serde::de::{DeserializeOwned, IgnoredAny};
+
 use crate::contract::Config;
 use crate::server::error::quote;
 use crate::server::watch::{Contents, Unreadable};
@@ -41,15 +43,21 @@ pub fn read(base: &Contents, overriding: &Contents, folder: &Path) -> (Wanted, O
 }
 
 fn heading(text: &str) -> Option<Heading> {
-    serde_yaml::from_str::<Option<Heading>>(text).ok()?
+    document(text).ok()?
+}
+
+/// An empty document is `None`. JSON is not left to the YAML parser, which refuses some of its escapes.
+fn document<T: DeserializeOwned>(text: &str) -> Result<Option<T>, String> {
+    match serde_json::from_str::<IgnoredAny>(text) {
+        Ok(_) => serde_json::from_str(text).map_err(|error| error.to_string()),
+        Err(_) => serde_yaml::from_str(text).map_err(|error| error.to_string()),
+    }
 }
 
 fn parse(what: &str, contents: &Contents, folder: &Path) -> Wanted {
     let text = contents.as_deref().map_err(ToString::to_string);
     let config = text.and_then(|text| {
-        // An empty document is `None`.
-        let config: Option<Config> =
-            serde_yaml::from_str(text).map_err(|error| without_secrets(&error.to_string()))?;
+        let config: Option<Config> = document(text).map_err(|error| without_secrets(&error))?;
         config.filter(|config| !config.models.is_empty()).map(|config| checked(config, folder)).transpose()
     });
     match config {
@@ -132,6 +140,11 @@ mod tests {
             assert_eq!((chosen.revision.as_str(), base.as_deref()), (expected, Some("a")));
             assert_eq!(chosen.models[0].uri, "/etc/modelet/m.onnx");
         }
+    }
+
+    #[test]
+    fn json_is_read_with_all_its_escapes() {
+        assert_eq!(wanted(&config(r"\ud83d\udc08"), "").1.as_deref(), Some("🐈"));
     }
 
     #[test]
