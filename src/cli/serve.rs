@@ -95,9 +95,10 @@ struct LimitArgs {
     /// How many cores to use [default: the CPU quota, or all that are allowed].
     #[arg(long, value_name = "COUNT")]
     threads: Option<NonZeroUsize>,
-    /// The largest request, as sent, unpacked, or held as tensors.
-    #[arg(long, value_name = "BYTES", default_value = "67108864")]
-    max_request_bytes: NonZeroUsize,
+    /// The largest request, as sent, unpacked, or held as tensors [default: 64 MiB, or a sixteenth of
+    /// the container's memory limit if that is less].
+    #[arg(long, value_name = "BYTES")]
+    max_request_bytes: Option<NonZeroUsize>,
     /// How many requests may wait for one model.
     #[arg(long, value_name = "COUNT", default_value = "1024")]
     max_queue: NonZeroUsize,
@@ -168,7 +169,9 @@ pub fn run(args: Args) -> Outcome {
                 .threads
                 .or_else(|| std::thread::available_parallelism().ok())
                 .map_or(1, usize::from),
-            max_request_bytes: limits.max_request_bytes.get(),
+            max_request_bytes: limits
+                .max_request_bytes
+                .map_or_else(|| largest_request(memory_limit()), usize::from),
             max_queue: limits.max_queue.get(),
             max_queue_wait: limits.max_queue_wait,
             max_sequences: limits.max_sequences.get(),
@@ -179,6 +182,17 @@ pub fn run(args: Args) -> Outcome {
     // ONNX Runtime's globals beneath it.
     // SAFETY: it ends the process at once, and nothing is left in a buffer.
     unsafe { libc::_exit(0) }
+}
+
+/// A container sees its own cgroup at the root, in version 2 or 1.
+fn memory_limit() -> Option<usize> {
+    let files = ["/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"];
+    files.iter().find_map(|file| std::fs::read_to_string(file).ok()?.trim().parse().ok())
+}
+
+/// Two such requests may be held at once, each as a body, as tensors and as an answer.
+fn largest_request(memory_limit: Option<usize>) -> usize {
+    memory_limit.map_or(usize::MAX, |limit| limit / 16).min(64 << 20)
 }
 
 impl ModelArgs {
@@ -213,6 +227,14 @@ fn default_name(uri: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_small_container_takes_smaller_requests() {
+        assert_eq!(
+            [None, Some(8 << 30), Some(128 << 20)].map(largest_request),
+            [64 << 20, 64 << 20, 8 << 20]
+        );
+    }
 
     #[test]
     fn a_model_is_named_after_its_file() {

@@ -51,6 +51,8 @@ struct Activity {
 impl Listener {
     pub fn new(routes: Routes, tls: Option<Tls>, max_connections: u32) -> Arc<Self> {
         let mut http = Builder::new(TokioExecutor::new());
+        // This also bounds the buffer that each connection keeps after a large request.
+        http.http1().max_buf_size(MAX_HEADER_BYTES as usize);
         http.http2().max_concurrent_streams(MAX_STREAMS).max_header_list_size(MAX_HEADER_BYTES);
         let places = Arc::new(Semaphore::new(max_connections as usize));
         Arc::new(Self { routes, tls, http, max_connections, places, is_full: Notify::new() })

@@ -81,6 +81,8 @@ pub fn run(settings: Settings) -> Result<(), StartError> {
 
 async fn serve(settings: Settings) -> Result<(), StartError> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let Limits { threads, max_request_bytes, .. } = settings.limits;
+    tracing::info!(version = describe::SERVER_VERSION, threads, max_request_bytes, "starting");
     let access = settings.token_file.as_deref().map_or(Ok(Access::Open), Access::from_file)?;
     let fetcher = Fetcher::new(settings.source.clone());
     let fetcher = settings.peers_file.iter().cloned().fold(fetcher, Fetcher::with_peers);

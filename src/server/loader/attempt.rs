@@ -137,7 +137,7 @@ impl Loader {
             news.loading = None;
             news.failure.take_if(|_| is_wanted);
         }
-        tracing::info!(revision = config.revision, "serving");
+        tracing::info!(revision = Some(&config.revision).filter(|name| !name.is_empty()), "serving");
         self.drop_all_but(&kept).await;
         self.loaded = prepared;
     }

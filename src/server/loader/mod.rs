@@ -114,7 +114,10 @@ impl Loader {
         let mut rejected = None;
         for failures in 1.. {
             let problem = match wanted {
-                Wanted::Undecided => None,
+                Wanted::Undecided => {
+                    tracing::info!("the config names no models, so nothing changes");
+                    None
+                }
                 Wanted::Invalid { revision, attempt, message } => {
                     let problem = Problem {
                         model: None,
