@@ -107,8 +107,12 @@ impl Pass<'_> {
     async fn status(&mut self, status: &ModelServerStatus) -> Result<(), Failure> {
         if self.server.status.as_ref() != Some(status) {
             let version = self.store.servers.version(self.key).map(|version| version.to_string());
-            let patch =
-                Patch::Apply(object::<ModelServer>(json!({"resourceVersion": version}), "status", status));
+            let patch = Patch::Apply(object::<ModelServer>(
+                &self.key.name,
+                json!({"resourceVersion": version}),
+                "status",
+                status,
+            ));
             let api = self.writer.api::<ModelServer>(&self.key.namespace);
             let written =
                 self.writer.write("ModelServer", api.patch_status(&self.key.name, &forced(), &patch)).await?;
@@ -155,9 +159,10 @@ async fn write_replica(
                     .map(|_| None);
             }
         };
-        let spec =
-            spec.map(|spec| (false, object::<ModelReplica>(objects::owned_metadata(server), "spec", spec)));
-        let status = status.map(|status| (true, object::<ModelReplica>(json!({}), "status", status)));
+        let spec = spec.map(|spec| {
+            (false, object::<ModelReplica>(&name, objects::owned_metadata(server), "spec", spec))
+        });
+        let status = status.map(|status| (true, object::<ModelReplica>(&name, json!({}), "status", status)));
         // A quarantine is on record before the replica is moved for it.
         let steps = if is_new { [spec, status] } else { [status, spec] };
         let mut replica = None;

@@ -17,10 +17,12 @@ const LONGEST_EVENT_REASON: usize = 128;
 
 /// An object of kind `K`, for server-side apply.
 pub fn object<K: Resource<DynamicType = ()>>(
-    metadata: Value,
+    name: &str,
+    mut metadata: Value,
     field: &str,
     content: impl serde::Serialize,
 ) -> Value {
+    metadata["name"] = name.into();
     json!({"apiVersion": K::api_version(&()), "kind": K::kind(&()), "metadata": metadata, field: content})
 }
 

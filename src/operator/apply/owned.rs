@@ -28,6 +28,7 @@ pub struct Applied {
 impl Pass<'_> {
     pub(super) async fn config_map(&mut self, config: &Config) -> Result<(), Failure> {
         let wanted = object::<ConfigMap>(
+            &self.key.name,
             objects::owned_metadata(self.server),
             "data",
             objects::config_map_data(config),
@@ -41,6 +42,7 @@ impl Pass<'_> {
         loop {
             let distribution = if self.applied.same_node_rejected { "PreferClose" } else { "PreferSameNode" };
             let wanted = object::<Service>(
+                &self.key.name,
                 metadata.clone(),
                 "spec",
                 objects::service_spec(self.server, plan, distribution),
@@ -68,7 +70,7 @@ impl Pass<'_> {
             return Ok(());
         };
         let spec = objects::daemon_set_spec(self.server, settings);
-        let wanted = object::<DaemonSet>(objects::owned_metadata(self.server), "spec", &spec);
+        let wanted = object::<DaemonSet>(&self.key.name, objects::owned_metadata(self.server), "spec", &spec);
         // An apply restores what was changed, but keeps what was added.
         if self.ensure::<DaemonSet>(&wanted).await?.is_some_and(|applied| has_foreign_pod_fields(&applied)) {
             let mut pod_spec = spec["template"]["spec"].clone();

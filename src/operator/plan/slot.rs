@@ -215,9 +215,12 @@ impl<'a> Slot<'a> {
 
     /// Up, on the best evidence to be had. Another replica may be given up for one that is.
     pub fn serves(&self) -> bool {
-        self.may_serve()
-            && self.contact() != Contact::Untried
-            && self.pod().is_some_and(|view| self.keeps(view.pod))
+        self.will_serve() && self.contact() != Contact::Untried
+    }
+
+    /// It may serve, from a pod that is to stay.
+    pub fn will_serve(&self) -> bool {
+        self.may_serve() && self.pod().is_some_and(|view| self.keeps(view.pod))
     }
 
     /// Whether the pod is to stay. A mirror gives no sign that its pod is being removed.

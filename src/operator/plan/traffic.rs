@@ -9,10 +9,12 @@ pub fn route(slots: &mut [Slot]) {
     let relieved = slots.iter().any(|slot| carries(slot) && slot.serves());
     for slot in slots.iter_mut() {
         let stays_as_last = slot.next.traffic && slot.may_serve() && !relieved;
-        slot.next.traffic = carries(slot) || stays_as_last;
+        // After a reboot, a pod's status may still say Ready of a process that is gone.
+        let is_falsely_ready = slot.is_up() && !slot.may_serve();
+        slot.next.traffic = (carries(slot) && (slot.next.traffic || !is_falsely_ready)) || stays_as_last;
     }
-    if !slots.iter().any(|slot| slot.next.traffic && slot.may_serve()) {
-        for slot in slots.iter_mut().filter(|slot| slot.may_serve()) {
+    if !slots.iter().any(|slot| slot.next.traffic && slot.will_serve()) {
+        for slot in slots.iter_mut().filter(|slot| slot.will_serve()) {
             slot.next.traffic = true;
         }
     }

@@ -71,13 +71,12 @@ impl Before {
     fn the_last_replica_stays(&self, world: &World) {
         let spec = &world.server.spec;
         // A lone static pod shares its port with its successor, so it has to go first.
-        let is_replaced = world.pods.iter().any(|pod| pod.view.mode == Mode::StaticPod)
-            && world
-                .replicas
-                .values()
-                .filter(|replica| replica.spec.static_pod.is_some() && replica.spec.traffic)
-                .count()
-                == 1;
+        let is_fit = |node: &str| {
+            world.quarantine(node).is_none()
+                && world.hosts.iter().any(|host| host.node.name == node && !host.node.cordoned)
+        };
+        let fit = world.replicas.values().filter(|replica| replica.spec.placed && is_fit(&replica.spec.node));
+        let is_replaced = world.pods.iter().any(|pod| pod.view.mode == Mode::StaticPod) && fit.count() <= 1;
         let is_unwanted = spec.replicas == Some(0) || !spec.node_selector.is_empty();
         let is_served = world.pods.iter().any(|pod| seems_to_serve(world, pod));
         assert!(
