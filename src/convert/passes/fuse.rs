@@ -1,9 +1,10 @@
 //! Merges a node into its neighbour.
 
+use super::layout::untransposed;
 use super::{Site, again};
 use crate::convert::graph::{Attr, Builder, Lowered, Node, Value};
 use crate::convert::lower::elementwise::clip;
-use crate::convert::lower::shape::{broadcast_to, reshape_to};
+use crate::convert::lower::shape::{broadcast_to, permute, reshape_to};
 
 /// A convolution can do the zero padding that comes before it.
 pub(super) fn padding(b: &mut Builder, site: &Site) -> Lowered<Option<Value>> {
@@ -12,13 +13,17 @@ pub(super) fn padding(b: &mut Builder, site: &Site) -> Lowered<Option<Value>> {
         "QLinearConv" => b.number(site.node.input(2)),
         _ => return Ok(None),
     };
-    let (Some(pad), Some(own)) = (site.absorbable(b, 0, "Pad"), site.node.ints("pads")) else {
-        return Ok(None);
-    };
-    let Ok(added) = b.known_ints(pad.input(1), "paddings") else { return Ok(None) };
+    // The padding of a model's own input comes before the transpose into channels first.
+    let (padded, order) = untransposed(b, site.node.input(0)).unwrap_or((site.node.input(0), Vec::new()));
+    let (Some(pad), Some(own)) = (b.made_by(padded, "Pad"), site.node.ints("pads")) else { return Ok(None) };
+    let Ok(mut added) = b.known_ints(pad.input(1), "paddings") else { return Ok(None) };
+    if added.len() == 2 * order.len() && !order.is_empty() {
+        added = added.chunks(order.len()).flat_map(|side| order.iter().map(|&axis| side[axis])).collect();
+    }
     let filling = if pad.input(2) == Value::ABSENT { Some(0.0) } else { b.number(pad.input(2)) };
     let (before, after) = added.split_at(added.len() / 2);
     if pad.attr("mode").is_some()
+        || added.len() != own.len() + 4
         || filling != zero
         || !before.starts_with(&[0, 0])
         || !after.starts_with(&[0, 0])
@@ -27,7 +32,7 @@ pub(super) fn padding(b: &mut Builder, site: &Site) -> Lowered<Option<Value>> {
     }
     let pads = before[2..].iter().chain(&after[2..]).zip(own).map(|(added, own)| added + own).collect();
     let mut conv = site.node.clone();
-    conv.inputs[0] = pad.input(0);
+    conv.inputs[0] = permute(b, pad.input(0), &order)?;
     conv.attrs.retain(|(name, _)| *name != "pads");
     conv.attrs.push(("pads", Attr::Ints(pads)));
     again(b, &conv, &conv.inputs).map(Some)

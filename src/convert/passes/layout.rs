@@ -9,7 +9,7 @@ use crate::convert::lower::shape::{expand_axes, permute, reshape_to};
 use crate::convert::lower::slice::inverse;
 
 /// What `x` is a transpose of, and by which order.
-fn untransposed(b: &Builder, x: Value) -> Option<(Value, Vec<usize>)> {
+pub(super) fn untransposed(b: &Builder, x: Value) -> Option<(Value, Vec<usize>)> {
     let node = b.made_by(x, "Transpose")?;
     Some((node.input(0), node.ints("perm")?.iter().map(|&axis| axis as usize).collect()))
 }
