@@ -65,6 +65,12 @@ pub enum Binary {
 
 pub fn binary(b: &mut Builder, function: Binary, x: Value, y: Value) -> Lowered {
     match function {
+        // tract compares only numbers.
+        Binary::Plain("Equal") if b.datatype(x) == DataType::Bool => {
+            let differ = b.op("Xor", &[x, y])?;
+            b.op("Not", &[differ])
+        }
+        Binary::NotEqual if b.datatype(x) == DataType::Bool => b.op("Xor", &[x, y]),
         Binary::Plain(op) => b.op(op, &[x, y]),
         Binary::Atan2 => atan2(b, x, y),
         Binary::FloorDiv if b.is_float(x) => {

@@ -1,8 +1,8 @@
 //! Fourier transforms. A complex tensor is its real and its imaginary part.
 
-use super::shape::{concat, expand_axes, extents, reshape};
+use super::shape::{concat, extents, reshape, reshape_to};
 use super::slice::{along, pick};
-use crate::convert::graph::{Builder, Fact, Lowered, Value, extent, invalid, signed, unsupported};
+use crate::convert::graph::{Builder, Fact, Lowered, Value, extent, invalid, unsupported};
 
 /// Transforms the last axes of a real tensor, which are cut or padded with zeros to `lengths`.
 pub fn rfft(b: &mut Builder, mut x: Value, lengths: &[i64]) -> Lowered<[Value; 2]> {
@@ -13,29 +13,28 @@ pub fn rfft(b: &mut Builder, mut x: Value, lengths: &[i64]) -> Lowered<[Value; 2
     for (axis, &length) in (first..).zip(lengths) {
         x = fitted(b, x, axis, length)?;
     }
-    let (leading, mut own) =
-        (extents(b, x, 0..first)?, lengths.iter().map(|&n| n as usize).collect::<Vec<_>>());
-    // ONNX wants one batch axis first, and a last axis for the parts.
-    let batched = b.ints(&[&[-1], lengths].concat());
-    let x = reshape(b, x, batched)?;
-    let mut y = expand_axes(b, x, &[lengths.len() as i64 + 1])?;
-    for axis in (0..lengths.len()).rev() {
-        let is_real = axis + 1 == lengths.len();
+    let (leading, mut own) = (extents(b, x, 0..first)?, lengths.to_vec());
+    let mut y = x;
+    for axis in (0..own.len()).rev() {
+        let is_real = axis + 1 == own.len();
+        // tract transforms only the second axis. The last one holds the parts.
+        let inner = own[axis + 1..].iter().fold(1, |all: i64, &n| all.saturating_mul(n));
         if is_real {
+            y = reshape_to(b, y, &[-1, own[axis], 1])?;
             own[axis] = own[axis] / 2 + 1;
-        } else if own[axis] == 1 {
+        } else if own[axis] > 1 {
+            y = reshape_to(b, y, &[-1, own[axis], inner, 2])?;
+        } else {
             continue;
         }
-        let shape = [b.dim(y, 0)].into_iter().chain(own.iter().copied().map(Some)).chain([Some(2)]);
-        let (fact, attrs) = (
-            Fact::new(b.datatype(y), Some(shape.collect())),
-            [("axis", (axis + 1).into()), ("onesided", is_real.into())],
-        );
-        y = b.op_typed("DFT", &[y], attrs, vec![fact])?[0];
+        let (mut shape, parts) = (b.dims(y)?, b.axis(y, -1)?);
+        (shape[1], shape[parts]) = (Some(own[axis] as usize), Some(2));
+        let attrs = [("axis", 1.into()), ("onesided", is_real.into())];
+        y = b.op_typed("DFT", &[y], attrs, vec![Fact::new(b.datatype(y), Some(shape))])?[0];
     }
-    let own = b.ints(&signed(&own));
-    let shape = concat(b, &[leading, own], 0)?;
-    let [real, imaginary] = [0, 1].map(|part| pick(b, y, lengths.len() as i64 + 1, part));
+    let own = b.ints(&own);
+    let (shape, parts) = (concat(b, &[leading, own], 0)?, b.axis(y, -1)? as i64);
+    let [real, imaginary] = [0, 1].map(|part| pick(b, y, parts, part));
     Ok([reshape(b, real?, shape)?, reshape(b, imaginary?, shape)?])
 }
 

@@ -34,6 +34,7 @@ fn allowed_attributes(operator: &str) -> Option<&'static str> {
         "Conv" | "ConvInteger" | "QLinearConv" => "auto_pad dilations group kernel_shape pads strides",
         "ConvTranspose" => "auto_pad dilations group kernel_shape output_padding output_shape pads strides",
         "CumSum" => "exclusive reverse",
+        "DFT" => "axis=1 onesided",
         "DepthToSpace" => "blocksize mode",
         "DequantizeLinear" | "QuantizeLinear" => "axis block_size=0 output_dtype=0 saturate",
         "Dropout" => "ratio seed",
