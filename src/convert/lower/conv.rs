@@ -75,13 +75,13 @@ impl Window {
     }
 
     /// Whether the padding depends on unknown extents in a way that the engines' SAME gets wrong.
-    fn needs_padding_first(&self, b: &Builder, x: Value, kernel: &[usize]) -> Lowered<bool> {
+    pub fn needs_padding_first(&self, b: &Builder, x: Value, kernel: &[usize]) -> Lowered<bool> {
         let spans = self.spans(kernel)?;
         let has_gaps = spans != kernel || spans.iter().zip(&self.strides).any(|(span, stride)| span < stride);
         Ok(has_gaps && self.pads(&spatial_dims(b, x, kernel), &spans).is_none())
     }
 
-    fn unpadded(&self) -> Self {
+    pub fn unpadded(&self) -> Self {
         Self { padding: Padding::Valid, ..self.clone() }
     }
 

@@ -14,7 +14,7 @@ mod scales;
 mod session;
 mod storage;
 
-use super::graph::{Builder, Fault, Lowered, Port, Value};
+use super::graph::{Builder, Fact, Fault, Lowered, Port, Value};
 use super::{ConvertError, Options};
 use flatbuffer::File;
 use model::{Declared, Model, Signature, Subgraph};
@@ -42,8 +42,7 @@ pub fn read(b: &mut Builder, bytes: &[u8], options: &Options) -> Lowered<()> {
         file.spend(name.len())?;
         let is_ranked = declared.has_rank || !knows_ranks || !declared.shape.is_empty();
         let input = b.attempt("an input", name, |b| {
-            let fact =
-                super::graph::Fact::new(declared.datatype()?, is_ranked.then(|| declared.shape.clone()));
+            let fact = Fact::new(declared.datatype()?, is_ranked.then(|| declared.shape.clone()));
             let value = b.placeholder(fact);
             b.inputs.push(port(name, value, declared));
             storage::hold(b, value)

@@ -3,7 +3,7 @@
 use super::codes::builtin_name;
 use super::flatbuffer::{File, Table};
 use super::scales::Scales;
-use crate::convert::graph::{Dim, Lowered, MAX_RANK, extent, invalid, unsupported};
+use crate::convert::graph::{Dim, Fault, Lowered, MAX_RANK, extent, invalid, unsupported};
 use crate::tensor::DataType;
 
 const SCHEMA_VERSION: u32 = 3;
@@ -155,7 +155,7 @@ fn subgraph<'a>(
     }
     for (number, entry) in tables.into_iter().enumerate() {
         match Scales::read(entry.table(4)?, &tensors[number], &tensors) {
-            Err(crate::convert::graph::Fault::Unsupported(_)) => {
+            Err(Fault::Unsupported(_)) => {
                 tensors[number].element = Element::Unsupported("a kind of quantization that is not known");
             }
             scales => tensors[number].scales = scales?,

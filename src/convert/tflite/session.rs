@@ -7,6 +7,7 @@ use super::model::{Declared, Element, Model, Node, Subgraph};
 use super::op::{Item, Op, Operand};
 use super::{constant, operators, storage};
 use crate::convert::graph::{Builder, Fact, Fault, Lowered, Value, Variable, invalid, unsupported};
+use crate::convert::lower::lookup::Entries;
 use crate::convert::lower::slice::pick;
 use crate::tensor::{Data, DataType, Tensor, element_count};
 
@@ -31,6 +32,7 @@ pub struct Resources {
     pub variables: HashMap<String, Variable>,
     /// What CALL_ONCE has left in each variable.
     pub first_values: HashMap<String, Value>,
+    pub tables: HashMap<String, Entries>,
     pub called_once: HashSet<usize>,
     pub is_initializing: bool,
 }

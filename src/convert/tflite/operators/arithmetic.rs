@@ -27,7 +27,7 @@ pub const OPERATORS: Family = &[
     ("DEQUANTIZE", Real(|_, op| op.input(0))),
     ("DIV", Real(|b, op| fused(b, op, "Div", 29))),
     ("ELU", Real(|b, op| plain(b, op, "Elu"))),
-    ("EQUAL", Real(|b, op| pairwise(b, op, "Equal"))),
+    ("EQUAL", Held(|b, op| equality(b, op, Binary::Plain("Equal")))),
     ("EXP", Real(|b, op| plain(b, op, "Exp"))),
     ("FAKE_QUANT", Real(fake_quant)),
     ("FLOOR", Real(|b, op| plain(b, op, "Floor"))),
@@ -55,7 +55,7 @@ pub const OPERATORS: Family = &[
     ("MINIMUM", Real(|b, op| pairwise(b, op, "Min"))),
     ("MUL", Real(|b, op| fused(b, op, "Mul", 21))),
     ("NEG", Real(|b, op| plain(b, op, "Neg"))),
-    ("NOT_EQUAL", Real(|b, op| binary(b, op, Binary::NotEqual))),
+    ("NOT_EQUAL", Held(|b, op| equality(b, op, Binary::NotEqual))),
     ("POW", Real(|b, op| pairwise(b, op, "Pow"))),
     ("PRELU", Real(|b, op| pairwise(b, op, "PRelu"))),
     ("QUANTIZE", Real(|_, op| op.input(0))),
@@ -102,6 +102,15 @@ fn binary(b: &mut Builder, op: &Op, function: Binary) -> Lowered {
 
 fn pairwise(b: &mut Builder, op: &Op, onnx: &'static str) -> Lowered {
     binary(b, op, Binary::Plain(onnx))
+}
+
+/// Compares strings as well as numbers.
+fn equality(b: &mut Builder, op: &Op, function: Binary) -> Lowered {
+    if b.datatype(op.input(0)?) == DataType::Bytes {
+        return binary(b, op, function);
+    }
+    let (x, y) = (op.real(b, 0)?, op.real(b, 1)?);
+    elementwise::binary(b, function, x, y)
 }
 
 fn fused(b: &mut Builder, op: &Op, onnx: &'static str, options: u16) -> Lowered {
@@ -169,10 +178,13 @@ fn right_shift(b: &mut Builder, op: &Op) -> Lowered {
     if bits > 32 {
         unsupported!("64-bit integers");
     }
-    let powers = b.ints(&(0..bits).map(|places| 1 << places).collect::<Vec<_>>());
-    let (x, places) = (b.cast(x, DataType::I64)?, clip(b, places, 0.0, bits as f64 - 1.0)?);
+    // ONNX shifts only unsigned integers. FP64 holds these quotients exactly.
+    let powers = b.constant(elements::vector((0..bits).map(|places| (1u64 << places) as f64).collect()));
+    let (places, wide) = (b.cast(places, DataType::I32)?, b.cast(x, DataType::F64)?);
+    let places = clip(b, places, 0.0, bits as f64 - 1.0)?;
     let divisors = b.op("Gather", &[powers, places])?;
-    elementwise::binary(b, Binary::FloorDiv, x, divisors)
+    let y = elementwise::binary(b, Binary::FloorDiv, wide, divisors)?;
+    b.cast(y, b.datatype(x))
 }
 
 fn bucketize(b: &mut Builder, op: &Op) -> Lowered {

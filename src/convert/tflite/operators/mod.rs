@@ -13,6 +13,7 @@ mod lstm;
 mod mediapipe;
 mod recurrent;
 mod spectral;
+mod tables;
 mod windows;
 
 use super::model::{Code, Element};
@@ -49,6 +50,7 @@ const BUILTIN: &[Family] = &[
     lstm::OPERATORS,
     recurrent::OPERATORS,
     spectral::OPERATORS,
+    tables::OPERATORS,
     windows::OPERATORS,
 ];
 const CUSTOM: &[Family] = &[detection::CUSTOM, mediapipe::CUSTOM, spectral::CUSTOM];

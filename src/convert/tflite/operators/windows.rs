@@ -11,6 +11,7 @@ use crate::convert::lower::slice::along;
 use crate::convert::tflite::flatbuffer::Table;
 use crate::convert::tflite::op::Op;
 use crate::convert::tflite::storage;
+use crate::tensor::DataType;
 
 pub const OPERATORS: Family = &[
     ("AVERAGE_POOL_2D", Real(|b, op| pool(b, op, Pool::Average, false))),
@@ -99,6 +100,11 @@ fn convolve(b: &mut Builder, op: &Op, Convolution { window, layout, activation }
     let [x_scale, x_zero] = storage::operands(b, integers.input);
     let [y_scale, y_zero] = storage::operands(b, integers.output);
     let [scales, zeros] = integers.weight_operands(b)?;
+    let kernel = b.fixed_shape(weights).map_or(Vec::new(), |shape| shape[2..].to_vec());
+    let (x, window) = match window.needs_padding_first(b, x, &kernel)? {
+        true => (window.pad(b, x, &kernel, integers.input.zero_point as f64)?, window.unpadded()),
+        false => (x, window),
+    };
     let attrs = window.conv_attrs(b, x, weights)?;
     let y = b.op_with(
         "QLinearConv",
@@ -162,7 +168,7 @@ fn resize(b: &mut Builder, op: &Op, method: Method, options: Table, field: usize
         _ if b.is_float(x) => resize::resize(b, method, x, size, grid),
         Method::Bilinear => unsupported!("integers that have no scale"),
         Method::Nearest => {
-            let floats = b.cast(x, crate::tensor::DataType::F32)?;
+            let floats = b.cast(x, DataType::F32)?;
             let y = resize::resize(b, method, floats, size, grid)?;
             b.cast(y, b.datatype(x))
         }
