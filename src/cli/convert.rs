@@ -7,33 +7,30 @@ use std::path::{Path, PathBuf};
 use prost::Message;
 
 use super::Outcome;
+use super::model_arguments::ModelArguments;
 use crate::convert::{self, Options};
+use crate::model;
 
 /// Protobuf parsers take no more.
 const MAX_ONNX_BYTES: usize = i32::MAX as usize;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A .tflite file, a SavedModel folder or a frozen graph.
-    model: PathBuf,
-    /// The ONNX file to write.
+    #[command(flatten)]
+    model: ModelArguments,
+    /// The ONNX file to write
     #[arg(short = 'o', long = "to", value_name = "OUT.onnx")]
     destination: PathBuf,
-    /// The signature to convert, where the model has several.
-    #[arg(long)]
-    signature: Option<String>,
-    /// An output to keep. Repeat it for several.
-    #[arg(long = "output", value_name = "NAME")]
-    outputs: Vec<String>,
 }
 
-pub fn run(Args { model, destination, signature, outputs }: Args) -> Outcome {
+pub fn run(Args { model, destination }: Args) -> Outcome {
+    let (fetched, model::Options { signature, outputs, .. }) = model.fetch()?;
     let target = destination.canonicalize().ok();
-    if convert::model_files(&model)?.iter().any(|file| target.is_some() && file.canonicalize().ok() == target)
-    {
+    let is_target = |file: &PathBuf| target.is_some() && file.canonicalize().ok() == target;
+    if convert::model_files(&fetched.path)?.iter().any(is_target) {
         return Err(format!("{} is the model itself; write to another file", destination.display()).into());
     }
-    let onnx = convert::to_onnx(&model, &Options { signature, outputs })?;
+    let onnx = convert::to_onnx(&fetched.path, &Options { signature, outputs })?;
     if onnx.encoded_len() > MAX_ONNX_BYTES {
         return Err("the converted model is over 2 GiB, which one ONNX file cannot hold".into());
     }

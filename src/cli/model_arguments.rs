@@ -1,4 +1,4 @@
-//! How `inspect` and `check` are told which model is meant.
+//! How `inspect`, `check` and `convert` are told which model is meant.
 
 use crate::contract::ModelConfig;
 use crate::model;
@@ -20,7 +20,7 @@ pub(super) struct ModelArguments {
     /// The signature of a SavedModel or a TFLite model
     #[arg(long)]
     signature: Option<String>,
-    /// A node of a frozen graph to answer with; repeat it for each
+    /// An output to keep, or a node of a frozen graph to answer with; repeat it for each
     #[arg(long = "output", value_name = "NAME")]
     outputs: Vec<String>,
 }
