@@ -11,6 +11,7 @@ mod log;
 mod model_arguments;
 mod operator;
 mod serve;
+mod supported_operators;
 mod uninstall_check;
 
 use std::process::ExitCode;
@@ -28,6 +29,8 @@ enum Command {
     Infer(infer::Args),
     /// Writes a TFLite or TensorFlow model as an ONNX file.
     Convert(convert::Args),
+    /// List the TFLite and TensorFlow operators that can be converted
+    SupportedOperators,
     Crds(crds::Args),
     /// Show a model's digest, tensors and operators, and which engines can run it
     Inspect(inspect::Arguments),
@@ -47,6 +50,7 @@ impl Command {
             Self::Serve(args) => serve::run(*args),
             Self::Infer(args) => infer::run(args),
             Self::Convert(args) => convert::run(args),
+            Self::SupportedOperators => supported_operators::run(),
             Self::Crds(args) => crds::run(args),
             Self::Inspect(arguments) => inspect::run(arguments),
             Self::Check(arguments) => check::run(arguments),

@@ -1,0 +1,31 @@
+//! `modelet supported-operators`, which also writes docs/operators.md.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::Write;
+
+use super::Outcome;
+use crate::convert::{tensorflow_operators, tflite_operators};
+
+pub(super) fn run() -> Outcome {
+    let (tflite, tensorflow) = (table(tflite_operators()), table(tensorflow_operators()));
+    Ok(write!(
+        std::io::stdout(),
+        "# Supported operators\n\n\
+         `modelet supported-operators` prints this page from the converter's own tables.\n\
+         [converting.md](converting.md) has the limits on their options.\n\n\
+         ## TFLite\n\n{tflite}\n## TensorFlow\n\n{tensorflow}"
+    )?)
+}
+
+/// A row for each initial.
+fn table(names: impl IntoIterator<Item = &'static str>) -> String {
+    let mut rows = BTreeMap::<_, BTreeSet<_>>::new();
+    for name in names {
+        rows.entry(&name[..1]).or_default().insert(format!("`{name}`"));
+    }
+    let count: usize = rows.values().map(BTreeSet::len).sum();
+    let row = |(initial, names): (&str, BTreeSet<_>)| {
+        format!("| {initial} | {} |\n", Vec::from_iter(names).join(", "))
+    };
+    format!("| | {count} operators |\n|---|---|\n{}", rows.into_iter().map(row).collect::<String>())
+}
