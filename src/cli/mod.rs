@@ -12,6 +12,7 @@ mod model_arguments;
 mod operator;
 mod serve;
 mod supported_operators;
+mod status;
 mod uninstall_check;
 
 use std::process::ExitCode;
@@ -42,6 +43,7 @@ enum Command {
     UninstallCheck,
     Completions(completions::Args),
     Operator(operator::Args),
+    Status(status::Args),
 }
 
 impl Command {
@@ -58,6 +60,7 @@ impl Command {
             Self::UninstallCheck => uninstall_check::run(),
             Self::Completions(args) => completions::run(args),
             Self::Operator(args) => operator::run(args),
+            Self::Status(args) => status::run(args),
         }
     }
 }
