@@ -40,7 +40,6 @@ pub const SECRET_MISSING: &str = "SecretMissing";
 pub const POD_NOT_STARTED: &str = "PodNotStarted";
 pub const POD_RESTORED: &str = "PodRestored";
 pub const WAITING_FOR_AGENT: &str = "WaitingForAgent";
-pub const MIRROR_MISSING: &str = "MirrorMissing";
 
 // Owned objects.
 pub const NAME_TAKEN: &str = "NameTaken";
