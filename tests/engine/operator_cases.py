@@ -57,8 +57,8 @@ DIVIDENDS, DIVISORS = np.array([7, -7, 7, -7, 0, 6]), np.array([2, 2, -2, -2, 3,
 
 
 def elementwise():
-    unary = """Abs Ceil Celu Elu Erf Exp Floor HardSigmoid HardSwish LeakyRelu Log Mish Neg Reciprocal Relu Round
-        Selu Sigmoid Sign Softplus Softsign Sqrt Tanh ThresholdedRelu"""
+    unary = """Abs Ceil Celu Elu Erf Exp Floor HardSigmoid HardSwish LeakyRelu Log Mish Neg Reciprocal
+        Relu Round Selu Sigmoid Sign Softplus Softsign Sqrt Tanh ThresholdedRelu"""
     for operator in unary.split():
         yield case(operator, TIES)
         yield case(operator, EXTREMES[1:7])

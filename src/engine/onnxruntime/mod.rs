@@ -1,6 +1,7 @@
 //! ONNX Runtime, loaded at run time.
 
 mod library;
+mod tune;
 mod values;
 
 use std::ffi::CString;
@@ -92,9 +93,13 @@ fn open(
         .with_intra_op_spinning(false)?
         .with_inter_op_spinning(false)?
         // Without VNNI, x86 sums products of unsigned and signed bytes in 16 bits, which saturate.
-        .with_precise_qmm()?;
-    let Graph { proto, file, folder, .. } = graph;
-    if let Some(file) = file {
+        .with_precise_qmm()?
+        // A layout is kept for every shape that was ever seen, and callers choose the shapes.
+        .with_memory_pattern(graph.profile().row_elements.is_some())?;
+    let Graph { mut proto, file, folder, .. } = graph;
+    if tune::applies_to(&proto) {
+        tune::apply(&mut proto);
+    } else if let Some(file) = file {
         drop(proto);
         return builder.commit_from_file(file);
     }

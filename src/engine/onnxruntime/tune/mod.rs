@@ -1,0 +1,77 @@
+//! Exact rewrites that put a converted model's integer convolutions on the library's fastest
+//! kernels. Those need VNNI, without which signed weights saturate, so the converter cannot assume them.
+
+mod widen;
+
+use std::collections::{HashMap, HashSet};
+
+use crate::engine::onnx::pb::tensor_proto::DataType;
+use crate::engine::onnx::pb::{GraphProto, ModelProto, NodeProto, TensorProto};
+use crate::engine::onnx::{all_nodes, qualified_name};
+
+/// The operands of QLinearConv.
+const WEIGHTS: usize = 3;
+const WEIGHT_SCALES: usize = 4;
+const WEIGHT_ZERO_POINTS: usize = 5;
+const BIAS: usize = 8;
+
+/// Other producers' files may hold fields that would be lost in writing them out again.
+pub(super) fn applies_to(model: &ModelProto) -> bool {
+    model.producer_name == env!("CARGO_PKG_NAME") && has_vnni()
+}
+
+fn has_vnni() -> bool {
+    #[cfg(target_arch = "x86_64")]
+    return is_x86_feature_detected!("avx512vnni") || is_x86_feature_detected!("avxvnni");
+    #[cfg(not(target_arch = "x86_64"))]
+    false
+}
+
+pub(super) fn apply(model: &mut ModelProto) {
+    let Some(graph) = &mut model.graph else { return };
+    sign_weights(graph);
+    widen::colour_convolutions(graph);
+
+    let read = all_nodes(model).into_iter().flat_map(|node| &node.input);
+    let outputs = model.graph.iter().flat_map(|graph| &graph.output).map(|output| &output.name);
+    let used: HashSet<String> = read.chain(outputs).cloned().collect();
+    if let Some(graph) = &mut model.graph {
+        graph.initializer.retain(|tensor| used.contains(&tensor.name));
+    }
+}
+
+fn is_integer_convolution(node: &NodeProto) -> bool {
+    qualified_name(node) == "QLinearConv" && node.input.len() > WEIGHT_ZERO_POINTS
+}
+
+/// A constant of this type whose bytes are at hand.
+fn constant<'a>(constants: &'a [TensorProto], name: &str, datatype: DataType) -> Option<&'a TensorProto> {
+    let found = constants.iter().find(|tensor| tensor.name == name)?;
+    (found.data_type == datatype as i32 && !found.raw_data.is_empty()).then_some(found)
+}
+
+/// Unsigned weights around 128 become signed weights around 0.
+fn sign_weights(graph: &mut GraphProto) {
+    let mut signed = HashMap::new();
+    for node in graph.node.iter_mut().filter(|node| is_integer_convolution(node)) {
+        let unsigned = |operand: usize| constant(&graph.initializer, &node.input[operand], DataType::Uint8);
+        let (Some(weights), Some(zeros)) = (unsigned(WEIGHTS), unsigned(WEIGHT_ZERO_POINTS)) else {
+            continue;
+        };
+        if zeros.raw_data.iter().any(|&zero| zero != 128) {
+            continue;
+        }
+        for (operand, tensor) in [(WEIGHTS, weights), (WEIGHT_ZERO_POINTS, zeros)] {
+            let name = format!("{}/signed", tensor.name);
+            node.input[operand].clone_from(&name);
+            signed.entry(name.clone()).or_insert_with(|| TensorProto {
+                name,
+                dims: tensor.dims.clone(),
+                data_type: DataType::Int8 as i32,
+                raw_data: tensor.raw_data.iter().map(|byte| byte ^ 128).collect(),
+                ..Default::default()
+            });
+        }
+    }
+    graph.initializer.extend(signed.into_values());
+}

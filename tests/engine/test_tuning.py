@@ -1,0 +1,39 @@
+"""The rewrites of converted models for processors with VNNI must change no answer, by even one step."""
+
+import numpy as np
+import pytest
+from onnx import helper
+from operator_cases import whole
+from support.graphs import assert_answers, build, declared, with_outputs_declared
+
+
+@pytest.mark.parametrize(
+    ("kernel", "pads", "width", "scales", "has_bias"),
+    [
+        ((3, 3), [1, 1, 1, 1], 24, 8, True),
+        ((3, 3), [0, 0, 1, 1], 16, 1, False),
+        ((7, 7), [3, 3, 3, 3], 32, 8, True),
+        ((2, 5), [0, 1, 0, 2], 20, 8, True),
+        ((1, 1), [0, 0, 0, 0], 16, 8, True),
+        ((3, 3), [0, 0, 0, 0], 16, 8, True),
+        ((3, 3), [1, 1, 1, 1], 18, 8, True),
+    ],
+)
+def test_a_first_convolution_gives_the_same_bytes(kernel, pads, width, scales, has_bias, tmp_path):
+    constants = {
+        "x_scale": np.float32(0.02),
+        "x_zero": np.uint8(114),
+        "w": whole("uint8", 8, 3, *kernel),
+        "w_scale": np.linspace(0.004, 0.01, scales, dtype="f"),
+        "w_zero": np.full(scales, 128, "uint8"),
+        "y_scale": np.float32(0.11),
+        "y_zero": np.uint8(120),
+    } | ({"bias": whole("int16", 8).astype("int32")} if has_bias else {})
+    nodes = [
+        helper.make_node("Transpose", ["x"], ["planes"], perm=[0, 3, 1, 2]),
+        helper.make_node("QLinearConv", ["planes", *constants], ["y"], strides=[2, 2], pads=pads),
+    ]
+    inputs = {"x": whole("uint8", 2, 9, width, 3)}
+    model = build(nodes, [declared("x", inputs["x"])], [declared("y", np.uint8(0), None)], constants)
+    model.producer_name = "modelet"
+    assert_answers(tmp_path, model, inputs, with_outputs_declared(model, inputs), "onnxruntime")
