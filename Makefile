@@ -9,7 +9,7 @@ PYTEST := MODELET=$(CURDIR)/$(BINARY) $(CLIENT) pytest
 LARGEST_IMAGE := 50000000
 SHELL_SCRIPTS = $(shell grep -rlIE '^\#!.*bash|shell=bash' .ci tools)
 
-.PHONY: build image demo test test-rust test-binary test-cluster cluster lint generate check-packages
+.PHONY: build image demo test test-rust test-binary test-cluster cluster bench lint generate check-packages
 .NOTPARALLEL:
 
 build:
@@ -49,6 +49,11 @@ test-cluster: image
 cluster: image
 	tools/labcluster pid switch >/dev/null || tools/labcluster up
 	$(CLIENT) tools/labcluster exec python -m lab
+
+# ARGS=--help lists its options. MODELET names another binary to measure, and skips the build.
+bench: $(if $(MODELET),,build)
+	tools/install wrk h2load >/dev/null
+	tools/venv bench python -m benches.race $(or $(MODELET),$(BINARY)) $(ARGS)
 
 generate: build
 	tools/generate $(BINARY)

@@ -1,0 +1,134 @@
+"""The figures, as Markdown tables for docs/performance.md."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+from .endurance import SWAPS, Overload
+from .throughput import Result
+from .workloads import WORKLOADS
+
+Cell = str | float | None
+SERVERS = ["modelet", "Triton", "MLServer"]
+
+
+@dataclass
+class Figures:
+    """Each by workload."""
+
+    setting: str
+    races: dict[str, Result] = field(default_factory=dict)
+    engines: dict[str, dict[str, tuple[float, float]]] = field(default_factory=dict)
+    overloads: dict[str, Overload] = field(default_factory=dict)
+    swaps: dict[str, list[float]] = field(default_factory=dict)
+    conversions: dict[str, float] = field(default_factory=dict)
+
+
+def text(cell: Cell) -> str:
+    if cell is None or isinstance(cell, str):
+        return cell or ""
+    return f"{cell:,.0f}" if cell >= 100 else f"{cell:.3g}"
+
+
+def table(title: str, header: list[str], rows: Iterable[list[Cell]]) -> str:
+    lines = [f"| {' | '.join(map(text, row))} |" for row in rows]
+    rule = "|---" * len(header) + "|"
+    return "\n".join([f"### {title}", "", f"| {' | '.join(header)} |", rule, *lines, "", ""]) if lines else ""
+
+
+def goal(what: str, figure: float, bound: float, *, at_least: bool) -> list[Cell]:
+    is_met = figure >= bound if at_least else figure <= bound
+    return [what, figure, f"{'at least' if at_least else 'at most'} {bound}", "yes" if is_met else "**no**"]
+
+
+def goals(figures: Figures) -> Iterator[list[Cell]]:
+    for name, result in figures.races.items():
+        ours, triton = result.speed["modelet"], result.speed.get("Triton")
+        if not WORKLOADS[name].is_small:
+            share = ours.per_second / max(result.bare.values())
+            yield goal(f"{name}: rate over the fastest bare engine's", share, 0.9, at_least=True)
+        elif triton:
+            yield goal(f"{name}: rate over Triton's", ours.per_second / triton.per_second, 5, at_least=True)
+            yield goal(
+                f"{name}: 99th percentile over Triton's", ours.p99_ms / triton.p99_ms, 0.25, at_least=False
+            )
+        if name == "mlp" and triton:
+            for what, by, bound in [
+                ("memory", result.resident_mib, 0.45),
+                ("start", result.start_seconds, 0.1),
+            ]:
+                yield goal(f"mlp: {what} over Triton's", by["modelet"] / by["Triton"], bound, at_least=False)
+    for name, levels in figures.swaps.items():
+        yield goal(
+            f"{name}: memory after swap {SWAPS} over swap 2", levels[-1] / levels[1], 1.1, at_least=False
+        )
+    for name, seconds in figures.conversions.items():
+        yield goal(f"{name}: seconds to convert", seconds, 1, at_least=False)
+
+
+def rates(figures: Figures) -> Iterator[list[Cell]]:
+    for name, result in figures.races.items():
+        served = [result.speed[who].per_second if who in result.speed else None for who in SERVERS]
+        yield [name, *served, *map(result.bare.get, ["ONNX Runtime", "OpenVINO", "LiteRT"])]
+
+
+def costs(figures: Figures) -> Iterator[list[Cell]]:
+    for name, result in figures.races.items():
+        for who, speed in result.speed.items():
+            yield [name, who, speed.p99_ms, result.resident_mib[who], result.start_seconds[who]]
+
+
+def variations(figures: Figures) -> Iterator[list[Cell]]:
+    for name, result in figures.races.items():
+        for title, speeds in result.variations.items():
+            ours, triton = speeds["modelet"], speeds.get("Triton")
+            yield [
+                name,
+                title,
+                ours.per_second,
+                triton.per_second if triton else None,
+                ours.p99_ms,
+                triton.p99_ms if triton else None,
+            ]
+
+
+def engines(figures: Figures) -> Iterator[list[Cell]]:
+    for name, by_engine in figures.engines.items():
+        tract, other = (by_engine.get(engine, ("refused", "")) for engine in ["tract", "onnxruntime"])
+        yield [name, tract[0], other[0], tract[1], other[1]]
+
+
+def overloads(figures: Figures) -> Iterator[list[Cell]]:
+    for name, overload in figures.overloads.items():
+        for number, period in enumerate(overload.periods, start=1):
+            yield [name, overload.capacity_per_second, number, *vars(period).values()]
+
+
+def swaps(figures: Figures) -> Iterator[list[Cell]]:
+    for name, levels in figures.swaps.items():
+        yield [name, levels[1], levels[-1]]
+
+
+def markdown(figures: Figures) -> str:
+    bare = ["bare ONNX Runtime", "bare OpenVINO", "bare LiteRT"]
+    versus = ["modelet, a second", "Triton, a second", "modelet, p99 ms", "Triton, p99 ms"]
+    by_engine = ["tract, a second", "ONNX Runtime, a second", "tract, MiB", "ONNX Runtime, MiB"]
+    flooded = [
+        "Period",
+        "Offered a second",
+        "Answered a second",
+        "Answers, p99 ms",
+        "Refusals, p99 ms",
+        "MiB",
+    ]
+    tables = [
+        table("Goals", ["Figure", "Measured", "Goal", "Met"], goals(figures)),
+        table("Requests a second", ["Workload", *SERVERS, *bare], rates(figures)),
+        table(
+            "Latency, memory and start", ["Workload", "Server", "p99 ms", "MiB", "Start, s"], costs(figures)
+        ),
+        table("gRPC, one connection and two cores", ["Workload", "Variation", *versus], variations(figures)),
+        table("modelet's two engines", ["Workload", *by_engine], engines(figures)),
+        table("Overload", ["Workload", "Capacity a second", *flooded], overloads(figures)),
+        table("Swaps", ["Workload", "MiB after swap 2", f"MiB after swap {SWAPS}"], swaps(figures)),
+    ]
+    return f"{figures.setting}\n\n{''.join(tables)}".rstrip() + "\n"
