@@ -154,6 +154,8 @@ def resizing():
             yield case("Resize", x, None, *target, mode=mode, coordinate_transformation_mode=rule)
         for rounding in ["floor", "round_prefer_floor", "round_prefer_ceil"]:
             yield case("Resize", x, None, *target, nearest_mode=rounding, coordinate_transformation_mode=rule)
+    for policy in ["stretch", "not_larger"]:
+        yield case("Resize", x, None, None, [1, 2, 8, 8], keep_aspect_ratio_policy=policy)
     for mode in ["nearest", "linear"]:
         yield case("Resize", x, f32(1, 1, 2, 1.5), opset=10, mode=mode)
         yield case("Resize", x, f32(), f32(), [1, 2, 7, 7], opset=11, mode=mode)

@@ -60,7 +60,7 @@ fn allowed_attributes(operator: &str) -> Option<&'static str> {
         | "ReduceSum" | "ReduceSumSquare" => "axes keepdims noop_with_empty_axes",
         "Reshape" => "allowzero",
         "Resize" => "antialias=0 coordinate_transformation_mode cubic_coeff_a exclude_outside=0 extrapolation_value \
-                     mode nearest_mode",
+                     keep_aspect_ratio_policy=stretch mode nearest_mode",
         "Scan" => "body num_scan_inputs scan_input_axes scan_input_directions scan_output_axes scan_output_directions",
         "ScatterElements" => "axis reduction",
         "ScatterND" => "reduction",
@@ -114,7 +114,10 @@ fn refusal(node: &pb::NodeProto, opset: i64) -> Option<String> {
     }
     let is_allowed = |given: &&pb::AttributeProto| {
         allowed.split_whitespace().any(|entry| match entry.split_once('=') {
-            Some((name, value)) => name == given.name && value.parse() == Ok(given.i),
+            Some((name, value)) => {
+                name == given.name
+                    && value.parse().map_or(value.as_bytes() == given.s, |number: i64| number == given.i)
+            }
             None => entry == given.name,
         })
     };
