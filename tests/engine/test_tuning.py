@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from onnx import helper
 from operator_cases import whole
+
 from support.graphs import assert_answers, build, declared, with_outputs_declared
 
 

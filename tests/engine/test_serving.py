@@ -1,0 +1,73 @@
+"""What the engines do across the requests and restarts of a server."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+from onnx import helper
+
+from support.graphs import ENGINES, build, declared, floats, save
+from support.serving import Server
+
+on_both = pytest.mark.parametrize("engine", ENGINES)
+
+
+def serve(path, *flags, prefix=()):
+    return Server(path, "--name", "m", *flags, prefix=prefix)
+
+
+def request(x, datatype="FP32"):
+    return {"inputs": [{"name": "x", "datatype": datatype, "shape": x.shape, "data": x.ravel().tolist()}]}
+
+
+def column_sums():
+    node = helper.make_node("ReduceSum", ["x", "axes"], ["y"])
+    return build([node], [floats("x", "a", "b")], [floats("y", 1, "b")], {"axes": [0]})
+
+
+@on_both
+def test_more_shapes_than_are_kept_planned_are_all_answered(engine, tmp_path):
+    with serve(save(tmp_path, column_sums()), "--engine", engine).serving() as server:
+        for rows in [*range(1, 40), 1]:
+            assert server.infer("m", request(np.ones((rows, 2)))).data == [rows, rows]
+
+
+@on_both
+def test_values_that_the_model_rejects_fail_only_their_request(engine, tmp_path):
+    nodes = [helper.make_node("Gather", ["table", "x"], ["y"])]
+    table = {"table": np.array([10, 20, 30], "f")}
+    model = build(nodes, [declared("x", np.int64(0), ["n"])], [floats("y", "n")], table)
+    with serve(save(tmp_path, model), "--engine", engine).serving() as server:
+        for index in [3, -4, 2**40]:
+            assert server.infer("m", request(np.array([index]), "INT64")).status == 400
+        assert server.infer("m", request(np.array([2, -3]), "INT64")).data == [30, 10]
+
+
+@pytest.fixture
+def one_core_quota():
+    """A command prefix that runs a program in a cgroup of its own, with a quota of one core."""
+    root = Path("/sys/fs/cgroup")
+    is_v2 = (root / "cgroup.controllers").exists()
+    group = (root if is_v2 else root / "cpu") / f"modelet-test-{os.getpid()}"
+    try:
+        group.mkdir()
+    except OSError as error:
+        pytest.skip(f"no cgroup can be made: {error}")
+    try:
+        (group / ("cpu.max" if is_v2 else "cpu.cfs_quota_us")).write_text("100000")
+        yield ["sh", "-c", 'echo $$ >"$0" && exec "$@"', group / "cgroup.procs"]
+    finally:
+        group.rmdir()
+
+
+def test_threads_follow_the_cpu_quota(one_core_quota, tmp_path):
+    def engine_threads(*flags):
+        """The library's threads take the name of the one that loaded the model, as that one's peers do."""
+        with serve(
+            save(tmp_path, column_sums()), "--engine=onnxruntime", *flags, prefix=one_core_quota
+        ) as server:
+            server.serving()
+            return len(list(Path(f"/proc/{server.process.pid}/task").iterdir()))
+
+    assert engine_threads() == engine_threads("--threads=1") < engine_threads("--threads=2")
