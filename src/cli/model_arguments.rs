@@ -17,6 +17,9 @@ pub(super) struct ModelArguments {
     /// Let a registry that is not on loopback speak plain HTTP
     #[arg(long)]
     plain_http: bool,
+    /// Let the cloud's identity service be asked for credentials
+    #[arg(long)]
+    workload_identity: bool,
     /// The signature of a SavedModel or a TFLite model
     #[arg(long)]
     signature: Option<String>,
@@ -27,9 +30,16 @@ pub(super) struct ModelArguments {
 
 impl ModelArguments {
     pub(super) fn fetch(self) -> Result<(Fetched, model::Options), Box<dyn std::error::Error + Send + Sync>> {
-        let Self { model: uri, path, sha256, plain_http, signature, outputs } = self;
-        let config =
-            ModelConfig { name: "model".to_owned(), uri, path, sha256, plain_http, ..Default::default() };
+        let Self { model: uri, path, sha256, plain_http, workload_identity, signature, outputs } = self;
+        let config = ModelConfig {
+            name: "model".to_owned(),
+            uri,
+            path,
+            sha256,
+            plain_http,
+            workload_identity,
+            ..Default::default()
+        };
         let (fetcher, progress) = (Fetcher::new(source::Settings::default()), Progress::default());
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let fetched = runtime.block_on(source::with_bar(&progress, fetcher.model(&config, &progress)))?;

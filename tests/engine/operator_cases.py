@@ -5,7 +5,7 @@ from itertools import product
 
 import numpy as np
 import onnx
-from onnx import TensorProto, helper
+from onnx import TensorProto, helper, numpy_helper
 
 from support.graphs import ML, build, declared
 
@@ -33,6 +33,25 @@ def case(operator, *operands, fed=1, outputs=1, opset=18, domain="", **attribute
         for v in operands
     ]
     return Case(f"{operator}-{opset} {' '.join(shown)} fed={fed} {str(attributes)[:200]}", model, inputs)
+
+
+def after(source, later):
+    """`later`, with its first input made into 64-bit integers by a cast or from a shape."""
+    graph, x = later.model.graph, later.inputs["x0"]
+    if source == "Cast":
+        given = x.astype("int32")
+        nodes = [helper.make_node("Cast", ["given"], ["x0"], to=TensorProto.INT64)]
+    else:
+        given = np.zeros([1] * x.size, "f")
+        graph.initializer.append(numpy_helper.from_array(x - 1, "rest"))
+        nodes = [
+            helper.make_node("Shape", ["given"], ["ones"]),
+            helper.make_node("Add", ["ones", "rest"], ["x0"]),
+        ]
+    for node in reversed(nodes):
+        graph.node.insert(0, node)
+    graph.input[0].CopyFrom(declared("given", given))
+    return Case(f"{source} then {later.name}", later.model, {"given": given})
 
 
 def grid(**options):
@@ -90,6 +109,21 @@ def elementwise():
     yield case("PRelu", normal(2, 3, 3), normal(3, 1))
     yield case("PRelu", normal(2, 3, 3, 3), normal(3, 1, 1))
     yield case("Where", normal(2, 1, 3) > 0, normal(4, 1), f32(np.inf), fed=2)
+
+
+def computed_integers():
+    """tract has a type of its own for whatever might be a shape."""
+    for source in ["Cast", "Shape"]:
+        for operator in ["Div", "Mod", "Mul", "Max", "Min", "Less", "GreaterOrEqual", "Equal"]:
+            yield after(source, case(operator, DIVIDENDS, DIVISORS))
+        for operator in ["Div", "Mod", "Pow"]:
+            yield after(source, case(operator, DIVIDENDS, np.array(4)))
+        for operator in ["Abs", "Neg", "Sign", "ArgMax", "ReduceMin", "ReduceMean"]:
+            yield after(source, case(operator, DIVIDENDS))
+        yield after(source, case("Clip", DIVIDENDS, np.array(-1), np.array(6)))
+        yield after(source, case("Mod", DIVIDENDS, DIVISORS, fmod=1))
+        for to in [TensorProto.BOOL, TensorProto.FLOAT]:
+            yield after(source, case("Cast", DIVIDENDS, to=to))
 
 
 def reductions():
@@ -204,6 +238,9 @@ def rearranging():
         yield case("Range", *map(np.array, limits))
     for data, indices in [(x[0], [3, 0]), (x[0], [[1], [2]]), (x[0, 0], [4, 1]), (x[0], np.array(1))]:
         yield case("ArrayFeatureExtractor", data, indices, domain=ML)
+    table = {"cats_strings": ["b", "", "é"], "cats_int64s": [5, -1, 2], "domain": ML}
+    yield case("CategoryMapper", np.array([["é", "?"], ["", "b"]]), default_int64=9, **table)
+    yield case("CategoryMapper", np.array([2, 0, -1]), default_string="?", **table)
 
 
 def products():
@@ -250,7 +287,7 @@ def quantized():
     yield case("DynamicQuantizeLinear", normal(9), outputs=3)
 
 
-FAMILIES = [elementwise, reductions, windows, resizing, rearranging, products, quantized]
+FAMILIES = [elementwise, computed_integers, reductions, windows, resizing, rearranging, products, quantized]
 
 # docs/engines.md lists these.
 KNOWN_TO_DIFFER_ON_TRACT = [

@@ -75,6 +75,13 @@ def test_a_convolution_takes_any_number_of_rows(engine, tmp_path):
     assert_answers(tmp_path, model, inputs, with_outputs_declared(model, inputs), engine)
 
 
+@on_both
+def test_an_input_of_one_row_is_broadcast_over_anothers_rows(engine, tmp_path):
+    ports = [floats(name, None, 4) for name in "aby"]
+    model = build([helper.make_node("Add", ["a", "b"], ["y"])], ports[:2], ports[2:])
+    assert_answers(tmp_path, model, {"a": X[:1], "b": X}, {"y": X + X}, engine)
+
+
 def save_with_external_data(folder):
     folder.mkdir()
     onnx.save(

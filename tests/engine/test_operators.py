@@ -29,7 +29,7 @@ def test_an_operator_is_answered_rightly_or_refused(family, engine, tmp_path):
         except errors.NotImplemented:  # by the reference
             continue
         if found in operators:
-            operators[found].add(case.model.graph.node[0].op_type)
+            operators[found].add(case.model.graph.node[-1].op_type)
         else:
             wrong.append(f"{case.name}: {found}")
     assert not wrong, "".join(wrong)

@@ -63,7 +63,6 @@ def one_core_quota():
 
 def test_threads_follow_the_cpu_quota(one_core_quota, tmp_path):
     def engine_threads(*flags):
-        """The library's threads take the name of the one that loaded the model, as that one's peers do."""
         with serve(
             save(tmp_path, column_sums()), "--engine=onnxruntime", *flags, prefix=one_core_quota
         ) as server:

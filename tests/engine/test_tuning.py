@@ -31,9 +31,11 @@ def test_a_first_convolution_gives_the_same_bytes(kernel, pads, width, scales, h
         "y_zero": np.uint8(120),
     } | ({"bias": whole("int16", 8).astype("int32")} if has_bias else {})
     nodes = [
-        helper.make_node("Transpose", ["x"], ["planes"], perm=[0, 3, 1, 2]),
+        helper.make_node("BitwiseXor", ["x", "top_bit"], ["flipped"]),
+        helper.make_node("Transpose", ["flipped"], ["planes"], perm=[0, 3, 1, 2]),
         helper.make_node("QLinearConv", ["planes", *constants], ["y"], strides=[2, 2], pads=pads),
     ]
+    constants["top_bit"] = np.uint8(128)
     inputs = {"x": whole("uint8", 2, 9, width, 3)}
     model = build(nodes, [declared("x", inputs["x"])], [declared("y", np.uint8(0), None)], constants)
     model.producer_name = "modelet"

@@ -1,5 +1,6 @@
 //! tract, which is compiled in. A call runs on the caller's thread.
 
+mod mend;
 mod ml;
 mod plans;
 mod support;
@@ -7,7 +8,7 @@ pub(super) mod values;
 
 use tract_onnx::prelude::*;
 
-use super::onnx::{Graph, pb};
+use super::onnx::Graph;
 use super::{Engine, EngineError, contain};
 use crate::tensor::{DataType, Tensor};
 use plans::Plans;
@@ -20,7 +21,7 @@ pub(super) struct Tract {
 impl Tract {
     pub(super) fn load(mut graph: Graph) -> Result<Self, EngineError> {
         support::check(&graph.proto).map_err(EngineError::Failed)?;
-        graph.proto.graph.iter_mut().for_each(drop_absent_last_inputs);
+        graph.proto.graph.iter_mut().for_each(mend::graph);
         let output_types = graph.signature.output_types().collect();
         let plans = parse(&graph).and_then(|model| Plans::new(model, graph));
         Ok(Self { plans: plans.map_err(|error| EngineError::Failed(describe(&error)))?, output_types })
@@ -32,26 +33,29 @@ impl Engine for Tract {
         let work = || {
             let inputs = inputs.into_iter().map(|input| values::to_tract(input).map(TValue::from));
             let outputs = inputs.collect::<TractResult<_>>().and_then(|inputs| self.plans.run(inputs));
-            let outputs = outputs.map_err(|error| EngineError::Rejected(describe(&error)))?;
+            let outputs = outputs.map_err(|error| blame(describe(&error)))?;
             let typed = outputs.iter().zip(&self.output_types);
             let outputs = typed.map(|(output, &datatype)| values::from_tract(output, datatype));
             outputs.collect::<TractResult<_>>().map_err(|error| EngineError::Failed(describe(&error)))
         };
-        contain(work, EngineError::Failed)
+        // tract's way to reject an index that is out of range is to panic.
+        contain(work, EngineError::Rejected)
     }
 }
 
-/// ONNX may name them "" or leave them out, but tract counts them.
-fn drop_absent_last_inputs(graph: &mut pb::GraphProto) {
-    for node in &mut graph.node {
-        while node.input.pop_if(|name| name.is_empty()).is_some() {}
-        node.attribute.iter_mut().flat_map(|attribute| &mut attribute.g).for_each(drop_absent_last_inputs);
+/// tract plans a graph whose shapes depend on its inputs' values, and only then finds that it cannot.
+fn blame(why: String) -> EngineError {
+    if why.contains("Undetermined symbol") || why.contains("SymbolScope") {
+        EngineError::Failed(format!("a shape depends on the values of the inputs: {why}"))
+    } else {
+        EngineError::Rejected(why)
     }
 }
 
 fn parse(graph: &Graph) -> TractResult<InferenceModel> {
     // Exporters often record the shapes of one example, which other inputs would contradict.
     let mut onnx = tract_onnx::onnx().with_ignore_value_info(true).with_ignore_output_shapes(true);
+    mend::register(&mut onnx.op_register);
     ml::register(&mut onnx.op_register);
     let parsed = onnx.parse(&graph.proto, graph.folder.as_deref().and_then(|folder| folder.to_str()))?;
     if let Some(name) = parsed.unresolved_inputs.first() {

@@ -18,16 +18,15 @@ type Shapes = Vec<Vec<usize>>;
 
 pub(super) enum Plans {
     Fixed(Plan),
-    /// Only the number of rows varies, and they are independent. Without a plan for `many`, they run
-    /// in turn.
+    /// Only the number of rows varies, and they are independent.
     Rows {
         one: Plan,
+        /// Without it, rows run in turn.
         many: Option<Plan>,
+        /// For inputs that differ in their rows, as one that is broadcast does.
+        uneven: Option<ByShape>,
     },
-    ByShape {
-        model: Box<InferenceModel>,
-        recent: Recent<Shapes, Plan>,
-    },
+    ByShape(ByShape),
 }
 
 impl Plans {
@@ -44,53 +43,65 @@ impl Plans {
         if profile.rows_are_independent && profile.row_elements.is_some() {
             // tract's convolutions are slower for each row in a batch than for one alone.
             let many = (!profile.convolves).then(|| any_rows_plan(model.clone(), first).ok()).flatten();
-            return Ok(Self::Rows { one: concrete_plan(model, first)?, many });
+            let uneven = (first.len() > 1).then(|| ByShape::new(model.clone(), profile.weight_bytes));
+            return Ok(Self::Rows { one: concrete_plan(model, first)?, many, uneven });
         }
-        let capacity = (CACHE_BYTES / profile.weight_bytes.max(1)).clamp(FEWEST_PLANS, MOST_PLANS);
-        let recent = Recent::new(capacity);
-        let mut failure = None;
+        let plans = ByShape::new(model, profile.weight_bytes);
+        let mut failures = Vec::new();
         for shapes in guesses {
-            match concrete_plan(model.clone(), &shapes) {
-                Ok(plan) => {
-                    recent.insert(shapes, plan);
-                    failure = None;
-                    break;
-                }
-                Err(error) => failure = failure.or(Some(error)),
+            match plans.plan(shapes) {
+                Ok(_) => return Ok(Self::ByShape(plans)),
+                Err(error) => failures.push(error),
             }
         }
         // The guesses may merely not suit the model, if tract understands it with open extents.
-        match failure.filter(|_| contain(|| model.clone().into_typed(), TractError::msg).is_err()) {
-            Some(error) => Err(error),
-            None => Ok(Self::ByShape { model: Box::new(model), recent }),
+        match contain(|| InferenceModel::clone(&plans.model).into_typed(), TractError::msg) {
+            Ok(_) => Ok(Self::ByShape(plans)),
+            Err(_) => Err(failures.swap_remove(0)),
         }
     }
 
     pub(super) fn run(&self, inputs: TVec<TValue>) -> TractResult<TVec<TValue>> {
         match self {
             Self::Fixed(plan) => plan.run(inputs),
-            Self::Rows { one, many } => {
+            Self::ByShape(plans) => plans.run(inputs),
+            Self::Rows { one, many, uneven } => {
                 let rows = inputs[0].shape()[0];
-                ensure!(
-                    inputs.iter().all(|input| input.shape()[0] == rows),
-                    "the inputs differ in their rows"
-                );
-                match many {
+                match (many, uneven) {
+                    (_, Some(plans)) if inputs.iter().any(|input| input.shape()[0] != rows) => {
+                        plans.run(inputs)
+                    }
                     _ if rows == 1 => one.run(inputs),
-                    Some(many) => many.run(inputs),
-                    None => row_by_row(one, &inputs, rows),
+                    (Some(many), _) => many.run(inputs),
+                    (None, _) => row_by_row(one, &inputs, rows),
                 }
-            }
-            Self::ByShape { model, recent } => {
-                let shapes: Shapes = inputs.iter().map(|input| input.shape().to_vec()).collect();
-                if let Some(plan) = recent.get(&shapes) {
-                    return plan.run(inputs);
-                }
-                let plan = concrete_plan(InferenceModel::clone(model), &shapes)?;
-                recent.insert(shapes, plan.clone());
-                plan.run(inputs)
             }
         }
+    }
+}
+
+pub(super) struct ByShape {
+    model: Box<InferenceModel>,
+    recent: Recent<Shapes, Plan>,
+}
+
+impl ByShape {
+    fn new(model: InferenceModel, weight_bytes: usize) -> Self {
+        let capacity = (CACHE_BYTES / weight_bytes.max(1)).clamp(FEWEST_PLANS, MOST_PLANS);
+        Self { model: Box::new(model), recent: Recent::new(capacity) }
+    }
+
+    fn plan(&self, shapes: Shapes) -> TractResult<Plan> {
+        if let Some(plan) = self.recent.get(&shapes) {
+            return Ok(plan);
+        }
+        let plan = concrete_plan(InferenceModel::clone(&self.model), &shapes)?;
+        self.recent.insert(shapes, plan.clone());
+        Ok(plan)
+    }
+
+    fn run(&self, inputs: TVec<TValue>) -> TractResult<TVec<TValue>> {
+        self.plan(inputs.iter().map(|input| input.shape().to_vec()).collect())?.run(inputs)
     }
 }
 
@@ -127,7 +138,7 @@ fn row_by_row(plan: &Plan, inputs: &[TValue], rows: usize) -> TractResult<TVec<T
 }
 
 /// The entries that were used last, newest first.
-pub(super) struct Recent<K, V> {
+struct Recent<K, V> {
     capacity: usize,
     entries: Mutex<VecDeque<(K, V)>>,
 }

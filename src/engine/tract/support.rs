@@ -74,6 +74,7 @@ fn allowed_attributes(operator: &str) -> Option<&'static str> {
         "TopK" => "axis k largest sorted",
         "Transpose" => "perm",
         "Trilu" => "upper",
+        "ai.onnx.ml.CategoryMapper" => "cats_int64s cats_strings default_int64 default_string",
         "ai.onnx.ml.LinearClassifier" => "classlabels_ints classlabels_strings coefficients intercepts multi_class \
                                           post_transform",
         "ai.onnx.ml.LinearRegressor" => "coefficients intercepts post_transform targets",

@@ -7,7 +7,8 @@ use crate::tensor::element_count;
 /// They read one element of each operand, after broadcasting.
 #[rustfmt::skip]
 const ELEMENTWISE: &[&str] = &[
-    "Abs", "Add", "And", "Cast", "Ceil", "Celu", "Clip", "Cos", "Div", "Elu", "Equal", "Erf", "Exp", "Floor",
+    "Abs", "Add", "And", "BitwiseAnd", "BitwiseNot", "BitwiseOr", "BitwiseXor", "Cast", "Ceil", "Celu", "Clip",
+    "Cos", "Div", "Elu", "Equal", "Erf", "Exp", "Floor",
     "Gelu", "Greater", "GreaterOrEqual", "HardSigmoid", "HardSwish", "Identity", "IsInf", "IsNaN", "LeakyRelu",
     "Less", "LessOrEqual", "Log", "Max", "Mean", "Min", "Mish", "Mod", "Mul", "Neg", "Not", "Or", "PRelu", "Pow",
     "Reciprocal", "Relu", "Round", "Selu", "Sigmoid", "Sign", "Sin", "Softplus", "Softsign", "Sqrt", "Sub", "Sum",
@@ -73,6 +74,17 @@ impl<'a> Step<'_, 'a> {
                 require(self.int("transA", 0) == 0)?;
                 *row.last_mut()? = Some(if self.int("transB", 0) == 0 { outer } else { inner });
                 self.broadcasts_within(2, rank)?;
+            }
+            "MatMulInteger" => {
+                let &[_, outer] = self.shape(1)? else { return None };
+                require(self.operand(2).is_none() || element_count(self.shape(2)?) == Some(1))?;
+                *row.last_mut()? = Some(outer);
+            }
+            "Pad" => {
+                let pads =
+                    self.integers(1).filter(|pads| pads.len() == 2 * rank && self.operand(3).is_none())?;
+                require((pads[0], pads[rank]) == (0, 0))?;
+                row.fill(None);
             }
             "Conv"
             | "ConvTranspose"

@@ -62,6 +62,7 @@ fn graphs_that_stay_within_a_row_are_proven() {
         "DequantizeLinear w4x4,w | MatMul x,_ | QuantizeLinear _,w",
         "Gather w100x8,x | ReduceMean _,[1] keepdims=0 | Concat _,x axis=-1 | Reshape _,[-1;3;4]",
         "Unsqueeze v,[1] | Mul _,x | Slice _,[0],[2],[1] | Reshape _,[0;-1]",
+        "BitwiseXor x,w | MatMulInteger _,w4x2,w,w | Pad _,[0;1;0;2]",
         "Transpose i perm=0,2,3,1 | Reshape _,[-1;32]",
     ];
     let unproven: Vec<_> = programs.into_iter().filter(|program| !independent(program)).collect();
@@ -96,6 +97,9 @@ fn graphs_that_could_mix_rows_are_not() {
         "Reshape x,[2;-1]",
         "Reshape x,[0;4] allowzero=1",
         "Mul i,w2x1x1 | ReduceSum _,[1] | Mul _,w3x1x1 | Reshape _,[-1;16]",
+        "MatMulInteger x,w4x2,w3",
+        "Pad x,[1;0;-1;0]",
+        "Pad x,[0;1;0;-1],w,[1;0]",
         "Flatten i axis=2",
         "Transpose x",
         "Transpose x perm=1,0",

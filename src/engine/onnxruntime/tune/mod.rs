@@ -31,6 +31,7 @@ pub(super) fn apply(model: &mut ModelProto) {
     let Some(graph) = &mut model.graph else { return };
     sign_weights(graph);
     widen::colour_convolutions(graph);
+    flip_signs_by_adding(graph);
 
     let read = all_nodes(model).into_iter().flat_map(|node| &node.input);
     let outputs = model.graph.iter().flat_map(|graph| &graph.output).map(|output| &output.name);
@@ -48,6 +49,16 @@ fn is_integer_convolution(node: &NodeProto) -> bool {
 fn constant<'a>(constants: &'a [TensorProto], name: &str, datatype: DataType) -> Option<&'a TensorProto> {
     let found = constants.iter().find(|tensor| tensor.name == name)?;
     (found.data_type == datatype as i32 && !found.raw_data.is_empty()).then_some(found)
+}
+
+/// Adding 128 to a byte flips its top bit too, and the library does that with vector instructions.
+fn flip_signs_by_adding(graph: &mut GraphProto) {
+    for node in graph.node.iter_mut().filter(|node| qualified_name(node) == "BitwiseXor") {
+        let mask = node.input.get(1).and_then(|name| constant(&graph.initializer, name, DataType::Uint8));
+        if mask.is_some_and(|mask| mask.raw_data == [128]) {
+            node.op_type = "Add".to_owned();
+        }
+    }
 }
 
 /// Unsigned weights around 128 become signed weights around 0.

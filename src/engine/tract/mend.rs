@@ -1,0 +1,86 @@
+//! Changes to a graph that make tract read it as ONNX means it.
+//!
+//! tract holds shapes in a symbolic type of its own, and gives that type to every cast to INT64. Few
+//! operators take it, and its division and remainder differ for negative numbers.
+
+use tract_onnx::model::OnnxOpRegister;
+use tract_onnx::tract_core::ops::cast::cast;
+use tract_onnx::tract_hir::internal::*;
+
+use crate::engine::onnx::{int_attribute, pb};
+
+const CAST_TO_INT64: &str = "modelet.CastToInt64";
+const AS_NUMBERS: &str = "modelet.AsNumbers";
+
+pub(super) fn register(operators: &mut OnnxOpRegister) {
+    operators.insert(CAST_TO_INT64, |_, _| Ok((expand(Retype::ToInt64), Vec::new())));
+    operators.insert(AS_NUMBERS, |_, _| Ok((expand(Retype::AsNumbers), Vec::new())));
+}
+
+pub(super) fn graph(graph: &mut pb::GraphProto) {
+    for mut node in std::mem::take(&mut graph.node) {
+        node.attribute.iter_mut().flat_map(|attribute| &mut attribute.g).for_each(self::graph);
+        // Absent inputs may be named "" or left out, but tract counts them.
+        while node.input.pop_if(|name| name.is_empty()).is_some() {}
+        match node.op_type.as_str() {
+            "Cast" if int_attribute(&node, "to") == Some(pb::tensor_proto::DataType::Int64 as i64) => {
+                node.op_type = CAST_TO_INT64.to_owned();
+            }
+            "Div" | "Mod" => {
+                for (position, input) in node.input.iter_mut().enumerate() {
+                    let numbers = format!("{}/{AS_NUMBERS}/{position}", node.output.concat());
+                    graph.node.push(pb::NodeProto {
+                        op_type: AS_NUMBERS.to_owned(),
+                        input: vec![std::mem::replace(input, numbers.clone())],
+                        output: vec![numbers],
+                        ..Default::default()
+                    });
+                }
+            }
+            _ => {}
+        }
+        graph.node.push(node);
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Retype {
+    /// Shapes stay shapes, and all else becomes integers.
+    ToInt64,
+    /// Shapes become integers, and all else stays as it is.
+    AsNumbers,
+}
+
+impl Retype {
+    fn result(self, given: DatumType) -> DatumType {
+        match (self, given == DatumType::TDim) {
+            (Self::ToInt64, false) | (Self::AsNumbers, true) => DatumType::I64,
+            _ => given,
+        }
+    }
+}
+
+impl Expansion for Retype {
+    fn name(&self) -> StaticName {
+        "Cast".into()
+    }
+
+    fn rules<'r, 'p: 'r, 's: 'r>(
+        &'s self,
+        solver: &mut Solver<'r>,
+        inputs: &'p [TensorProxy],
+        outputs: &'p [TensorProxy],
+    ) -> InferenceResult {
+        check_input_arity(inputs, 1)?;
+        check_output_arity(outputs, 1)?;
+        solver.equals(&outputs[0].shape, &inputs[0].shape)?;
+        solver.given(&inputs[0].datum_type, move |solver, given| {
+            solver.equals(&outputs[0].datum_type, self.result(given))
+        })
+    }
+
+    fn wire(&self, prefix: &str, model: &mut TypedModel, inputs: &[OutletId]) -> TractResult<TVec<OutletId>> {
+        let given = model.outlet_fact(inputs[0])?.datum_type;
+        model.wire_node(prefix, cast(self.result(given)), inputs)
+    }
+}
