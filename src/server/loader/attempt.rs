@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::journal::{LastGood, Load, Recorded};
 use super::prepare::{Candidate, Part};
-use super::retire::retire;
+use super::retire::{Thrift, retire};
 use super::reuse::Origin;
 use super::{Loaded, Loader, Problem, Stop};
 use crate::contract::{Config, FailureReason, ModelConfig};
@@ -67,6 +67,7 @@ impl Loader {
         parts: Vec<Part>,
         load: Option<Load>,
     ) -> Result<(), Stop> {
+        let _thrift = Thrift::begin();
         if config.unload_first
             && parts.iter().any(|part| part.slot().is_none())
             && self.server.swap(None).is_some()

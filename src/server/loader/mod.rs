@@ -162,7 +162,6 @@ impl Loader {
             let outcome = self.bring_up(config, parts, Some(Load::Untried)).await;
             if let Err(Stop::Failed(problem)) = &outcome {
                 *rejected = Some((digests, problem.clone()));
-                retire::return_memory();
             }
             outcome
         }

@@ -1,4 +1,4 @@
-//! Frees models that no longer serve.
+//! Frees models that no longer serve, and gives their memory back to the system.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,14 +19,38 @@ pub async fn retire(models: Vec<Arc<Model>>) {
             sleep(Duration::from_millis(5)).await;
         }
     }
-    return_memory();
 }
 
-/// glibc keeps freed memory for itself, where it still counts against the container's limit.
-pub fn return_memory() {
-    #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    // SAFETY: it takes the allocator's own locks, and touches only memory that is free.
+/// While this is held, freed memory goes straight back to the system.
+///
+/// glibc keeps what is freed at the top of each thread's heap, where `malloc_trim` does not reach and
+/// the container's limit still counts it. That spares requests their page faults, but around a swap it
+/// would keep the size of a model for each thread that ever held one.
+pub struct Thrift(());
+
+impl Thrift {
+    pub fn begin() -> Self {
+        keep_freed_bytes(128 << 10);
+        Self(())
+    }
+}
+
+impl Drop for Thrift {
+    fn drop(&mut self) {
+        keep_freed_bytes(64 << 20);
+    }
+}
+
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+fn keep_freed_bytes(bytes: libc::c_int) {
+    // SAFETY: these take the allocator's own locks, and touch only its settings and free memory.
     unsafe {
+        // Setting either threshold stops glibc from raising this one to here by itself.
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 32 << 20);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, bytes);
         libc::malloc_trim(0);
     }
 }
+
+#[cfg(not(all(target_os = "linux", target_env = "gnu")))]
+fn keep_freed_bytes(_: libc::c_int) {}
