@@ -16,7 +16,6 @@ mod sequences;
 mod ticket;
 mod workers;
 
-use std::collections::VecDeque;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 use std::task::Poll;
@@ -27,6 +26,7 @@ use tokio::sync::oneshot;
 
 use self::costs::Shapes;
 use self::executor::{Executor, Job, Step};
+use self::queue::Gathering;
 use self::request::{Output, Parameters, Request, WantedOutput};
 use self::sequences::Sequences;
 pub use self::ticket::Ticket;
@@ -52,7 +52,7 @@ pub struct Slot {
     pub limits: Limits,
     executor: Arc<Executor>,
     workers: Workers,
-    quick_jobs: Mutex<VecDeque<Job>>,
+    quick_jobs: Mutex<Gathering<Job>>,
     sequences: Sequences<State>,
     budget: Budget,
 }
@@ -137,8 +137,9 @@ impl Slot {
         let (reply, answer) = oneshot::channel();
         let job = Job { inputs, shapes, step, queued: Instant::now(), timeout, reply };
         if self.is_quick(shapes, 1) {
-            self.quick_jobs.lock().push_back(job);
-            let_ready_tasks_run().await;
+            if self.quick_jobs.lock().push(job) {
+                let_ready_tasks_run().await;
+            }
             self.run_quick_jobs();
         } else {
             self.workers.submit([job]);
@@ -153,7 +154,7 @@ impl Slot {
     /// The first caller to come back runs everyone's jobs, and the others find their answers waiting.
     fn run_quick_jobs(&self) {
         loop {
-            let jobs = self.executor.next_batch(&mut self.quick_jobs.lock());
+            let jobs = self.executor.next_batch(&mut self.quick_jobs.lock().jobs);
             match jobs.as_slice() {
                 [] => return,
                 [first, _, ..] if !self.is_quick(first.shapes, jobs.len()) => self.workers.submit(jobs),

@@ -9,6 +9,7 @@ use super::costs::SAMPLES_TO_TRUST;
 const LEAST_CAPACITY: usize = 8;
 /// How far down the queue a batch looks for its members.
 const LOOK_AHEAD: usize = 64;
+const LONELY_JOBS: u32 = 16;
 
 /// The usual time for one job, from which follows how many can be done within a given wait.
 #[derive(Default)]
@@ -35,6 +36,29 @@ impl Pace {
         }
         let done_in_time = (max_wait.div_duration_f64(self.usual) * workers as f64) as usize;
         done_in_time.max(LEAST_CAPACITY).min(max_length)
+    }
+}
+
+/// Quick jobs, which stay here only while the other requests that were read with them are parsed.
+pub struct Gathering<T> {
+    pub jobs: VecDeque<T>,
+    /// How many jobs in a row found nobody here.
+    lonely: u32,
+}
+
+impl<T> Default for Gathering<T> {
+    fn default() -> Self {
+        Self { jobs: VecDeque::new(), lonely: 0 }
+    }
+}
+
+impl<T> Gathering<T> {
+    /// Returns whether the caller should let others join. That can wake another thread, so once it has
+    /// kept finding nobody it is only tried now and then.
+    pub fn push(&mut self, job: T) -> bool {
+        self.lonely = if self.jobs.is_empty() { self.lonely.wrapping_add(1) } else { 0 };
+        self.jobs.push_back(job);
+        self.lonely < LONELY_JOBS || self.lonely.is_multiple_of(LONELY_JOBS)
     }
 }
 
@@ -83,6 +107,17 @@ mod tests {
     fn a_slow_first_run_does_not_shorten_the_queue() {
         assert_eq!(capacity_after(&[9000]), 500);
         assert_eq!(capacity_after(&[9000, 1, 1]), 500);
+    }
+
+    #[test]
+    fn a_lone_caller_seldom_gives_way_until_another_shows_up() {
+        let mut gathering = Gathering::default();
+        let mut alone = || {
+            gathering.jobs.clear();
+            gathering.push(())
+        };
+        assert_eq!((0..10 * LONELY_JOBS).filter(|_| alone()).count() as u32, LONELY_JOBS - 1 + 10);
+        assert!(gathering.push(()) && gathering.push(()));
     }
 
     #[test]
