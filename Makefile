@@ -9,7 +9,7 @@ PYTEST := MODELET=$(CURDIR)/$(BINARY) $(CLIENT) pytest
 LARGEST_IMAGE := 50000000
 SHELL_SCRIPTS = $(shell grep -rlIE '^\#!.*bash|shell=bash' .ci tools)
 
-.PHONY: build image demo test test-rust test-binary test-cluster cluster bench lint generate check-packages
+.PHONY: build image demo test test-rust test-binary test-cluster cluster bench bench-agent lint generate check-packages
 .NOTPARALLEL:
 
 build:
@@ -54,6 +54,9 @@ cluster: image
 bench: $(if $(MODELET),,build)
 	tools/install wrk h2load >/dev/null
 	tools/venv bench python -m benches.race $(or $(MODELET),$(BINARY)) $(ARGS)
+
+bench-agent: image
+	$(CLIENT) python benches/agent_memory.py
 
 generate: build
 	tools/generate $(BINARY)

@@ -107,3 +107,42 @@ def test_neither_account_can_read_a_secret_that_was_not_listed(cluster):
     assert secret_rules(OPERATOR, STATIC_NAMESPACES[0]) == secret_rules(OPERATOR, SYSTEM_NAMESPACE) == []
     assert secret_rules(AGENT, STATIC_NAMESPACES[0]) == [["token", "login"]]
     assert secret_rules(AGENT, SYSTEM_NAMESPACE) == []
+
+
+def test_policies_confine_the_operator_and_the_agent(cluster, static_namespace, store):
+    def patch(user, *target, node=None, **change):
+        """A dry run of the patch, as that user with a token from that node."""
+        headers = {"Impersonate-User": user} if user else {}
+        if node:
+            headers["Impersonate-Extra-authentication.kubernetes.io%2fnode-name"] = node
+        return cluster.try_patch(*target, change=change, headers=headers)
+
+    own_label = {"a.modelet.node-restriction.kubernetes.io/b": ""}
+    assert patch(OPERATOR, "nodes", "n1", metadata={"labels": own_label}) is None
+    for change in (
+        {"metadata": {"labels": {"node-role.kubernetes.io/control-plane": ""}}},
+        {"metadata": {"labels": {"kubernetes.io/os": None}}},
+        {"metadata": {"annotations": {"a": "b"}}},
+        {"spec": {"unschedulable": True}},
+    ):
+        assert "only its own labels" in patch(OPERATOR, "nodes", "n1", **change), change
+    run_pod = ["run", "--as", OPERATOR, "--image=lab.local/busybox:1", "pod"]
+    static_namespace.kubectl(*run_pod, "--dry-run=server")
+    assert "only as a dry run" in refusal(static_namespace.kubectl, *run_pod)
+
+    demo = static_namespace.model_server(models=[store.model(1)], replicas=1)
+    [node] = demo.settle(1)
+    pod = ("pods", demo.pods()[node]["metadata"]["name"], static_namespace.name)
+    containers = [{"name": "server", "image": "other"}]
+    assert "only the traffic label" in patch(OPERATOR, *pod, metadata={"labels": {"app": "other"}})
+    assert patch(OPERATOR, *pod, spec={"containers": containers})
+
+    name = demo.replicas()[node]["metadata"]["name"]
+    spec, status = (("modelreplicas", part, static_namespace.name) for part in (name, f"{name}/status"))
+    assert "only modelet's operator may write" in patch(None, *spec, spec={"traffic": False})
+    assert "forbidden" in patch(AGENT, *spec, node=node, spec={"traffic": False})
+    report = {"agent": {"image": "any"}}
+    assert patch(AGENT, *status, node=node, status=report) is None
+    assert "its own node's" in patch(AGENT, *status, node="other", status=report)
+    assert "its own node's" in patch(AGENT, *status, status=report)
+    assert "only status.agent" in patch(AGENT, *status, node=node, status={"state": "Failing"})
