@@ -1,0 +1,103 @@
+"""A site whose only link is to one registry, and then not even that."""
+
+import json
+
+import pytest
+
+from lab import Namespace, eventually, models
+from lab.cluster import CLIENT_IP, LAB_DIR, run
+from lab.installation import (
+    IMAGE_ARCHIVE,
+    PULL_SECRET,
+    RELEASE,
+    SYSTEM_NAMESPACE,
+    helm_upgrade,
+    install,
+    wait_until_running,
+)
+from support.registry import PASSWORD, Registry
+
+DOCKER_CONFIG = "kubernetes.io/dockerconfigjson"
+MODEL = models.adder(7, ballast=1_000_000)
+CHECK = models.check(7)
+
+
+@pytest.fixture
+def registry(cluster, tmp_path):
+    with Registry(tmp_path, CLIENT_IP) as registry:
+        yield registry
+
+
+@pytest.fixture
+def model(registry, tmp_path):
+    """An entry for `spec.models`, whose Secret is `login`."""
+    (tmp_path / "m.onnx").write_bytes(MODEL)
+    (tmp_path / "check.npz").write_bytes(CHECK)
+    uri = registry.push("defects:v1", tmp_path, "m.onnx", "check.npz")
+    return {"name": "m", "uri": uri, "credentialsSecretName": "login", "check": {"path": "check.npz"}}
+
+
+def uninstall(cluster):
+    run("helm", "uninstall", RELEASE, "--namespace", SYSTEM_NAMESPACE, "--no-hooks")
+    cluster.kubectl("delete", "pods", "--all", "--namespace", SYSTEM_NAMESPACE)
+
+
+@pytest.fixture
+def bare_cluster(cluster):
+    """With neither modelet nor its image. Both are put back afterwards."""
+    uninstall(cluster)
+    for node in cluster.nodes:
+        ctr = ["ctr", "--namespace=k8s.io", "images"]
+        rows = [row.split() for row in cluster.on(node, *ctr, "list").splitlines()]
+        digests = {row[2] for row in rows if "/modelet" in row[0]}
+        cluster.on(node, *ctr, "remove", "--sync", *(row[0] for row in rows if row[2] in digests))
+    yield cluster
+    (LAB_DIR / "installed").unlink()
+    Namespace(cluster, SYSTEM_NAMESPACE).kubectl("delete", "secret", PULL_SECRET, "--ignore-not-found")
+    install(cluster)
+
+
+@pytest.mark.disruptive
+def test_one_registry_gives_the_image_and_one_download_and_is_then_not_needed(
+    namespace, bare_cluster, registry, model
+):
+    cluster = bare_cluster
+    registry.copy(f"docker-archive:{IMAGE_ARCHIVE}", "modelet:v1")
+    manifest = json.loads(registry.oras("manifest", "fetch", f"{registry.address}/modelet:v1"))
+    for node in cluster.nodes:
+        authority = cluster.file(node, f"/etc/containerd/certs.d/{registry.address}/ca.crt")
+        authority.parent.mkdir(parents=True)
+        authority.write_bytes(registry.authority.crt.read_bytes())
+    for place in Namespace(cluster, SYSTEM_NAMESPACE), namespace:
+        place.secret(PULL_SECRET, {".dockerconfigjson": registry.login()}, DOCKER_CONFIG)
+    helm_upgrade(f"--set=image.repository={registry.address}/modelet,image.tag=v1")
+    wait_until_running(cluster)
+
+    namespace.secret("login", registry.secret(), DOCKER_CONFIG)
+    server = namespace.model_server(models=[model])
+    server.settle()
+    assert server.versions() == dict.fromkeys(cluster.nodes, 7)
+    assert registry.downloads(manifest["layers"][-1]["digest"]) >= len(cluster.nodes)
+    assert (registry.downloads(MODEL), registry.downloads(CHECK)) == (1, 1)
+
+    registry.off()
+    server.patch(replicas=2)
+    sick, _ = server.settle(2)
+    cluster.set_condition(sick, "KernelDeadlock")
+    healthy = sorted(set(cluster.nodes) - {sick})
+    eventually(lambda: server.in_service() == healthy, "the replacement to serve", timeout=120)
+    assert [server.version_on(node) for node in healthy] == [7, 7]
+    assert PASSWORD not in json.dumps([server.get(), server.replicas(), server.events(), server.pods()])
+
+
+def test_static_pods_log_in_and_share_one_download(static_namespace, host_port, registry, model):
+    static_namespace.secret("login", registry.secret(), DOCKER_CONFIG)
+    static = {"mode": "StaticPod", "hostPort": host_port, "access": {"anonymous": True}}
+    server = static_namespace.model_server(models=[model], replicas=2, **static)
+    server.settle(2)
+    assert (registry.downloads(MODEL), registry.downloads(CHECK)) == (1, 1)
+
+    registry.off()
+    server.patch(replicas=3)
+    server.settle()
+    assert set(server.versions().values()) == {7}
