@@ -20,7 +20,12 @@ pub(super) fn constant(b: &Builder, node: &Node, fact: &Fact, budget: usize) -> 
     let inputs: Vec<_> = node.inputs.iter().map(|&input| b.tensor(input)).collect::<Option<_>>()?;
     let (shape, count) = fixed(fact)?;
     let given: usize = inputs.iter().map(|tensor| tensor.data().len()).sum();
-    if count > given.max(MAX_GROWTH) || count > budget {
+    let longest = |tensor: &&Tensor| match tensor.data() {
+        Data::Bytes(strings) => strings.iter().map(Vec::len).max(),
+        _ => None,
+    };
+    let weight = inputs.iter().filter_map(longest).fold(1, usize::max);
+    if count > given.max(MAX_GROWTH) || count.saturating_mul(weight) > budget {
         return None;
     }
     let data = match count {

@@ -3,12 +3,12 @@
 use half::{bf16, f16};
 
 use super::proto;
-use crate::convert::graph::elements::from_bytes;
-use crate::convert::graph::{Fault, Lowered, unsupported};
-use crate::tensor::{DataType, Tensor, element_count};
+use crate::convert::graph::elements::{from_bytes, from_ints};
+use crate::convert::graph::{Builder, Fault, Lowered, MAX_EXTENT, invalid, signed};
+use crate::convert::lower::shape::{concat, fill, reshape_to};
+use crate::convert::lower::slice::pick;
+use crate::tensor::{Data, DataType, Tensor, element_count};
 
-/// A list of elements may stop early, and its last one then fills the tensor.
-const MAX_IMPLIED_BYTES: usize = 64 << 20;
 /// Added to a type's number where the tensor is a TensorFlow 1 variable.
 const REFERENCE: i32 = 100;
 
@@ -40,43 +40,42 @@ pub fn datatype(number: i32) -> Result<DataType, String> {
     })
 }
 
-pub fn read(tensor: &proto::Tensor) -> Lowered<Tensor> {
-    let misfit = || Fault::Invalid("its elements do not fit its shape".into());
+/// A list of elements may stop early, and its last one then fills the tensor. The engine does that
+/// where it is large, so that a small file cannot make the converter allocate much.
+pub fn lower(b: &mut Builder, tensor: &proto::Tensor) -> Lowered {
     let datatype = datatype(tensor.dtype).map_err(Fault::Unsupported)?;
-    let shape = tensor.shape.fixed().ok_or_else(misfit)?;
-    let count = element_count(&shape).ok_or_else(misfit)?;
-    let (ints, halves) = (tensor.ints.iter(), tensor.halves.iter());
-    let data = match datatype {
-        _ if !tensor.content.is_empty() => from_bytes(datatype, &tensor.content).ok_or_else(misfit)?,
-        DataType::Bool => filled(tensor.bools.clone(), count, 0)?.into(),
-        DataType::U8 => filled(ints.map(|&int| int as u8).collect(), count, 0)?.into(),
-        DataType::U16 => filled(ints.map(|&int| int as u16).collect(), count, 0)?.into(),
-        DataType::U32 => filled(tensor.uint32s.clone(), count, 0)?.into(),
-        DataType::U64 => filled(tensor.uint64s.clone(), count, 0)?.into(),
-        DataType::I8 => filled(ints.map(|&int| int as i8).collect(), count, 0)?.into(),
-        DataType::I16 => filled(ints.map(|&int| int as i16).collect(), count, 0)?.into(),
-        DataType::I32 => filled(tensor.ints.clone(), count, 0)?.into(),
-        DataType::I64 => filled(tensor.int64s.clone(), count, 0)?.into(),
-        DataType::F16 => filled(halves.map(|&bits| f16::from_bits(bits as u16)).collect(), count, 0)?.into(),
-        DataType::Bf16 => {
-            filled(halves.map(|&bits| bf16::from_bits(bits as u16)).collect(), count, 0)?.into()
-        }
-        DataType::F32 => filled(tensor.floats.clone(), count, 0)?.into(),
-        DataType::F64 => filled(tensor.doubles.clone(), count, 0)?.into(),
-        DataType::Bytes => {
-            filled(tensor.strings.clone(), count, tensor.strings.last().map_or(0, Vec::len))?.into()
-        }
+    let shape = tensor.shape.fixed();
+    let count = shape.as_deref().and_then(element_count).filter(|&count| count <= MAX_EXTENT);
+    let (Some(shape), Some(count), Some(given)) = (shape, count, given(tensor, datatype)) else {
+        invalid!("its elements do not fit its shape")
     };
-    Ok(Tensor::new(shape, data)?)
+    if given.len() >= count || !tensor.content.is_empty() {
+        return Ok(b.constant(Tensor::new(shape, given)?));
+    }
+    let given = if given.is_empty() { Data::zeros(datatype, 1) } else { given };
+    let missing = b.ints(&[(count - given.len()) as i64]);
+    let given = b.constant(Tensor::new(vec![given.len()], given)?);
+    let last = pick(b, given, 0, -1)?;
+    let rest = fill(b, missing, last)?;
+    let all = concat(b, &[given, rest], 0)?;
+    reshape_to(b, all, &signed(&shape))
 }
 
-/// Repeats the last element, which owns `heap_bytes`, until there are `count`.
-fn filled<T: Clone + Default>(mut listed: Vec<T>, count: usize, heap_bytes: usize) -> Lowered<Vec<T>> {
-    if count.saturating_sub(listed.len()) > MAX_IMPLIED_BYTES / (size_of::<T>() + heap_bytes) {
-        unsupported!("more than {} MiB of one repeated element", MAX_IMPLIED_BYTES >> 20);
-    }
-    if listed.len() < count {
-        listed.resize(count, listed.last().cloned().unwrap_or_default());
-    }
-    Ok(listed)
+fn given(tensor: &proto::Tensor, datatype: DataType) -> Option<Data> {
+    let halves = tensor.halves.iter().map(|&bits| bits as u16);
+    Some(match datatype {
+        _ if !tensor.content.is_empty() => from_bytes(datatype, &tensor.content)?,
+        DataType::Bool => tensor.bools.clone().into(),
+        DataType::U8 | DataType::U16 | DataType::I8 | DataType::I16 | DataType::I32 => {
+            from_ints(datatype, &tensor.ints.iter().map(|&int| int.into()).collect::<Vec<_>>())
+        }
+        DataType::U32 => tensor.uint32s.clone().into(),
+        DataType::U64 => tensor.uint64s.clone().into(),
+        DataType::I64 => tensor.int64s.clone().into(),
+        DataType::F16 => Data::F16(halves.map(f16::from_bits).collect()),
+        DataType::Bf16 => Data::Bf16(halves.map(bf16::from_bits).collect()),
+        DataType::F32 => tensor.floats.clone().into(),
+        DataType::F64 => tensor.doubles.clone().into(),
+        DataType::Bytes => tensor.strings.clone().into(),
+    })
 }

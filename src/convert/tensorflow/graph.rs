@@ -110,6 +110,15 @@ impl Graph {
         self.port(reference).or_else(named_output).ok_or_else(missing)
     }
 
+    /// A placeholder with a default takes that default, unless the graph has no other kind of input.
+    pub fn expose_defaults(&mut self) {
+        if !self.nodes.iter().any(Node::is_placeholder) {
+            for node in self.nodes.iter_mut().filter(|node| node.op == "PlaceholderWithDefault") {
+                (node.op, node.inputs) = ("Placeholder".into(), Vec::new());
+            }
+        }
+    }
+
     /// The nodes that nothing depends on.
     pub fn ends(&self) -> Vec<NodeId> {
         let mut used = vec![false; self.nodes.len()];

@@ -13,6 +13,7 @@ mod model;
 mod op;
 mod operators;
 mod proto;
+mod scope;
 mod session;
 mod table;
 

@@ -108,6 +108,7 @@ impl Model {
         let file: proto::Graph = proto::decode(bytes.into(), "the graph")?;
         let library = Library::new(file.library);
         let mut model = Self { graph: Graph::new(file.nodes, &library)?, ..Self::default() };
+        model.graph.expose_defaults();
         let graph = &model.graph;
         let named = |node: NodeId| graph.nodes[node].name.clone();
         for name in &options.outputs {

@@ -4,15 +4,15 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::rc::Rc;
 
-use super::graph::{Graph, Library, Node, NodeId, Port, Structure};
+use super::graph::{Library, Node, NodeId, Port, Structure};
 use super::item::{Blame, Item, blame};
 use super::model::Model;
 use super::op::Op;
-use super::operators::{self, Held, ListUse, Lowering};
+use super::operators::{self, Held, ListUse};
 use super::proto::Setting;
+use super::scope::Scope;
 use crate::convert::ConvertError;
-use crate::convert::graph::{Builder, Fault, Lowered, MAX_RANK, Value, invalid, unsupported};
-use crate::convert::lower::elementwise::{binary, unary};
+use crate::convert::graph::{Builder, Fault, Lowered, MAX_RANK, Value, unsupported};
 
 /// Bounds all passes together, however calls and loops multiply the work.
 const MAX_NODES_LOWERED: usize = 1_000_000;
@@ -36,39 +36,6 @@ struct Failure {
     fault: Option<Fault>,
 }
 
-/// The outputs of the nodes that have run. Those of a branch or a loop's body are dropped with it.
-pub struct Scope<'a> {
-    pub graph: &'a Graph,
-    outputs: HashMap<NodeId, Result<Vec<Item>, Rc<Blame>>>,
-    outer: Option<&'a Scope<'a>>,
-}
-
-impl<'a> Scope<'a> {
-    pub fn new(graph: &'a Graph) -> Self {
-        Self { graph, outputs: HashMap::new(), outer: None }
-    }
-
-    pub fn inner(&'a self) -> Self {
-        Self { outer: Some(self), ..Self::new(self.graph) }
-    }
-
-    /// Gives a port its value, so that its node does not run.
-    pub fn feed(&mut self, port: Port, item: Item) -> Lowered<()> {
-        if port.index > usize::from(u16::MAX) {
-            invalid!("{:?} has no output {}", self.graph.nodes[port.node].name, port.index);
-        }
-        if let Ok(items) = self.outputs.entry(port.node).or_insert(Ok(Vec::new())) {
-            items.resize(items.len().max(port.index + 1), Item::Token);
-            items[port.index] = item;
-        }
-        Ok(())
-    }
-
-    fn find(&self, id: NodeId) -> Option<&Result<Vec<Item>, Rc<Blame>>> {
-        self.outputs.get(&id).or_else(|| self.outer?.find(id))
-    }
-}
-
 pub struct Session<'a> {
     pub model: &'a Model,
     pub library: &'a mut Library,
@@ -79,6 +46,8 @@ pub struct Session<'a> {
     pub serving: bool,
     pub resources: HashMap<Rc<str>, Held>,
     pub assignments: usize,
+    /// By the address of their node, which the model or its library keeps in place.
+    pub constants: HashMap<*const Node, Value>,
     /// A hash of the node being lowered and the calls that led to it, which is the same in every pass.
     pub site: u64,
     /// For a list's tensor, all its elements by position, while every write has been at a known one.
@@ -101,6 +70,7 @@ impl<'a> Session<'a> {
             serving: false,
             resources: HashMap::new(),
             assignments: 0,
+            constants: HashMap::new(),
             site: 0,
             known_elements: HashMap::new(),
             blocked_by: Blame::new(),
@@ -191,7 +161,7 @@ impl<'a> Session<'a> {
                 self.spoil(&items, &all, assignments);
                 Rc::new(all)
             });
-            scope.outputs.insert(id, outputs);
+            scope.record(id, outputs);
         }
         Ok(())
     }
@@ -261,23 +231,7 @@ impl<'a> Session<'a> {
             None if self.library.has(&node.op) => return Ok(self.call(b, &node.op, &items)?),
             None => {}
         }
-        let lowering = operators::find(&node.op).ok_or(None)?;
-        let mut op = Op::new(node, items);
-        if !matches!(lowering, Lowering::Items(_)) {
-            let tensors = op.items.iter().map(|item| self.tensor(b, item).map(Item::Tensor));
-            op.items = tensors.collect::<Lowered<_>>()?;
-        }
-        let outputs = match lowering {
-            Lowering::Unary(function) => vec![Item::Tensor(unary(b, function, op.input()?)?)],
-            Lowering::Binary(function) => {
-                let [x, y] = op.inputs()?;
-                vec![Item::Tensor(binary(b, function, x, y)?)]
-            }
-            Lowering::One(lower) => vec![Item::Tensor(lower(b, &op)?)],
-            Lowering::Many(lower) => lower(b, &op)?.into_iter().map(Item::Tensor).collect(),
-            Lowering::Items(lower) => lower(self, b, &op)?,
-        };
-        op.check_all_read()?;
+        let outputs = operators::find(&node.op).ok_or(None)?.apply(self, b, Op::new(node, items))?;
         // Only ranks are taken from these notes, as tools that edit a graph leave stale extents in them.
         if let Some(Setting::List(noted)) = node.setting("_output_shapes") {
             for (item, shape) in outputs.iter().zip(&noted.shapes) {

@@ -83,3 +83,21 @@ fn entries(mut block: Bytes, key_budget: &mut usize) -> Result<Vec<(Vec<u8>, Byt
     }
     Ok(entries)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn sealed(content: &[u8], compression: u8) -> Bytes {
+        let stored = [content, &[compression]].concat();
+        [&stored[..], &masked(crc32c::crc32c(&stored)).to_le_bytes()].concat().into()
+    }
+
+    #[test]
+    fn a_compressed_block_is_expanded_unless_it_claims_an_impossible_size() {
+        let text = b"kernel".repeat(100);
+        let compressed = snap::raw::Encoder::new().compress_vec(&text).unwrap();
+        assert_eq!(block(&sealed(&compressed, SNAPPY), (0, compressed.len())), Ok(text.into()));
+        assert!(block(&sealed(&[0xff, 0xff, 0xff, 0xff, 0x0f], SNAPPY), (0, 5)).is_err());
+    }
+}

@@ -1,22 +1,23 @@
 //! Operators that make, reshape, cut and join tensors.
 
-use super::Lowering::{Many, One};
+use super::Lowering::{Items, Many, One};
 use super::Table;
 use crate::convert::graph::{Builder, Fact, Lowered, extent, invalid};
 use crate::convert::lower::elementwise::{Binary, binary};
 use crate::convert::lower::index::gather;
 use crate::convert::lower::{pad, shape, slice};
 use crate::convert::tensorflow::constant;
+use crate::convert::tensorflow::item::Item;
 use crate::convert::tensorflow::op::Op;
 use crate::convert::tensorflow::proto::Setting;
-use crate::convert::tensorflow::session::know_rank;
+use crate::convert::tensorflow::session::{Session, know_rank};
 use crate::tensor::DataType;
 
 pub const OPERATORS: Table = &[
     ("BroadcastArgs", One(|b, op| op.with_two(b, shape::broadcast_shapes))),
     ("BroadcastTo", One(|b, op| op.with_two(b, shape::broadcast_to))),
     ("Concat ConcatV2", One(concat)),
-    ("Const", One(literal)),
+    ("Const", Items(literal)),
     (
         "Empty",
         One(|b, op| {
@@ -119,11 +120,17 @@ pub const OPERATORS: Table = &[
     ("ZerosLike", One(|b, op| shape::filled_like(b, op.input()?, 0.0))),
 ];
 
-fn literal(b: &mut Builder, op: &Op) -> Lowered {
+/// A constant is read once, however many calls and turns of a loop pass through its node.
+fn literal(s: &mut Session, b: &mut Builder, op: &Op) -> Lowered<Vec<Item>> {
     op.datatype("dtype", None)?;
     let tensor =
         op.get("value", None, |setting| if let Setting::Tensor(x) = setting { Some(x) } else { None })?;
-    Ok(b.constant(constant::read(tensor)?))
+    let value = match s.constants.get(&std::ptr::from_ref(op.node)) {
+        Some(&known) if b.tensor(known).is_some() => known,
+        _ => constant::lower(b, tensor)?,
+    };
+    s.constants.insert(op.node, value);
+    Ok(vec![Item::Tensor(value)])
 }
 
 fn concat(b: &mut Builder, op: &Op) -> Lowered {

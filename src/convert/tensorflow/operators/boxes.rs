@@ -2,7 +2,7 @@
 
 use super::Lowering::Many;
 use super::Table;
-use crate::convert::graph::{Builder, Lowered, Value, invalid, unsupported};
+use crate::convert::graph::{self, Builder, Lowered, Value, invalid, unsupported};
 use crate::convert::lower::boxes::{Limits, non_max_suppression};
 use crate::convert::lower::elementwise::{clip, select};
 use crate::convert::lower::index::{gather, gather_nd, scatter_into};
@@ -44,13 +44,10 @@ fn suppress(b: &mut Builder, op: &Op) -> Lowered<Vec<Value>> {
         for output in &mut outputs {
             let missing = b.op("Sub", &[count, valid])?;
             *output = extended(b, *output, missing, 0.0)?;
-            b.refine(
-                *output,
-                &[b.number(count).map(|count| count as usize).filter(|&n| n <= i32::MAX as usize)],
-            );
+            b.refine(*output, &[b.number(count).and_then(|count| graph::extent(count as i64).ok())]);
         }
     }
-    if !op.is("NonMaxSuppression") && !op.is("NonMaxSuppressionV2") && !op.is("NonMaxSuppressionV3") {
+    if matches!(op.name(), "NonMaxSuppressionV4" | "NonMaxSuppressionV5") {
         outputs.push(valid);
     }
     Ok(outputs)

@@ -9,7 +9,8 @@ use crate::convert::graph::{Builder, Fault, LoopPart, Lowered, Value, invalid, u
 use crate::convert::tensorflow::graph::{NodeId, Port};
 use crate::convert::tensorflow::item::{Item, blame};
 use crate::convert::tensorflow::op::Op;
-use crate::convert::tensorflow::session::{Scope, Session};
+use crate::convert::tensorflow::scope::Scope;
+use crate::convert::tensorflow::session::Session;
 use crate::tensor::DataType;
 
 pub const OPERATORS: Table = &[

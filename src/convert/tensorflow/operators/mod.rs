@@ -43,6 +43,39 @@ pub enum Lowering {
     Items(fn(&mut Session, &mut Builder, &Op) -> Lowered<Vec<Item>>),
 }
 
+impl Lowering {
+    pub fn apply(self, s: &mut Session, b: &mut Builder, mut op: Op) -> Lowered<Vec<Item>> {
+        let outputs = match (self, op.items.first()) {
+            (Self::Items(lower), _) => lower(s, b, &op)?,
+            (_, Some(&Item::Complex(parts))) if spectra::PART_BY_PART.contains(&op.name()) => {
+                let [real, imaginary] = parts.map(|part| {
+                    op.items[0] = Item::Tensor(part);
+                    self.on_tensors(s, b, &mut op)
+                });
+                vec![Item::Complex([real?[0], imaginary?[0]])]
+            }
+            _ => self.on_tensors(s, b, &mut op)?.into_iter().map(Item::Tensor).collect(),
+        };
+        op.check_all_read().map(|()| outputs)
+    }
+
+    fn on_tensors(self, s: &mut Session, b: &mut Builder, op: &mut Op) -> Lowered<Vec<Value>> {
+        for item in &mut op.items {
+            *item = Item::Tensor(s.tensor(b, item)?);
+        }
+        Ok(match self {
+            Self::Unary(function) => vec![elementwise::unary(b, function, op.input()?)?],
+            Self::Binary(function) => {
+                let [x, y] = op.inputs()?;
+                vec![elementwise::binary(b, function, x, y)?]
+            }
+            Self::One(lower) => vec![lower(b, op)?],
+            Self::Many(lower) => lower(b, op)?,
+            Self::Items(_) => unreachable!("`apply` runs these itself"),
+        })
+    }
+}
+
 /// Each row names, with spaces between them, the operators that share a lowering.
 type Table = &'static [(&'static str, Lowering)];
 
