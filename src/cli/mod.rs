@@ -11,8 +11,8 @@ mod log;
 mod model_arguments;
 mod operator;
 mod serve;
-mod supported_operators;
 mod status;
+mod supported_operators;
 mod uninstall_check;
 
 use std::process::ExitCode;

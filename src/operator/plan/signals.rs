@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use jiff::Timestamp;
+
 use super::clock::Clock;
 use super::observed::{Contact, NodeView, Warning};
 use super::slot::Slot;
@@ -64,8 +66,9 @@ pub struct Signals<'a> {
     /// By type and bad status.
     conditions: BTreeMap<(&'a str, &'a str), Duration>,
     events: Vec<&'static str>,
-    /// A replica on another node than the operator's answers, so the pod network works from here.
-    witnessed: bool,
+    /// Since when a replica on another node than the operator's has answered, which shows that the pod
+    /// network works from here.
+    witnessed: Option<Timestamp>,
     /// Several replicas are silent and none beyond the operator's node answers.
     cut_off: bool,
     own_node: Option<&'a str>,
@@ -91,13 +94,23 @@ impl<'a> Signals<'a> {
             }
         }
         let remote = || slots.iter().filter(|slot| Some(slot.name()) != own_node);
-        let witnessed = remote().any(|slot| slot.contact() == Contact::Answering);
+        let witnessed = remote()
+            .filter_map(Slot::pod)
+            .filter(|view| view.probe.contact == Contact::Answering)
+            .map(|view| view.probe.since)
+            .min();
         // A node that is already in quarantine explains its own silence.
         let unexplained = remote().filter(|slot| {
             matches!(slot.contact(), Contact::Silent { .. })
                 && slot.quarantine.as_ref().is_none_or(|q| q.released)
         });
-        Self { conditions, events, witnessed, cut_off: !witnessed && unexplained.count() > 1, own_node }
+        Self {
+            conditions,
+            events,
+            witnessed,
+            cut_off: witnessed.is_none() && unexplained.count() > 1,
+            own_node,
+        }
     }
 
     /// The strongest of what the node itself reports.
@@ -131,9 +144,11 @@ impl<'a> Signals<'a> {
         if self.cut_off || !slot.status()?.reached || Some(slot.name()) == self.own_node {
             return None;
         }
+        // When a block is lifted, some replica is the last to be heard again.
+        let silent_alone = self.witnessed.map(|since| since.max(view.probe.since));
         let message = if host_down && clock.has_passed(view.probe.since, HOST_SILENCE) {
             "neither the replica nor its node answers, while other nodes do"
-        } else if self.witnessed && view.pod.ready && clock.has_passed(view.probe.since, POD_SILENCE) {
+        } else if view.pod.ready && silent_alone.is_some_and(|since| clock.has_passed(since, POD_SILENCE)) {
             "the replica does not answer, while those on other nodes do"
         } else {
             return None;

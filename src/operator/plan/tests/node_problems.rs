@@ -3,7 +3,7 @@ use jiff::SignedDuration;
 use super::world::{RECOVER_AFTER, World};
 use crate::api::reason;
 use crate::operator::plan::NoticeKind;
-use crate::operator::plan::observed::Warning;
+use crate::operator::plan::observed::{Contact, Warning};
 
 #[test]
 fn a_sick_nodes_replica_leaves_traffic_at_once_and_its_node_only_after_the_replacement_serves() {
@@ -150,6 +150,9 @@ fn blocked_probes_evict_nothing_and_hold_a_rollout_with_the_reason() {
     world.run(120);
     assert_eq!((world.answering(), world.pods_made), (vec!["n0", "n1"], 2));
     assert_eq!(world.condition(reason::RECONCILING).reason, reason::PROBES_BLOCKED);
+    let (first_heard, now) = (&mut world.pods[0].probe, world.now);
+    (first_heard.contact, first_heard.since) = (Contact::Answering, now);
+    assert!(world.make_plan().changes.replicas.iter().all(|change| change.notice.is_none()));
     world.probes_blocked = false;
     world.run(20);
     assert!(world.holds(reason::UP_TO_DATE));
