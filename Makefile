@@ -10,6 +10,7 @@ LARGEST_IMAGE := 50000000
 SHELL_SCRIPTS = $(shell grep -rlIE '^\#!.*bash|shell=bash' .ci tools)
 
 .PHONY: build image demo test test-rust test-binary test-cluster cluster bench bench-agent lint generate check-packages
+.PHONY: bench-failover bench-scale soak
 .NOTPARALLEL:
 
 build:
@@ -57,6 +58,17 @@ bench: $(if $(MODELET),,build)
 
 bench-agent: image
 	$(CLIENT) python benches/agent_memory.py
+
+# ARGS names some of its trials, such as ARGS='power drain'.
+bench-failover: image
+	$(CLIENT) python benches/failover.py $(ARGS)
+
+# ARGS gives other numbers of nodes, such as ARGS='3 100'.
+bench-scale: build
+	$(CLIENT) python -m benches.scale $(BINARY) $(ARGS)
+
+soak: image
+	SOAK_SECONDS=1200 $(PYTEST) tests/cluster/test_soak.py --capture=no
 
 generate: build
 	tools/generate $(BINARY)

@@ -1,0 +1,1 @@
+"""The operator with a large fleet. `make bench-scale` runs it."""

@@ -1,0 +1,167 @@
+"""Changes of model and of pod, good and bad."""
+
+import os
+import re
+import subprocess
+
+import pytest
+
+from lab import eventually, models
+from lab.cluster import CommandFailed, run
+
+MIB = 1 << 20
+
+
+def failed_loads(server):
+    """The nodes on which a load has failed."""
+    pattern = r"^modelet_model_load_failures_total\{.*\} [1-9]"
+    return {node for node in server.pods() if re.search(pattern, server.read(node, "/metrics"), re.MULTILINE)}
+
+
+def restarts(server):
+    return sorted(pod["status"]["containerStatuses"][0]["restartCount"] for pod in server.pods().values())
+
+
+def test_one_node_tries_a_model_out_of_traffic_and_the_rest_get_the_same_bytes(namespace, store):
+    server = namespace.model_server(models=[store.model(1)])
+    server.settle()
+    containers = server.containers()
+    with server.load() as load:
+        model = store.model(2, ballast=MIB)
+        model["check"] = {"uri": store.put("check.npz", models.check(2))}
+        store.bytes_per_second = MIB / 20
+        server.patch(models=[model])
+        eventually(lambda: store.downloads[model["uri"]], "the first download")
+        assert len(server.in_service()) == 2
+
+        # The download is cut, and the first node is left to try again by itself.
+        store.off()
+        server.wait("Reconciling", saying="SourceUnavailable: node n")
+        assert server.condition("Stalled")["status"] == "False"
+        before = store.downloads[model["uri"]]
+        store.on()
+        eventually(lambda: store.downloads[model["uri"]] > before, "the second download")
+        store.put("v2.onnx", models.adder(3))
+        store.bytes_per_second = None
+        server.settle()
+    assert (load.failures, load.versions - {2}, server.containers()) == ([], {1}, containers)
+    assert set(server.versions().values()) == {2}
+
+    server.patch(models=[model | {"check": None}])
+    server.settle()
+    store.put("v2.onnx", models.adder(4))
+    namespace.kubectl("annotate", "modelserver", server.name, "modelet.dev/reload=now")
+    eventually(lambda: set(server.versions().values()) == {4}, "the source to be pinned afresh")
+
+
+def test_a_bad_model_stalls_on_one_node_and_a_newer_spec_overtakes_it(namespace, store):
+    server = namespace.model_server(models=[store.model(1)], replicas=2)
+    server.settle(2)
+    good = server.get()["status"]["servingRevision"]
+    renamed = {"name": "m", "uri": store.put("renamed.onnx", models.adder(2, output="z"))}
+    failures = [
+        ({"name": "m", "uri": store.put("broken.onnx", models.adder(2)[:-9])}, "InvalidModel"),
+        (store.model(2) | {"check": {"uri": store.put("check.npz", models.check(3))}}, "CheckFailed"),
+        (renamed, r"InterfaceChanged: .*\by\b.*allowInterfaceChange"),
+    ]
+    with server.load() as load:
+        for model, saying in failures:
+            server.patch(models=[model])
+            server.wait("Stalled", saying=saying)
+            status = server.get()["status"]
+            assert status["servingRevision"] == good != status["wantedRevision"]
+            assert server.condition("Ready")["status"] == "True"
+        assert len(failed_loads(server)) == 1
+
+        namespace.kubectl("scale", "modelserver", server.name, "--replicas=3")
+        eventually(lambda: len(server.in_service()) == 3, "a pod that is made during the stall")
+        server.wait("Stalled")
+    assert (load.failures, load.versions, set(server.versions().values())) == ([], {1}, {1})
+
+    server.patch(rollout={"allowInterfaceChange": True})
+    server.settle()
+    assert set(server.versions().values()) == {2}
+
+
+def test_a_node_that_cannot_store_the_model_does_not_condemn_it(cluster, namespace, store):
+    server = namespace.model_server(models=[store.model(1)])
+    first, *others = server.settle()
+    volumes = f"/var/lib/kubelet/pods/{server.pods()[first]['metadata']['uid']}/volumes"
+    cache = f"{volumes}/kubernetes.io~empty-dir/cache"
+    cluster.on(first, "chmod", "-R", "a-w", cache)
+    server.patch(models=[store.model(2)])
+    server.wait("Reconciling", saying=f"DiskFailure: node {first}")
+    eventually(lambda: [server.version_on(node) for node in others] == [2, 2], "the other nodes")
+    assert (server.version_on(first), server.condition("Stalled")["status"]) == (1, "False")
+
+    cluster.on(first, "chmod", "-R", "a+w", cache)
+    server.settle()
+    assert set(server.versions().values()) == {2}
+
+
+def test_a_revision_that_fits_only_alone_is_rolled_by_unloading(namespace, store):
+    def revision(version, count):
+        """Many small models, since loading one takes a multiple of its size that differs by engine."""
+        return [
+            store.model(version + 100 * index, ballast=12 * MIB) | {"name": f"m{index or ''}"}
+            for index in range(count)
+        ]
+
+    server = namespace.model_server(
+        models=revision(1, 8), replicas=1, resources={"limits": {"memory": "200Mi"}}
+    )
+    server.settle(1)
+    server.patch(models=revision(2, 8))
+    server.wait("Stalled", saying="OOMKilled: .*200Mi.*second replica", timeout=120)
+    eventually(lambda: set(server.versions().values()) == {1}, "the lone replica's last good model")
+
+    server.patch(models=revision(1, 8), replicas=2)
+    server.settle(2)
+    with server.load() as load:
+        server.patch(models=revision(3, 8))
+        server.settle(2, timeout=180)
+        assert restarts(server)[0] == 0, "a second node was touched"
+        server.patch(models=revision(4, 18))
+        server.wait("Stalled", saying="OOMKilled: .*even with the old model unloaded", timeout=180)
+        eventually(lambda: len(server.in_service()) == 2, "the first node to return")
+    assert (load.failures, load.versions, restarts(server)[0]) == ([], {1, 3}, 0)
+    assert set(server.versions().values()) == {3}
+
+
+def test_pods_roll_ahead_of_the_model_that_needs_them_and_a_bad_pod_is_taken_back(namespace, store):
+    server = namespace.model_server(models=[store.model(1)], replicas=2)
+    server.settle(2)
+    first_pods = server.containers()
+    with server.load() as load:
+        namespace.secret("login", {"token": "secret"})
+        model = store.model(2) | {"credentialsSecretName": "login"}
+        server.patch(models=[model])
+        eventually(lambda: store.downloads[model["uri"]], "the new model's download", timeout=120)
+        good_pods = server.containers()
+        assert not set(good_pods.values()) & set(first_pods.values())
+        server.settle(2)
+
+        server.patch(access={"tlsSecretName": "absent"})
+        server.wait("Stalled", saying='the last good one stays: node n.*"absent" not found')
+        eventually(lambda: server.containers() == good_pods, "the failed pod to be removed")
+    assert (load.failures, load.versions) == ([], {1, 2})
+
+
+def test_modelet_status_follows_a_rollout(namespace, store, tmp_path):
+    server = namespace.model_server(models=[store.model(1)], replicas=1)
+    [node] = server.settle(1)
+    command = [os.environ["MODELET"], "status", "--namespace", namespace.name]
+    revision = server.get()["status"]["servingRevision"]
+    assert re.search(rf"demo: Ready, UpToDate: .*\n.*\n +{node} +Serving +in +{revision} +\w+", run(*command))
+    with pytest.raises(CommandFailed, match="there is no ModelServer other"):
+        run(*command, "other")
+
+    printed = tmp_path / "printed"
+    with printed.open("w") as output, subprocess.Popen([*command, "demo", "--watch"], stdout=output) as watch:
+        try:
+            eventually(printed.read_text, "the first report")
+            server.patch(models=[store.model(2)])
+            revision = server.settle(1) and server.get()["status"]["servingRevision"]
+            eventually(lambda: re.search(rf"{node} +Serving +in +{revision}", printed.read_text()))
+        finally:
+            watch.terminate()

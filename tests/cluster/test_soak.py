@@ -1,0 +1,143 @@
+"""Both modes under load, through a seeded series of faults. `make soak` runs it for twenty minutes."""
+
+import os
+import random
+import time
+
+import pytest
+
+from lab import eventually, models
+from lab.installation import leader, wait_until_running
+from lab.node import NodeFiles, processes
+
+SECONDS = int(os.environ.get("SOAK_SECONDS", "40"))
+SEED = int(os.environ.get("LAB_SEED", "1"))
+WRONG = 1_000_000
+# A request that was under way when its node was lost fails too, and kube-proxy lags behind the Service.
+MARGIN = 5
+
+
+class Soak:
+    def __init__(self, cluster, store, servers):
+        self.cluster, self.store, self.servers = cluster, store, servers
+        self.chance = random.Random(SEED)
+        self.version = 1
+        self.excused = []  # (from, until, the clients' node or None for all)
+
+    def roll_good_model(self):
+        self.version += 1
+        for server in self.servers:
+            server.patch(models=[self.store.model(self.version)])
+
+    def roll_bad_model(self):
+        wrong = self.store.model(WRONG) | {"check": {"uri": self.store.put("check.npz", models.check(1))}}
+        broken = {"name": "m", "uri": self.store.put("broken.onnx", models.adder(WRONG)[:-9])}
+        for server in self.servers:
+            server.patch(models=[self.chance.choice([wrong, broken])])
+        for server in self.servers:
+            server.wait("Stalled", saying="CheckFailed|InvalidModel")
+        self.roll_good_model()
+
+    def delete_pods(self):
+        for server in self.servers:
+            pod = server.pods()[self.chance.choice(sorted(server.pods()))]
+            server.namespace.kubectl("delete", "pod", pod["metadata"]["name"], "--wait=false")
+
+    def kill_leader(self):
+        self.kill(leader(self.cluster)["spec"]["nodeName"], "operator")
+
+    def kill_agents(self):
+        for node in self.cluster.nodes:
+            self.kill(node, "agent")
+
+    def kill(self, node, subcommand):
+        for process in processes(self.cluster, node, subcommand):
+            self.cluster.on(node, "kill", "-KILL", process.name)
+
+    def restart_api_server(self):
+        pid = self.cluster.on("cp", "pgrep", "--exact", "kube-apiserver")
+        self.cluster.on("cp", "kill", "-KILL", pid.strip())
+        eventually(lambda: self.cluster.items("nodes"), "the API server", timeout=120)
+
+    def cut_power(self):
+        self.lose_node(self.cluster.off, self.cluster.boot)
+
+    def cut_cable(self):
+        self.lose_node(self.cluster.cut, self.cluster.mend)
+
+    def lose_node(self, lose, bring_back):
+        node, lost = self.chance.choice(self.cluster.nodes), time.monotonic()
+        lose(node)
+        eventually(
+            lambda: all(node not in server.in_service() and server.in_service() for server in self.servers),
+            f"{node} to leave the Services",
+        )
+        self.excused.append((lost - MARGIN, time.monotonic() + MARGIN, None))
+        time.sleep(self.chance.uniform(0, 10))
+        bring_back(node)
+        self.converge()
+        eventually(lambda: [server.version_from(node) for server in self.servers], f"{node}'s own clients")
+        self.excused.append((lost - MARGIN, time.monotonic() + MARGIN, node))
+
+    def converge(self):
+        wait_until_running(self.cluster)
+        for server, replicas in zip(self.servers, [2, None], strict=True):
+            server.settle(replicas, timeout=400)
+            eventually(lambda server=server: set(server.versions().values()) == {self.version})
+
+    def is_excused(self, failure):
+        return any(
+            start <= failure.sent <= end and node in (None, failure.node) for start, end, node in self.excused
+        )
+
+    def run(self):
+        faults = [self.roll_bad_model, self.delete_pods, self.kill_leader, self.kill_agents]
+        faults += [self.restart_api_server, self.cut_power, self.cut_cable]
+        start = time.monotonic()
+        while True:
+            for fault in self.chance.sample(faults, len(faults)):
+                if time.monotonic() - start > SECONDS:
+                    return
+                during_rollout = self.chance.random() < 0.5
+                print(
+                    f"{time.monotonic():.0f}: {fault.__name__}, during a rollout: {during_rollout}",
+                    flush=True,
+                )
+                if during_rollout:
+                    self.roll_good_model()
+                    time.sleep(self.chance.uniform(0, 4))
+                fault()
+                self.converge()
+
+
+@pytest.mark.disruptive
+@pytest.mark.timeout(SECONDS + 600)
+def test_no_answer_is_wrong_and_only_a_lost_node_fails_requests(
+    cluster, namespace, static_namespace, host_port, store
+):
+    shared = {"models": [store.model(1)], "nodeProblems": {"recoverAfter": "1s"}}
+    daemon = namespace.model_server(replicas=2, **shared)
+    static = static_namespace.model_server(
+        mode="StaticPod", hostPort=host_port, access={"anonymous": True}, **shared
+    )
+    soak = Soak(cluster, store, [daemon, static])
+    soak.converge()
+    with daemon.load() as daemon_load, static.load() as static_load:
+        soak.run()
+
+    for name, load in ("DaemonSet", daemon_load), ("StaticPod", static_load):
+        print(f"{name}: {len(load.outcomes)} requests, of which {len(load.failures)} failed")
+        assert load.versions <= set(range(1, soak.version + 1))
+    assert not [
+        failure for failure in daemon_load.failures + static_load.failures if not soak.is_excused(failure)
+    ]
+
+    daemon.delete()
+    static.delete()
+    kinds = ["pods", "modelreplicas", "daemonsets", "services", "configmaps"]
+    eventually(
+        lambda: not any(server.owned(kind) for server in soak.servers for kind in kinds), "objects to go"
+    )
+    eventually(lambda: not any(NodeFiles(static, node).present() for node in cluster.nodes), "files to go")
+    labels = [label for node in cluster.items("nodes") for label in node["metadata"]["labels"]]
+    assert not [label for label in labels if ".modelet." in label]
