@@ -184,6 +184,11 @@ spec:
                     items:
                       type: string
                     type: array
+                  formerSecrets:
+                    description: Those that only the settled revision names. The user may already have deleted them.
+                    items:
+                      type: string
+                    type: array
                   hostPort:
                     description: StaticPod only.
                     format: int32

@@ -214,6 +214,12 @@ spec:
                     items:
                       type: string
                     type: array
+                  formerSecrets:
+                    description: Those that only the settled revision names. The user
+                      may already have deleted them.
+                    items:
+                      type: string
+                    type: array
                   hostPort:
                     description: StaticPod only.
                     format: int32
@@ -1096,6 +1102,12 @@ spec:
                         items:
                           type: string
                         type: array
+                      formerSecrets:
+                        description: Those that only the settled revision names. The
+                          user may already have deleted them.
+                        items:
+                          type: string
+                        type: array
                       hostPort:
                         description: StaticPod only.
                         format: int32
@@ -1362,7 +1374,7 @@ rules:
   # Admission policies confine these patches to modelet's own labels and annotations.
   - {apiGroups: [""], resources: [nodes, pods], verbs: [list, watch, patch]}
   - {apiGroups: [""], resources: [events], verbs: [list, watch]}
-  - {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}
+  - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
 ---
 # Source: modelet/templates/user-roles.yaml
 # Whoever may view or edit a namespace's workloads may do the same with its ModelServers.

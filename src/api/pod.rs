@@ -60,8 +60,10 @@ pub fn daemon_template(namespace: &str, server: &str, settings: &PodSettings) ->
     pod.mount(CACHE_DIR, Volume { empty_dir: Some(EmptyDirVolumeSource::default()), ..named("cache") });
     pod.flag("--config-override", format!("{LIVE_DIR}/{OVERRIDE_FILE}"));
     pod.flag("--secrets-dir", DAEMON_SECRETS_DIR);
-    for name in &settings.credential_secrets {
-        let volume = secret(&format!("credentials-{}", fingerprint(name)), name, &[]);
+    for name in settings.credential_secrets.union(&settings.former_secrets) {
+        let mut volume = secret(&format!("credentials-{}", fingerprint(name)), name, &[]);
+        volume.secret.get_or_insert_default().optional =
+            settings.former_secrets.contains(name).then_some(true);
         pod.mount(&format!("{DAEMON_SECRETS_DIR}/{name}"), volume);
     }
     if let Some(name) = &settings.token_secret {

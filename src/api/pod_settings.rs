@@ -26,6 +26,10 @@ pub struct PodSettings {
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(with = "Vec<String>")]
     pub credential_secrets: BTreeSet<String>,
+    /// Those that only the settled revision names. The user may already have deleted them.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(with = "Vec<String>")]
+    pub former_secrets: BTreeSet<String>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub image_pull_policy: Option<String>,
     #[serde(default, skip_serializing_if = "is_default")]

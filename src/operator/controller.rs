@@ -128,7 +128,8 @@ impl<'a> Controller<'a> {
         let mut failures = Vec::new();
         let Some(mut plan) = self.plan(key, &memory, None) else { return };
         let mut refused = false;
-        if let Some(pod) = &plan.wants_dry_run {
+        // A dry run can hang on a webhook, so a replica that must leave traffic does so first.
+        if let Some(pod) = plan.wants_dry_run.as_ref().filter(|_| plan.changes.out_of_traffic.is_empty()) {
             match self.writer.dry_run(key, pod).await {
                 Ok(admission) => {
                     refused = matches!(admission, Admission::Refused(_));

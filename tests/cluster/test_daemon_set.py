@@ -81,6 +81,7 @@ def check_that_hand_edits_are_repaired(server):
         return (
             namespace.get("configmaps", "demo")["data"],
             namespace.get("services", "demo")["spec"]["selector"],
+            namespace.get("services", "demo")["spec"]["ports"],
             namespace.get("daemonsets", "demo")["spec"]["updateStrategy"],
             sorted(server.replicas()),
         )
@@ -88,6 +89,8 @@ def check_that_hand_edits_are_repaired(server):
     before, containers = parts(), server.containers()
     strategy = {"spec": {"updateStrategy": {"rollingUpdate": {"maxSurge": 3}}}}
     namespace.kubectl("patch", "daemonset", "demo", "--patch", json.dumps(strategy))
+    renumber = [{"op": "replace", "path": "/spec/ports/0/port", "value": 80}]
+    namespace.kubectl("patch", "service", "demo", "--type=json", "--patch", json.dumps(renumber))
     namespace.kubectl("patch", "configmap", "demo", "--patch", json.dumps({"data": {"config.json": "{}"}}))
     namespace.kubectl("delete", "service/demo", "modelreplica/demo.n1")
     eventually(lambda: parts() == before, "the edits to be undone")

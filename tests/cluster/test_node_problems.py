@@ -141,7 +141,7 @@ def test_default_signals_and_a_quarantine_that_outlasts_the_operator(cluster, na
 
         cluster.kubectl("cordon", second)
         wait_for_service(server, third)
-        assert state(server, second) == ("Leaving", "Cordoned")
+        eventually(lambda: state(server, second) == ("Leaving", "Cordoned"))
         cluster.kubectl("uncordon", second)
         wait_for_service(server, second, third)
 
@@ -170,7 +170,7 @@ def test_default_signals_and_a_quarantine_that_outlasts_the_operator(cluster, na
         cluster.kubectl("create", "-f", "-", stdin=json.dumps(event))
         try:
             wait_for_service(server, third)
-            assert state(server, second) == ("Quarantined", "IOError")
+            eventually(lambda: state(server, second) == ("Quarantined", "IOError"))
         finally:
             cluster.kubectl("delete", "event", "disk-errors")
     assert not load.failures

@@ -129,21 +129,33 @@ def test_a_revision_that_fits_only_alone_is_rolled_by_unloading(namespace, store
 
 
 def test_pods_roll_ahead_of_the_model_that_needs_them_and_a_bad_pod_is_taken_back(namespace, store):
-    server = namespace.model_server(models=[store.model(1)], replicas=2)
+    namespace.secret("former", {"token": "old"})
+    server = namespace.model_server(models=[store.model(1) | {"credentialsSecretName": "former"}], replicas=2)
     server.settle(2)
     first_pods = server.containers()
     with server.load() as load:
         namespace.secret("login", {"token": "secret"})
+        namespace.kubectl("delete", "secret", "former")
         model = store.model(2) | {"credentialsSecretName": "login"}
         server.patch(models=[model])
         eventually(lambda: store.downloads[model["uri"]], "the new model's download", timeout=120)
-        good_pods = server.containers()
-        assert not set(good_pods.values()) & set(first_pods.values())
+        assert not set(server.containers().values()) & set(first_pods.values())
+        eventually(
+            lambda: "formerSecrets" not in server.get()["status"]["rollout"]["settledPod"], timeout=120
+        )
         server.settle(2)
+        good_pods = server.containers()
 
         server.patch(access={"tlsSecretName": "absent"})
         server.wait("Stalled", saying='the last good one stays: node n.*"absent" not found')
         eventually(lambda: server.containers() == good_pods, "the failed pod to be removed")
+
+        def container():
+            return namespace.get("daemonsets", server.name)["spec"]["template"]["spec"]["containers"][0]
+
+        planned = container()
+        namespace.kubectl("set", "env", "daemonset", server.name, "ADDED=by-hand")
+        eventually(lambda: container() == planned, "a field that was added by hand to go")
     assert (load.failures, load.versions) == ([], {1, 2})
 
 

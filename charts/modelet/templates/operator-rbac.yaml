@@ -7,7 +7,7 @@
 # Admission policies confine these patches to modelet's own labels and annotations.
 - {apiGroups: [""], resources: [nodes, pods], verbs: [list, watch, patch]}
 - {apiGroups: [""], resources: [events], verbs: [list, watch]}
-- {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}
+- {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
 {{- end }}
 
 {{- define "modelet.leaseRules" }}

@@ -53,6 +53,19 @@ impl Pass<'_> {
                 {
                     self.applied.same_node_rejected = true;
                 }
+                // Ports merge by number, so one that was renumbered by hand stands beside ours, under its name.
+                Err(Failure::Refused(cause)) if cause.message.contains("Duplicate value") => {
+                    let (api, patch) = (
+                        self.writer.api::<Service>(&self.key.namespace),
+                        json!({"spec": {"ports": wanted["spec"]["ports"]}}),
+                    );
+                    let patched = self
+                        .writer
+                        .write("Service", api.patch(&self.key.name, &merged(), &Patch::Merge(patch)))
+                        .await?;
+                    self.store.record(patched);
+                    return Ok(());
+                }
                 result => return result.map(drop),
             }
         }

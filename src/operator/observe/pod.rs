@@ -173,7 +173,8 @@ fn crash(container: &ContainerStatus, spec: &PodSpec) -> Option<Crash> {
         (why, Some(limit)) if why == Some("OOMKilled") || end.exit_code == KILLED => Cause::new(
             reason::OOM_KILLED,
             format!(
-                "the server was OOMKilled at its memory limit of {}; raise resources.limits.memory",
+                "the server was {} at its memory limit of {}; raise resources.limits.memory",
+                if why == Some("OOMKilled") { "OOMKilled" } else { "killed, most likely" },
                 limit.0
             ),
         ),

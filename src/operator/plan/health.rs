@@ -103,13 +103,14 @@ fn advance(
             record.clear_since.as_ref().is_none_or(|clear| clock.has_passed(clear.0, term + PROBATION));
         return (!forgotten).then_some(record);
     }
-    if let Some(signal) = signal {
+    if let Some(signal) = signal.filter(|signal| signal.confirmed) {
         // Probes start afresh with each operator, so their gaps are no sign that the node had healed.
         let returned = record.clear_since.take().is_some() && signal.cause == record.cause;
         if returned && signal.cause.reason != reason::UNREACHABLE {
             record.relapses = record.relapses.saturating_add(1);
         }
-    } else {
+        record.cause.clone_from(&signal.cause);
+    } else if signal.is_none() {
         record.released = clock.has_passed(record.clear_since.get_or_insert_with(|| clock.stamp()).0, term);
     }
     Some(record)

@@ -54,8 +54,10 @@ fn place_all(slots: &mut [Slot], pod: &PodSettings) {
 
 fn place_some(slots: &mut [Slot], count: usize, pod: &PodSettings) {
     let stuck = stuck_replicas(slots);
+    // However many nodes look bad, a replica more cannot be worse than none at all.
+    let all_dead = slots.iter().all(|slot| slot.dead || !slot.next.placed);
     let mut kept: Vec<usize> =
-        (0..slots.len()).filter(|&i| slots[i].is_good() && !stuck.contains(&i)).collect();
+        (0..slots.len()).filter(|&i| slots[i].is_good() && !all_dead && !stuck.contains(&i)).collect();
     let mut zones: BTreeMap<Option<&str>, usize> = BTreeMap::new();
     for &index in &kept {
         *zones.entry(zone(&slots[index])).or_default() += 1;
@@ -64,7 +66,7 @@ fn place_some(slots: &mut [Slot], count: usize, pod: &PodSettings) {
     while kept.len() > count {
         let spare = |&position: &usize| {
             let slot = &slots[kept[position]];
-            (!slot.may_serve(), slot.quarantine.is_some(), zones[&zone(slot)])
+            (slot.dead, !slot.may_serve(), slot.quarantine.is_some(), zones[&zone(slot)])
         };
         let Some(position) = (0..kept.len()).max_by_key(spare) else { break };
         let slot = &mut slots[kept.remove(position)];
@@ -90,11 +92,17 @@ fn place_some(slots: &mut [Slot], count: usize, pod: &PodSettings) {
         kept.push(index);
     }
 
+    if all_dead && kept.is_empty() && count > 0 {
+        place_on_least_sick(slots, pod);
+    }
+
     // An old replica goes only once a new one serves in its place.
     let serving = kept.iter().filter(|&&index| slots[index].serves()).count();
     let mut leaving: Vec<usize> =
         (0..slots.len()).filter(|&i| slots[i].next.placed && !slots[i].is_good()).collect();
-    leaving.sort_by_key(|&index| Reverse((slots[index].may_serve(), slots[index].next.traffic)));
+    leaving.sort_by_key(|&index| {
+        Reverse((slots[index].may_serve(), !slots[index].dead, slots[index].next.traffic))
+    });
     for (rank, index) in leaving.into_iter().enumerate() {
         // A node that the user deselected is not waited on for a successor that has no node.
         let needed = if slots[index].selected { count } else { kept.len() };
@@ -103,6 +111,17 @@ fn place_some(slots: &mut [Slot], count: usize, pod: &PodSettings) {
     // Released earlier, a stuck node would be chosen again.
     for index in stuck {
         slots[index].next.placed = serving < count;
+    }
+}
+
+/// A cordon or a taint is the administrator's word, and holds even now.
+fn place_on_least_sick(slots: &mut [Slot], pod: &PodSettings) {
+    let usable =
+        slots.iter_mut().filter(|slot| !slot.dead && !slot.view.node.cordoned && can_take(slot, pod));
+    let still_bad =
+        |slot: &Slot| slot.quarantine.as_ref().is_none_or(|quarantine| quarantine.clear_since.is_none());
+    if let Some(slot) = usable.min_by_key(|slot| still_bad(slot)) {
+        slot.next.placed = true;
     }
 }
 

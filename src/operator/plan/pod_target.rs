@@ -14,7 +14,7 @@ use crate::api::{
     Cause, Mode, ModelServerSpec, PodSettings, PodTarget, RolloutRecord, Stall, StaticPolicy, fingerprint,
     labels, reason,
 };
-use crate::contract::{Config, Fault};
+use crate::contract::{Config, FailureReason, Fault};
 
 /// A Secret applied just after its ModelServer, or a slow pod network, gets this long.
 const WARNING_GRACE: Duration = Duration::from_secs(20);
@@ -50,11 +50,25 @@ pub fn choose(
         server.annotations().get(labels::RELOAD),
         settled.map(|config| &config.revision),
     ));
+    // Another try at the pod would put an end to a rollout of models.
+    let is_busy = record
+        .trial
+        .as_ref()
+        .is_some_and(|trial| trial.stall.is_none() && (!trial.pins.is_empty() || record.turn.is_some()));
     record.pod_stall.take_if(|stall| {
-        let harmless =
-            [reason::IMAGE_PULL_FAILED, reason::POD_CANNOT_START, reason::NO_ROOM, reason::PORT_TAKEN];
+        let harmless = [
+            reason::IMAGE_PULL_FAILED,
+            reason::POD_CANNOT_START,
+            reason::NO_ROOM,
+            reason::PORT_TAKEN,
+            reason::POD_REFUSED,
+            reason::SECRET_MISSING,
+            reason::WAITING_FOR_AGENT,
+            &FailureReason::DiskFailure.to_string(),
+        ];
         stall.attempt != attempt
-            || (harmless.contains(&stall.cause.reason.as_str())
+            || (!is_busy
+                && harmless.contains(&stall.cause.reason.as_str())
                 && clock.has_passed(stall.since.0, RETRY_AFTER))
     });
 
@@ -94,10 +108,11 @@ fn wanted_pod(spec: &ModelServerSpec, settled: Option<&Config>, policy: &Policy)
         return PodSettings { host_port: spec.host_port, ..shared };
     }
     // A new pod starts on the settled revision, so it needs that one's credentials too.
-    let settled_secrets = settled.into_iter().flat_map(credential_secrets);
-    let wanted_secrets = spec.models.iter().filter_map(|model| model.credentials_secret_name.clone());
+    let wanted_secrets =
+        spec.models.iter().filter_map(|model| model.credentials_secret_name.clone()).collect();
     PodSettings {
-        credential_secrets: settled_secrets.chain(wanted_secrets).collect(),
+        former_secrets: &settled.map(credential_secrets).unwrap_or_default() - &wanted_secrets,
+        credential_secrets: wanted_secrets,
         image_pull_policy: policy.image_pull_policy.clone(),
         image_pull_secrets: policy.image_pull_secrets.clone(),
         tolerations: spec.tolerations.clone(),

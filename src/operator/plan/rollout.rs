@@ -87,8 +87,11 @@ impl Rollout<'_> {
             trial.revision == *revision
                 && trial.stall.as_ref().is_none_or(|stall| stall.attempt == self.attempt())
         });
-        if settled.is_some_and(|config| config.revision == *revision) || !self.pods_are_fit {
+        if settled.is_some_and(|config| config.revision == *revision) {
             return None;
+        }
+        if !self.pods_are_fit {
+            return known.filter(|trial| trial.stall.is_some());
         }
         Some(known.unwrap_or_else(|| Trial { revision: revision.clone(), ..Default::default() }))
     }

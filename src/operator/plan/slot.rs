@@ -10,7 +10,7 @@ use crate::api::{
     AgentStatus, Cause, Mode, ModelReplica, ModelReplicaSpec, ModelReplicaStatus, PodSettings, Quarantine,
     labels, reason,
 };
-use crate::contract::{Failure, Fault, Serving, Status};
+use crate::contract::{Failure, FailureReason, Fault, Serving, Status};
 
 /// Kubernetes derives these from conditions and cordons, which are judged in their own right.
 const DERIVED_TAINTS: [&str; 7] = [
@@ -195,7 +195,19 @@ impl<'a> Slot<'a> {
     }
 
     pub fn has_fault(&self, fault: Fault) -> bool {
+        let agent_cannot_write =
+            || self.refusal().is_some_and(|cause| cause.reason == FailureReason::DiskFailure.to_string());
         self.failure().is_some_and(|failure| failure.reason.fault() == fault)
+            || (fault == Fault::Node && agent_cannot_write())
+    }
+
+    /// Why the agent has not given the node its static pod, or that pod its config.
+    pub fn refusal(&self) -> Option<&'a Cause> {
+        let agent = self.agent()?;
+        agent
+            .refusal
+            .as_ref()
+            .filter(|_| agent.pod_hash == self.next.static_pod.as_ref().map(PodSettings::hash))
     }
 
     /// Ready, as far as Kubernetes and the node's health say.
@@ -227,12 +239,11 @@ impl<'a> Slot<'a> {
     pub fn keeps(&self, pod: &ServerPod) -> bool {
         match pod.mode {
             Mode::DaemonSet => self.next.daemon_pod,
-            Mode::StaticPod => self.next.static_pod.as_ref().map(PodSettings::hash).is_some_and(|hash| {
-                hash == pod.hash
-                    || self
-                        .agent()
-                        .is_some_and(|agent| agent.pod_hash == Some(hash) && agent.refusal.is_some())
-            }),
+            Mode::StaticPod => self
+                .next
+                .static_pod
+                .as_ref()
+                .is_some_and(|wanted| wanted.hash() == pod.hash || self.refusal().is_some()),
         }
     }
 

@@ -13,8 +13,11 @@ const LEAVING_TIME: Duration = Duration::from_secs(2);
 /// A server that has not heard by now that it is out of traffic has a stuck kubelet.
 const LEAVING_LIMIT: Duration = Duration::from_secs(15);
 /// The server may report its crash before the kubelet says how it died.
-const CRASH_REPORT_TIME: Duration = Duration::from_secs(3);
-const MOST_ATTEMPTS: u32 = 8;
+const CRASH_REPORT_TIME: Duration = Duration::from_secs(10);
+const MOST_ATTEMPTS: u32 = 2;
+/// How long after a crash a replica loads the settled revision again. It doubles with each attempt.
+const CRASH_PAUSE: Duration = Duration::from_secs(20);
+const MOST_DOUBLINGS: u32 = 5;
 
 pub enum Goal {
     /// One node tries `config` while the others keep to the last good one.
@@ -32,7 +35,7 @@ pub enum Goal {
 #[derive(Debug, PartialEq)]
 pub enum Remedy {
     Wait,
-    /// Its node went down, which is not the model's doing.
+    /// Kubernetes knows of no crash, so it may not have been the model's doing.
     Retry,
     UnloadFirst,
     /// With advice to add to the cause.
@@ -140,6 +143,7 @@ fn wave_places(slots: &[Slot], stages: &[(usize, Stage)]) -> usize {
             && !slot.dead
             && slot.has_started()
             && !slot.has_fault(Fault::Node)
+            && !slot.has_fault(Fault::Passing)
     });
     done.min(stages.len() / 4).max(1).saturating_sub(loading.count())
 }
@@ -179,6 +183,8 @@ impl Swaps<'_> {
                 self.record.unload_first = true;
                 return Stage::Due;
             }
+            // Other nodes serve this revision, so the crash may have been this node's, and passing.
+            Some(Remedy::None(_)) if self.is_due_after_crash(slot, config) => give(slot, config, false),
             // Its retries would otherwise unload a model that is back in traffic.
             None if slot.next.config.unload_first && slot.has_fault(Fault::Node) => {
                 slot.next.config.unload_first = false
@@ -186,6 +192,13 @@ impl Swaps<'_> {
             _ => {}
         }
         Stage::Loading
+    }
+
+    fn is_due_after_crash(&self, slot: &Slot, config: &Config) -> bool {
+        let pause = CRASH_PAUSE * 2u32.pow(slot.next.config.attempt.min(MOST_DOUBLINGS));
+        self.record.settled.as_ref().is_some_and(|settled| settled.revision == config.revision)
+            && slot.serving().is_none()
+            && slot.pod().is_some_and(|view| self.clock.has_passed(view.probe.since, pause))
     }
 
     /// Takes one replica out of traffic, if another serves, and gives it the config once it is out.
@@ -197,10 +210,14 @@ impl Swaps<'_> {
 
         let covered = self.cover.others_serve(slot);
         let unload_first = self.record.unload_first && self.cover.has_others(slot);
-        // A replica that only waits for its source loses nothing by serving meanwhile.
+        // A replica that only waits for its source loses nothing by serving, until bytes arrive.
+        let is_receiving = slot
+            .report()
+            .and_then(|report| report.progress.as_ref())
+            .is_some_and(|progress| progress.fetched_bytes > 0);
+        let has_failed = slot.failure().is_some_and(|failure| failure.reason != FailureReason::Crashed);
         let only_waits = stage == Stage::Loading
-            && !slot.next.config.unload_first
-            && slot.failure().is_some_and(|failure| failure.reason != FailureReason::Crashed);
+            && (slot.refusal().is_some() || (has_failed && !is_receiving && !slot.next.config.unload_first));
         slot.withdrawn = covered && !only_waits;
         if stage != Stage::Due {
             return;

@@ -20,8 +20,9 @@ pub fn of_slot(slot: &Slot, observed: &Observed, target: Option<&PodTarget>) -> 
         failure.or_else(|| of_pod(view)).or_else(|| warned_of(view, observed))
     });
     of_existing.or_else(|| {
-        let target = target.filter(|_| !slot.is_up())?;
-        agent_refusal(slot, &target.hash).or_else(|| never_created(slot, observed, target))
+        let target = target?;
+        agent_refusal(slot, &target.hash)
+            .or_else(|| never_created(slot, observed, target).filter(|_| !slot.is_up()))
     })
 }
 

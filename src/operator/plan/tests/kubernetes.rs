@@ -75,18 +75,20 @@ impl World {
 
     fn run_agent(&mut self, index: usize) {
         let (node, now) = (self.hosts[index].node.name.clone(), self.now);
+        let disk_full = self.hosts[index].disk_full;
         let replica = self.replicas.values_mut().find(|replica| replica.spec.node == node);
         let wanted = replica.and_then(|replica| {
             let pod = replica.spec.static_pod.clone();
             let agent = AgentStatus {
                 image: self.policy.image.clone(),
                 pod_hash: pod.as_ref().map(PodSettings::hash),
-                refusal: None,
+                refusal: (disk_full && pod.is_some()).then(|| Cause::new("DiskFailure", "the disk is full")),
             };
             replica.status.get_or_insert_default().agent = Some(agent);
             pod
         });
         match self.pods.iter_mut().find(|pod| pod.view.mode == Mode::StaticPod && pod.view.node == node) {
+            _ if disk_full && wanted.is_some() => {}
             Some(pod) if wanted.as_ref() != Some(&pod.settings) => pod.terminate(now),
             Some(_) => {}
             None => {
@@ -140,7 +142,9 @@ impl World {
             pod.view.started = true;
             let (config, in_traffic) = match (pod.view.mode, &pod.view.config_annotation) {
                 (Mode::StaticPod, _) => {
-                    pod.mounted = spec.map(|spec| spec.config.clone()).unwrap_or_default();
+                    if !host.disk_full {
+                        pod.mounted = spec.map(|spec| spec.config.clone()).unwrap_or_default();
+                    }
                     (pod.mounted.clone(), spec.is_some_and(|spec| spec.traffic))
                 }
                 (_, Some(text)) => (serde_json::from_str::<Config>(text).unwrap(), pod.view.in_traffic),

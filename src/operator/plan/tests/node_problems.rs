@@ -157,3 +157,24 @@ fn blocked_probes_evict_nothing_and_hold_a_rollout_with_the_reason() {
     world.run(20);
     assert!(world.holds(reason::UP_TO_DATE));
 }
+
+#[test]
+fn with_no_replica_left_a_node_in_quarantine_is_better_than_none() {
+    let mut world = World::serving(2, Some(1));
+    world.edit(|spec| spec.node_problems.recover_after = None);
+    world.set_condition("n0", "KernelDeadlock", "True");
+    world.run(15);
+    world.set_condition("n0", "KernelDeadlock", "False");
+    world.set_power("n1", false);
+    world.run(15);
+    assert_eq!(world.answering(), ["n0"]);
+}
+
+#[test]
+fn the_only_replica_is_replaced_however_many_nodes_look_bad() {
+    let mut world = World::serving(6, Some(1));
+    ["n4", "n5"].into_iter().for_each(|node| world.set_condition(node, "KernelDeadlock", "True"));
+    world.set_power("n0", false);
+    world.run(15);
+    assert_eq!(world.answering(), ["n1"]);
+}

@@ -1,7 +1,8 @@
 use super::kubernetes::BAD_IMAGE;
 use super::server::{BROKEN, HUGE, LARGE, MISSING, RESHAPED};
 use super::world::World;
-use crate::api::{Mode, reason};
+use crate::api::{Cause, Mode, reason};
+use crate::operator::plan::observed::Crash;
 
 fn nodes_that_tried(world: &World) -> usize {
     let revision = world.server.wanted_config().revision;
@@ -168,4 +169,41 @@ fn pods_get_a_new_secret_before_any_is_given_the_model_that_needs_it() {
         assert!(given.all(|pod| pod.settings.credential_secrets.contains("login")));
     }
     assert!(world.holds(reason::UP_TO_DATE) && world.outage == 0);
+}
+
+#[test]
+fn an_agent_that_cannot_write_the_config_holds_up_no_other_node() {
+    let mut world = World::new(3, None);
+    world.set_mode(Mode::StaticPod);
+    let mut world = world.started();
+    world.host("n0").disk_full = true;
+    world.set_model("second");
+    world.run(30);
+    assert_eq!((world.status().updated_replicas, world.answering().len()), (2, 3));
+    assert_eq!(world.condition(reason::RECONCILING).reason, "DiskFailure");
+}
+
+#[test]
+fn retries_of_a_failed_pod_do_not_try_a_failed_model_again() {
+    let mut world = World::serving(2, None);
+    world.policy.image = BAD_IMAGE.into();
+    world.run(10);
+    world.set_model(BROKEN);
+    world.run(400);
+    assert_eq!(world.pods.iter().map(|pod| pod.process.tried.len()).sum::<usize>(), 2 + 1);
+}
+
+#[test]
+fn a_replica_that_is_killed_once_while_loading_the_settled_revision_tries_again() {
+    let mut world = World::serving(2, Some(1));
+    world.edit(|spec| spec.replicas = Some(2));
+    while world.pods.len() < 2 || world.pods[1].process.tried.is_empty() {
+        world.run(1);
+    }
+    world.pods[1].view.crash = Some(Crash { cause: Cause::new(reason::OOM_KILLED, ""), at: world.now });
+    world.pods[1].process.restart();
+    world.run(10);
+    assert_eq!(world.answering(), ["n0"]);
+    world.run(20);
+    assert_eq!(world.answering(), ["n0", "n1"]);
 }
