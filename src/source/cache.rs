@@ -25,6 +25,9 @@ use super::error::{InCache, Result, SourceError};
 use super::{disk, names};
 use crate::contract::FailureReason;
 
+/// A download left alone for this long is not going to be resumed.
+const ABANDONED_AFTER: Duration = Duration::from_secs(7 * 24 * 3600);
+
 pub struct Cache {
     pub root: PathBuf,
     pub limit: u64,
@@ -161,8 +164,8 @@ impl Cache {
         }
     }
 
-    /// Evicts the least recently used until `incoming` more bytes fit the limit and the disk, or
-    /// only what must be spared is left.
+    /// Evicts what is unwanted, and the least recently used until `incoming` more bytes fit the
+    /// limit and the disk or only what must be spared is left.
     pub fn make_room(&self, incoming: u64) -> Result<()> {
         let mut held: Vec<_> = ["entries", "partial"]
             .iter()
@@ -172,10 +175,13 @@ impl Cache {
         held.sort_by_key(|(used, ..)| *used);
         let mut total = incoming + held.iter().map(|(_, size, _)| size).sum::<u64>();
         let too_little = || disk::free_space(&self.root).filter(|&free| free < incoming);
-        for (_, size, entry) in &held {
+        for (used, size, entry) in &held {
             let is_crowded = total > self.limit || too_little().is_some();
-            let is_entry = entry.path().starts_with(self.root.join("entries"));
-            if (is_crowded || (is_entry && self.unused == Unused::Evicted))
+            let is_unwanted = match entry.path().starts_with(self.root.join("entries")) {
+                true => self.unused == Unused::Evicted,
+                false => used.and_then(|used| used.elapsed().ok()) > Some(ABANDONED_AFTER),
+            };
+            if (is_crowded || is_unwanted)
                 && !self.spares(&entry.file_name().to_string_lossy())
                 && let Some(unused) = Workspace::try_lock(&entry.path())?
             {

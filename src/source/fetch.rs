@@ -109,7 +109,10 @@ impl Fetch<'_> {
             };
             tree.close(keep_downloads).await;
             let cache = self.cache.clone();
-            if let Err(error) = blocking(move || cache.make_room(0)).await {
+            // With nothing added, the cache may still hold models that a restart has yet to ask for.
+            if self.progress.fetched() > 0
+                && let Err(error) = blocking(move || cache.make_room(0)).await
+            {
                 tracing::warn!(%error, "cannot trim the cache");
             }
         }

@@ -48,7 +48,8 @@ pub struct Settings {
     pub cache_limit_bytes: Option<u64>,
     /// Holds one folder of keys for each name that a model's `credentials` may give.
     pub secrets_dir: Option<PathBuf>,
-    /// Refuse local paths and the user's own credentials, because the config is someone else's.
+    /// Set in a pod: refuse local paths and the environment's credentials, because the config is
+    /// someone else's, and keep no unused model.
     pub remote_only: bool,
     /// Refuse loopback and link-local addresses, because they are the node's.
     pub forbid_local_addresses: bool,
@@ -144,16 +145,15 @@ impl Fetcher {
             is_restart,
             open: None,
         };
-        let outcome = async {
+        let outcome: Result<_, SourceError> = async {
             let main = fetch.get(&main).await?;
             let check = match &check {
                 Some(check) => Some(fetch.get(check).await?.contents),
                 None => None,
             };
             Ok((main, check))
-        };
-        let outcome = outcome.await;
-        let outcome: Result<_, SourceError> = outcome;
+        }
+        .await;
         let failure = outcome.as_ref().err();
         fetch.close(failure, self.note(&model.name, failure)).await;
         let (main, check) = outcome?;

@@ -10,7 +10,7 @@ import pytest
 
 from lab import eventually, models
 from source.samples import LARGE, OTHER, SMALL, SPLIT, sha256, tar, zipped
-from source.web import flipped
+from source.web import Fault, flipped
 from support.programs import program
 
 
@@ -102,6 +102,16 @@ def test_the_limit_evicts_the_oldest_but_not_what_another_process_serves(web, po
         finally:
             server.kill()
     assert pod.entries() == set(map(sha256, [LARGE, newer, newest]))
+
+
+def test_an_abandoned_download_is_removed_after_a_week(web, user):
+    for name in "old.onnx", "recent.onnx":
+        web.faults.extend([Fault(after=1000), Fault(status=403)])
+        user.refusal(web.put(name, LARGE))
+    old, recent = sorted(user.cache.glob("partial/*"), key=os.path.getmtime)
+    os.utime(old, (0, 0))
+    user.digest(web.put("m.onnx", SMALL))
+    assert list(user.cache.glob("partial/*")) == [recent]
 
 
 def test_a_model_above_the_limit_is_refused(web, pod):

@@ -7,7 +7,7 @@ from contextlib import suppress
 import pytest
 
 from lab import eventually, models
-from source.samples import LARGE, SPLIT, sha256
+from source.samples import LARGE, SAVED_MODEL, SPLIT, sha256, tar
 from source.web import flipped
 from support.registry import free_port
 
@@ -73,6 +73,17 @@ def test_a_replica_gets_the_model_and_its_check_with_the_source_off(web, first, 
     eventually(lambda: any(b" 403 " in answer for answer in wire.answers), "a refusal")
     first.introduce(readers=[key(second)])
     assert (second.served(), second.version()) == (served, 4)
+
+
+def test_a_saved_model_s_folder_crosses_whole(web, first, second):
+    url, digest = web.put("m.tar", tar(SAVED_MODEL)), sha256(SAVED_MODEL)
+    first.introduce(readers=[key(second)])
+    second.introduce(revision="r1", sources=[peer(first)])
+    first.want(url)
+    eventually(lambda: first.entries() == {digest}, "the first download")
+    web.off()
+    second.want(url, sha256=digest)
+    eventually(lambda: second.entries() == {digest}, "the copy")
 
 
 def test_a_cut_transfer_resumes_and_the_wire_shows_nothing(web, first, second):

@@ -10,7 +10,7 @@ use url::Url;
 
 use super::{Body, Item, Listing, Origin};
 use crate::contract::FailureReason;
-use crate::source::address::HubPath;
+use crate::source::address::{HubPath, is_label};
 use crate::source::credentials::{Credentials, read_text};
 use crate::source::error::{Result, SourceError};
 use crate::source::http::{self as client, Http};
@@ -96,6 +96,9 @@ impl Origin for Hub {
         Box::pin(async {
             let revision = self.get(self.api("revision", &self.place.revision)).await?;
             let commit = client::json::<Revision>(revision).await?.sha;
+            if commit.len() > 64 || !is_label(&commit) {
+                return Err(SourceError::unavailable("the hub did not name a commit; check HF_ENDPOINT"));
+            }
             let (files, path) = (self.files(&commit).await?, self.place.path.as_str());
             let (folder, focus) = match names::split(path) {
                 (folder, file) if files.iter().any(|item| item.name == path) => {
