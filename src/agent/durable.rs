@@ -107,6 +107,19 @@ pub fn write_folder(folder: &Path, files: &super::secrets::Files) -> Result<(), 
     retain(folder, |name| files.contains_key(name))
 }
 
+/// Writes PEM files as one, with each name a link to it, so that they change together. A reader of PEM
+/// skips the sections that it does not want.
+pub fn write_joined(folder: &Path, files: &super::secrets::Files) -> Result<(), DiskError> {
+    const JOINED: &str = "all.pem";
+    create_folder(folder)?;
+    write(&folder.join(JOINED), &files.values().cloned().collect::<Vec<_>>().join(&b'\n'))?;
+    for link in files.keys().map(|name| folder.join(name)).filter(|link| !link.is_symlink()) {
+        remove(&link)?;
+        std::os::unix::fs::symlink(JOINED, &link).and_then(|()| sync_folder_of(&link)).map_err(at(&link))?;
+    }
+    Ok(())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -140,10 +140,15 @@ impl Folders {
         durable::write(&self.live.join(name), content.as_bytes()).map(drop)
     }
 
-    pub fn remove(&self) -> Result<(), DiskError> {
+    pub fn remove_manifest(&self) -> Result<(), DiskError> {
         if self.manifest_author()? == Author::Agent {
             durable::remove(&self.manifest)?;
         }
+        Ok(())
+    }
+
+    pub fn remove(&self) -> Result<(), DiskError> {
+        self.remove_manifest()?;
         // The record goes before the rest, or the next pass could bring the manifest back.
         for path in [&self.state.join(RECORD_FILE), &self.config, &self.state, &self.live] {
             durable::remove(path)?;

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use super::Settings;
 use super::durable::{self, DiskError};
-use super::folders::{Author, Folders, json};
+use super::folders::{Folders, json};
 use super::plan::{Action, Observed, Plan, Wanted, Word, plan};
 use super::record::Record;
 use super::secrets::{Need, Secrets, Unavailable};
@@ -127,17 +127,18 @@ impl Replica {
         let mut at_rest = !drain && was_draining.is_none();
         match action {
             Action::Nothing => {}
+            Action::Stop => self.folders.remove_manifest()?,
             Action::Remove => {
                 self.folders.remove()?;
-                if observed.manifest == Author::Agent {
+                if observed.record.is_some() {
                     tracing::info!(replica, "removed the static pod and its files");
                 }
             }
             Action::Run(record) => {
                 self.folders.create()?;
                 if let Some(wanted) = observed.word.wanted() {
-                    let held_up = self.write_config(settings, wanted, &record, secrets)?;
-                    refusal = refusal.or(held_up.and_then(Unavailable::refusal));
+                    let unavailable = self.write_config(settings, wanted, &record, secrets)?;
+                    refusal = refusal.or(unavailable.and_then(Unavailable::refusal));
                 }
                 if self.folders.install(&record)? {
                     tracing::info!(replica, pod = record.current.pod.hash(), "wrote the manifest");
@@ -152,8 +153,8 @@ impl Replica {
         Ok(Outcome { refusal, at_rest })
     }
 
-    /// Writes the Secrets, and then the config that needs them. A Secret that has gone keeps its
-    /// files, as in any pod. One that never came holds the config back, and is returned.
+    /// Writes the Secrets, and then the config that needs them. A Secret that has gone bad keeps its
+    /// files, as in any pod, and one that never came holds the config back. Either is returned.
     fn write_config(
         &self,
         settings: &Settings,
@@ -166,12 +167,15 @@ impl Replica {
         let needs =
             pods.flat_map(|manifest| Need::of_pod(&manifest.pod)).chain(Need::of_config(&wanted.spec.config));
         let mut kept = BTreeSet::new();
-        let mut held_up = None;
+        let (mut held_up, mut stale) = (None, None);
         for need in needs.filter(|need| kept.insert(need.folder.clone())) {
             let folder = root.join(&need.folder);
             match secrets.read(&settings.policy, self.folders.key.namespace(), &need) {
+                Ok(files) if need.is_tls() => durable::write_joined(&folder, &files)?,
                 Ok(files) => durable::write_folder(&folder, &files)?,
-                Err(_) if settings.policy.check_secret(need.secret).is_ok() && folder.is_dir() => {}
+                Err(unavailable) if settings.policy.check_secret(need.secret).is_ok() && folder.is_dir() => {
+                    stale = stale.or(Some(unavailable));
+                }
                 Err(unavailable) => held_up = held_up.or(Some(unavailable)),
             }
         }
@@ -183,7 +187,7 @@ impl Replica {
                 name == CONFIG_FILE || kept.iter().any(|folder| folder.starts_with(name))
             })?;
         }
-        Ok(held_up)
+        Ok(held_up.or(stale))
     }
 }
 

@@ -6,6 +6,9 @@ use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::Secret;
 use kube::{Api, Client};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::sign::CertifiedKey;
 use tokio::sync::Notify;
 
 use super::watch::{Unlisted, Watch};
@@ -38,6 +41,10 @@ impl<'a> Need<'a> {
         secrets.map(|secret| Self { folder: Path::new(CREDENTIALS_FOLDER).join(secret), secret, keys: &[] })
     }
 
+    pub fn is_tls(&self) -> bool {
+        self.keys == TLS_FILES
+    }
+
     fn files(&self, secret: Option<&Secret>) -> Result<Files, Unavailable> {
         let missing = |message| Unavailable::Refused(Cause::new(reason::SECRET_MISSING, message));
         let secret =
@@ -48,9 +55,21 @@ impl<'a> Need<'a> {
             .collect();
         match self.keys.iter().find(|&&key| !files.contains_key(key)) {
             Some(key) => Err(missing(format!("Secret {} has no key `{key}`; add it", self.secret))),
+            None if self.is_tls() && certified_key(&files).is_none() => Err(missing(format!(
+                "Secret {} holds no matching PEM certificate and key; correct it",
+                self.secret
+            ))),
             None => Ok(files),
         }
     }
+}
+
+/// A server does not start with a bad pair, so one on the disk would end its next offline boot.
+fn certified_key(files: &Files) -> Option<CertifiedKey> {
+    let [chain, key] = TLS_FILES.map(|name| files.get(name));
+    let chain = CertificateDer::pem_slice_iter(chain?).collect::<Result<Vec<_>, _>>().ok()?;
+    let key = PrivateKeyDer::from_pem_slice(key?).ok()?;
+    CertifiedKey::from_der(chain, key, &rustls::crypto::aws_lc_rs::default_provider()).ok()
 }
 
 #[derive(Clone, Debug, PartialEq)]

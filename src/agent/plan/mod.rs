@@ -16,6 +16,8 @@ use crate::contract::{Fault, Status};
 
 /// A mirror pod stays Ready while its pod shuts down, so clients are sent away this long before.
 pub const DRAIN: Duration = Duration::from_secs(3);
+/// The longest that a pod keeps its files after its manifest has gone.
+const SHUTDOWN: Duration = Duration::from_secs(15);
 /// How often a first pod that never started is offered to the kubelet again.
 const RETRY: Duration = Duration::from_secs(180);
 
@@ -80,6 +82,8 @@ pub enum Action {
     #[default]
     Nothing,
     Run(Box<Record>),
+    /// Remove the manifest alone.
+    Stop,
     Remove,
 }
 
@@ -92,9 +96,11 @@ impl From<Option<Record>> for Action {
 pub fn plan(settings: &Settings, folders: &Folders, observed: &Observed) -> Plan {
     let planner = Planner { settings, folders, observed };
     match observed.word {
+        // The pod may have been on its way out.
+        Word::Unknown if observed.manifest == Author::Nobody => Plan::default(),
         Word::Unknown => Plan { action: planner.judged_record().into(), ..Plan::default() },
         Word::Wanted(wanted) if !planner.belongs_to_another(wanted) => planner.pursue(wanted),
-        Word::Gone | Word::Wanted(_) => planner.after_draining(Action::Nothing, Action::Remove),
+        Word::Gone | Word::Wanted(_) => planner.retire(),
     }
 }
 
@@ -113,6 +119,16 @@ impl Planner<'_> {
     fn after_draining(&self, meanwhile: Action, then: Action) -> Plan {
         let drain = self.observed.manifest == Author::Agent && self.observed.draining_for < Some(DRAIN);
         Plan { action: if drain { meanwhile } else { then }, drain, refusal: None }
+    }
+
+    /// A pod answers while it shuts down, and would refuse every caller once its tokens were gone.
+    fn retire(&self) -> Plan {
+        let Observed { status, draining_for, .. } = self.observed;
+        if status.is_some() && *draining_for < Some(DRAIN + SHUTDOWN) {
+            Plan { drain: true, ..self.after_draining(Action::Nothing, Action::Stop) }
+        } else {
+            self.after_draining(Action::Nothing, Action::Remove)
+        }
     }
 
     fn pursue(&self, wanted: Wanted) -> Plan {

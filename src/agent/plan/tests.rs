@@ -97,6 +97,7 @@ impl Node {
         match &plan.action {
             Action::Nothing => {}
             Action::Run(record) => (self.record, self.manifest) = (Some(*record.clone()), Author::Agent),
+            Action::Stop => self.manifest = Author::Nobody,
             Action::Remove => (self.record, self.manifest) = (None, Author::Nobody),
         }
         plan
@@ -134,6 +135,11 @@ fn a_pod_goes_only_on_a_definite_word_and_after_draining() {
     assert_eq!(node.step(), Plan { action: Action::Nothing, drain: true, refusal: None });
     node.draining_for = Some(DRAIN / 2);
     assert!(node.step().drain);
+    assert_eq!(node.step().action, Action::Stop);
+    assert_eq!(node.step().action, Action::Stop, "a pod that still answers keeps its files");
+    node.listed = false;
+    assert_eq!(node.step(), Plan::default(), "a restarted agent does not bring it back");
+    (node.listed, node.status) = (true, None);
     assert_eq!(node.step().action, Action::Remove);
 }
 
@@ -141,7 +147,7 @@ fn a_pod_goes_only_on_a_definite_word_and_after_draining() {
 fn a_model_server_made_anew_inherits_nothing() {
     let mut node = Node::serving();
     let before = node.text();
-    node.owner = "uid-2";
+    (node.owner, node.status) = ("uid-2", None);
     node.step();
     assert_eq!(node.step().action, Action::Remove);
     node.step();
