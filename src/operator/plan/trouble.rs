@@ -15,8 +15,15 @@ const EVENT_PRECISION: Duration = Duration::from_secs(1);
 
 /// What is wrong with a slot. `target` is the pod that it was last told to have.
 pub fn of_slot(slot: &Slot, observed: &Observed, target: Option<&PodTarget>) -> Option<Cause> {
+    let server = observed.server;
+    // The failure of a revision that the spec has since replaced must not stall the new one.
+    let still_matters = |failure: &&Failure| {
+        let settled = server.status.as_ref().and_then(|status| status.serving_revision.as_ref());
+        settled == Some(&failure.revision) || failure.revision == server.wanted_config().revision
+    };
     let of_existing = slot.pod().and_then(|view| {
-        let failure = slot.failure().map(|failure| of_failure(failure, view, &observed.server.spec));
+        let failure =
+            slot.failure().filter(still_matters).map(|failure| of_failure(failure, view, &server.spec));
         failure.or_else(|| of_pod(view)).or_else(|| warned_of(view, observed))
     });
     of_existing.or_else(|| {
