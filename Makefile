@@ -42,9 +42,8 @@ test-rust:
 test-binary: build
 	$(PYTEST) --numprocesses=auto --dist=loadfile $(ARGS)
 
-# These tests mostly wait, so more of them run at once than there are cores.
 test-cluster: image
-	$(PYTEST) tests/cluster --numprocesses=4 --maxschedchunk=1 --durations=10 $(ARGS)
+	$(PYTEST) tests/cluster --durations=10 $(ARGS)
 
 # Leaves a cluster up, with modelet installed, for test-cluster to use. `tools/labcluster down` ends it.
 cluster: image

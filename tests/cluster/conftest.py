@@ -1,17 +1,20 @@
 """Tests against real kubelets. `make test-cluster` runs them; docs/development.md says more.
 
-pytest starts a cluster, installs the chart, and runs itself again on the cluster's network.
+pytest starts the clusters, installs the chart, and runs itself again with each worker on one's network.
 """
 
 import fcntl
+import os
 import secrets
+import shlex
+import subprocess
 import sys
 from contextlib import ExitStack, suppress
 
 import pytest
 
 from lab import Cluster, Namespace, Store, eventually
-from lab.cluster import LAB_DIR, PROJECT, CommandFailed, in_network, run, run_in_network
+from lab.cluster import LAB_DIR, PROJECT, CommandFailed, host_pid, in_network, run, run_in_network
 from lab.installation import (
     STATIC_NAMESPACES,
     SYSTEM_NAMESPACE,
@@ -20,6 +23,10 @@ from lab.installation import (
     why_no_cluster,
 )
 
+# These tests mostly wait, and a disruptive one takes a whole cluster. So there are several, with more
+# workers than a machine has cores.
+CLUSTERS = 3
+WORKERS_PER_CLUSTER = 2
 FIRST_HOST_PORT = 20000
 # Nothing can be installed from inside the cluster's network.
 PROGRAMS = ["prometheus", "luajit", "docker-registry", "oras"]
@@ -27,12 +34,24 @@ PROGRAMS = ["prometheus", "luajit", "docker-registry", "oras"]
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_cmdline_main(config):
-    if config.option.collectonly or config.option.help or why_no_cluster() or in_network():
+    options = config.option
+    if options.collectonly or options.help or options.tx or why_no_cluster() or in_network():
         return None
     run(PROJECT / "tools/install", *PROGRAMS)
-    with running_cluster():
-        failed = run_in_network(sys.executable, "-m", "lab")
-        return failed or run_in_network(sys.executable, "-m", "pytest", *config.invocation_params.args)
+    again = [sys.executable, "-m", "pytest", *config.invocation_params.args]
+    chose_workers = options.numprocesses is not None
+    count = 1 if chose_workers or host_pid("switch") else int(os.environ.get("LAB_CLUSTERS", CLUSTERS))
+    with ExitStack() as stack:
+        folders = [LAB_DIR, *(f"{LAB_DIR}-{number}" for number in range(1, count))]
+        networks = [stack.enter_context(running_cluster(folder)) for folder in folders]
+        installs = [subprocess.Popen([*network, sys.executable, "-m", "lab"]) for network in networks]
+        if failed := max(install.wait() for install in installs):
+            return failed
+        if chose_workers:
+            return run_in_network(*again)
+        pythons = [shlex.join([*network, sys.executable]) for network in networks] * WORKERS_PER_CLUSTER
+        workers = [f"--tx=popen//python={python}" for python in pythons]
+        return run_in_network(*again, "--dist=load", "--maxschedchunk=1", *workers)
 
 
 def pytest_collection_modifyitems(items):

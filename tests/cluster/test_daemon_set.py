@@ -65,13 +65,14 @@ def check_that_nothing_is_written_or_logged_when_idle(cluster, server):
     def activity():
         objects = [write["objectRef"] for write in cluster.writes()]
         writes = [found for found in objects if found.get("namespace") == server.namespace.name]
-        return writes, server.namespace.kubectl("logs", "--selector=modelet.dev/server", "--tail=-1")
+        log = server.namespace.kubectl("logs", "--selector=modelet.dev/server", "--tail=-1")
+        return writes, sorted(log.splitlines())  # The pods come in any order.
 
     time.sleep(3)  # The last status of the start.
     writes, log = activity()
     time.sleep(12)
     assert writes and activity() == (writes, log)
-    assert all(json.loads(line)["level"] == "INFO" for line in log.splitlines())
+    assert all(json.loads(line)["level"] == "INFO" for line in log)
 
 
 def check_that_hand_edits_are_repaired(server):

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import yaml
 
-from lab.cluster import LAB_DIR, LABCLUSTER, PROJECT, Cluster, Json, host_pid, is_ready, run
+from lab.cluster import LAB_DIR, LABCLUSTER, PROJECT, Cluster, Json, is_ready, run
 from lab.resources import Namespace
 from lab.waiting import eventually
 
@@ -36,16 +36,20 @@ def why_no_cluster() -> str | None:
 
 
 @contextmanager
-def running_cluster() -> Iterator[None]:
-    """A cluster that is already up in LAB_DIR is used, and left up."""
-    if host_pid("switch"):
-        yield
+def running_cluster(folder: Path = LAB_DIR) -> Iterator[list[str]]:
+    """A cluster that is already up in the folder is used, and left up.
+
+    Yields the words that run a command on its network.
+    """
+    labcluster = ["env", f"LAB_DIR={folder}", str(LABCLUSTER)]
+    if subprocess.run([*labcluster, "pid", "switch"], capture_output=True).returncode == 0:
+        yield [*labcluster, "exec"]
         return
     try:
-        subprocess.run([LABCLUSTER, "up"], check=True)
-        yield
+        subprocess.run([*labcluster, "up"], check=True)
+        yield [*labcluster, "exec"]
     finally:
-        subprocess.run([LABCLUSTER, "down"], check=True)
+        subprocess.run([*labcluster, "down"], check=True)
 
 
 def helm_upgrade(*arguments: str, chart: Path = CHART) -> str:
