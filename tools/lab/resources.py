@@ -50,7 +50,7 @@ class Namespace:
             }
         )
 
-    def model_server(self, name: str = "demo", **spec: Any) -> "ModelServer":
+    def model_server(self, name: str = "demo", /, **spec: Any) -> "ModelServer":
         """Apply a ModelServer, without waiting for it."""
         self.apply(
             {
