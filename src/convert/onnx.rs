@@ -90,8 +90,12 @@ impl Writer<'_> {
     /// ONNX has one name space for inputs and outputs, where the other formats have two.
     fn claim(&mut self, wanted: &str, suffix: &str) -> String {
         let mut name = wanted.to_owned();
-        while name.is_empty() || !self.taken.insert(name.clone()) {
+        if name.is_empty() || self.taken.contains(&name) {
             name.push_str(suffix);
+        }
+        while !self.taken.insert(name.clone()) {
+            self.count += 1;
+            name = format!("{wanted}{suffix}{}", self.count);
         }
         name
     }

@@ -8,7 +8,7 @@ use super::{
     Attr, Dim, Fact, Fault, Lowered, MAX_EXTENT, MAX_RANK, Node, Value, elements, fold, infer, invalid,
 };
 use crate::convert::{ConvertError, Refusal, onnx};
-use crate::tensor::{DataType, Quantization, Tensor};
+use crate::tensor::{DataType, Quantization, Tensor, element_count};
 
 /// Ends a conversion that nested loops or calls would keep going for ever.
 const MAX_STEPS: usize = 2_000_000;
@@ -81,6 +81,16 @@ impl Builder {
     pub fn constant(&mut self, tensor: Tensor) -> Value {
         self.fold_budget += FOLD_FACTOR * tensor.data().len();
         self.hold(tensor)
+    }
+
+    /// A constant of floats that the converter computes, element by element, out of the budget for folding.
+    pub fn tabulate(&mut self, shape: Vec<usize>, each: impl Fn(usize) -> f32) -> Lowered {
+        let Some(count) = element_count(&shape).filter(|&count| count <= self.fold_budget) else {
+            invalid!("it describes far more data than it holds")
+        };
+        self.fold_budget -= count;
+        let elements: Vec<_> = (0..count).map(each).collect();
+        Ok(self.hold(Tensor::new(shape, elements)?))
     }
 
     fn hold(&mut self, tensor: Tensor) -> Value {

@@ -62,6 +62,11 @@ impl Builder {
         self.fact(x).constant.as_deref()
     }
 
+    /// Like [`Self::tensor`], for reading while the builder changes.
+    pub fn shared_tensor(&self, x: Value) -> Option<Rc<Tensor>> {
+        self.fact(x).constant.clone()
+    }
+
     /// The elements of a short integer tensor of known size, each where it is known.
     pub fn partial_ints(&self, x: Value) -> Option<Vec<Option<i64>>> {
         let count = crate::tensor::element_count(&self.fixed_shape(x)?).filter(|&n| n <= MAX_PARTIAL)?;

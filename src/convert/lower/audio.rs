@@ -6,7 +6,6 @@ use super::index::gather;
 use super::shape::{as_scalar, expand_axes, extent, permute, range};
 use super::spectral::{magnitude, rfft, squared_magnitude};
 use crate::convert::graph::{Builder, Lowered, Value, invalid, unsupported};
-use crate::tensor::Tensor;
 
 /// Far more than speech needs, and a bound on what a damaged file can make us allocate.
 const MAX_WINDOW: usize = 1 << 16;
@@ -23,8 +22,8 @@ pub fn spectrogram(b: &mut Builder, sound: Value, window: usize, stride: usize, 
     let starts = range(b, zero, limit, step)?;
     let (starts, offsets) = (expand_axes(b, starts, &[1])?, b.ints(&(0..window as i64).collect::<Vec<_>>()));
     let (positions, channels) = (b.op("Add", &[starts, offsets])?, permute(b, sound, &[1, 0])?);
-    let hann: Vec<_> = (0..window).map(|i| (PI * i as f64 / window as f64).sin().powi(2) as f32).collect();
-    let frames = [gather(b, channels, positions, 1, 0)?, b.floats(&hann)];
+    let hann = b.tabulate(vec![window], |i| (PI * i as f64 / window as f64).sin().powi(2) as f32)?;
+    let frames = [gather(b, channels, positions, 1, 0)?, hann];
     let frames = b.op("Mul", &frames)?;
     let spectrum = rfft(b, frames, &[window.next_power_of_two() as i64])?;
     if squared { squared_magnitude(b, spectrum) } else { magnitude(b, spectrum) }
@@ -66,6 +65,5 @@ pub fn mfcc(b: &mut Builder, power: Value, cepstrum: &Cepstrum) -> Lowered {
 }
 
 fn table(b: &mut Builder, [rows, columns]: [usize; 2], each: impl Fn(usize, usize) -> f64) -> Lowered {
-    let elements: Vec<_> = (0..rows * columns).map(|i| each(i / columns, i % columns) as f32).collect();
-    Ok(b.constant(Tensor::new(vec![rows, columns], elements)?))
+    b.tabulate(vec![rows, columns], |i| each(i / columns, i % columns) as f32)
 }

@@ -44,7 +44,8 @@ pub fn release(b: &mut Builder, x: Value, declared: &Declared) -> Lowered {
     b.cast(bits, DataType::I8)
 }
 
-fn shift(declared: &Declared) -> i64 {
+/// What has been added to each element as it is held.
+pub fn shift(declared: &Declared) -> i64 {
     if matches!(declared.datatype(), Ok(DataType::I8)) { SHIFT } else { 0 }
 }
 
@@ -115,12 +116,17 @@ pub fn dequantize(b: &mut Builder, x: Value, declared: &Declared, scales: &Scale
 
 /// Makes a constant of floats from each position and element of a constant of integers.
 pub fn map_constant(b: &mut Builder, x: Value, each: impl Fn(usize, i64) -> f32) -> Lowered {
-    let Some(tensor) = b.tensor(x) else { unsupported!("quantized weights computed while the model runs") };
-    let numbers: Vec<_> = match tensor.data() {
-        Data::U8(bytes) => bytes.iter().enumerate().map(|(i, &byte)| each(i, byte.into())).collect(),
-        other => elements::ints(other).into_iter().flatten().enumerate().map(|(i, n)| each(i, n)).collect(),
+    let Some(tensor) = b.shared_tensor(x) else {
+        unsupported!("quantized weights computed while the model runs")
     };
-    Ok(b.constant(Tensor::new(tensor.shape().to_vec(), numbers)?))
+    let shape = tensor.shape().to_vec();
+    if let Data::U8(bytes) = tensor.data() {
+        return b.tabulate(shape, |i| each(i, bytes[i].into()));
+    }
+    let Some(numbers) = elements::ints(tensor.data()) else {
+        invalid!("a tensor with a scale is not integers")
+    };
+    b.tabulate(shape, |i| each(i, numbers[i]))
 }
 
 /// The inverse of [`real`].
