@@ -27,10 +27,11 @@ const VALID: usize = 2;
 const MAX_CROP_PIXELS: usize = 1 << 20;
 
 /// The older operators' options are a C structure of 32-bit integers. Fields that are left off are 0.
-fn structure<const N: usize>(op: &Op) -> Lowered<[usize; N]> {
+/// After them may come `spare` ones, as room for what LiteRT works out.
+fn structure<const N: usize>(op: &Op, spare: usize) -> Lowered<[usize; N]> {
     op.has_read_options.set(true);
     let (words, []) = op.node.custom_options.as_chunks() else { unsupported!("options of another form") };
-    if words.len() > N {
+    if words.len() > N + spare {
         unsupported!("options of another form");
     }
     let mut fields = [0; N];
@@ -49,7 +50,7 @@ fn image(b: &Builder, x: Value) -> Lowered<[usize; 3]> {
 }
 
 fn transpose_conv(b: &mut Builder, op: &Op) -> Lowered {
-    let [padding @ (SAME | VALID), across @ (1..), down @ (1..), 0] = structure(op)? else {
+    let [padding @ (SAME | VALID), across @ (1..), down @ (1..), 0] = structure(op, 0)? else {
         unsupported!("an activation, or a padding or strides that are not known")
     };
     let [x, weights, bias] = op.inputs()?;
@@ -66,8 +67,7 @@ fn transpose_conv(b: &mut Builder, op: &Op) -> Lowered {
 
 /// The height and width of a pool's windows, which must tile the image.
 fn tiles(op: &Op) -> Lowered<[i64; 2]> {
-    // The last four fields are room for the padding that LiteRT works out.
-    let [SAME | VALID, across, down, width @ (1..), height @ (1..), 0, ..] = structure::<10>(op)? else {
+    let [SAME | VALID, across, down, width @ (1..), height @ (1..), 0] = structure(op, 4)? else {
         unsupported!("an activation, or a padding or window that is not known")
     };
     if [down, across] != [height, width] {
@@ -93,6 +93,10 @@ fn pool_with_positions(b: &mut Builder, op: &Op) -> Lowered<Vec<Value>> {
 
 fn unpool(b: &mut Builder, op: &Op) -> Lowered {
     let ([x, positions], [tall, wide]) = (op.inputs()?, tiles(op)?);
+    // TensorFlow Addons has an operator of this name whose integers count through the whole image.
+    if !b.is_float(positions) {
+        unsupported!("positions that are integers");
+    }
     let [rows, columns, channels] = image(b, x)?.map(|extent| extent as i64);
     let (positions, places) = (b.cast(positions, DataType::I32)?, b.int(extent(tall * wide)? as i64));
     let [yes, no] = [1.0, 0.0].map(|truth| b.scalar(DataType::Bool, truth));
