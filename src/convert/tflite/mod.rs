@@ -5,6 +5,7 @@
 
 mod codes;
 mod constant;
+mod fixed_point;
 mod flatbuffer;
 mod flexbuffer;
 mod model;
@@ -13,6 +14,8 @@ mod operators;
 mod scales;
 mod session;
 mod storage;
+
+use std::collections::HashMap;
 
 use super::graph::{Builder, Fact, Fault, Lowered, Port, Value};
 use super::{ConvertError, Options};
@@ -34,11 +37,12 @@ pub fn read(b: &mut Builder, bytes: &[u8], options: &Options) -> Lowered<()> {
     let outputs = choose_outputs(graph, signature, &options.outputs)?;
 
     let knows_ranks = graph.tensors.iter().any(|tensor| tensor.has_rank);
+    let names: HashMap<_, _> =
+        signature.iter().flat_map(|own| &own.inputs).map(|(name, tensor)| (*tensor, name)).collect();
     let mut inputs = Vec::new();
     for &tensor in &graph.inputs {
         let declared = &graph.tensors[tensor];
-        let named = signature.and_then(|signature| signature.inputs.iter().find(|port| port.1 == tensor));
-        let name = named.map_or(&declared.name, |port| &port.0);
+        let name = names.get(&tensor).copied().unwrap_or(&declared.name);
         file.spend(name.len())?;
         let is_ranked = declared.has_rank || !knows_ranks || !declared.shape.is_empty();
         let input = b.attempt("an input", name, |b| {

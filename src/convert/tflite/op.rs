@@ -156,6 +156,8 @@ impl<'a> Op<'a> {
             if b.datatype(y) == DataType::U8 {
                 return clip(b, y, first, last);
             }
+        } else if b.datatype(y) == DataType::U8 {
+            unsupported!("an activation on integers that have no scale");
         }
         if activation == 1 { unary(b, Unary::Relu, y) } else { clip(b, y, low, high) }
     }

@@ -4,6 +4,7 @@
 
 use super::Family;
 use super::Lowering::{Held, HeldMany};
+use super::integer_lstm;
 use super::recurrent::{Time, Walk, activation, both_ways};
 use crate::convert::graph::{Builder, Lowered, Value, invalid, unsupported};
 use crate::convert::lower::elementwise::{add_n, clip};
@@ -49,8 +50,14 @@ fn sequence(b: &mut Builder, op: &Op) -> Lowered {
 }
 
 fn forward(b: &mut Builder, op: &Op, options: Table, time: Time) -> Lowered {
+    if storage::pair(op.declared(0)?).is_some() && options.number::<u8>(0)? != 4 {
+        unsupported!("integers and an activation other than tanh");
+    }
     let walk = Walk { time, is_backward: false, states: &[18, 19] };
-    let y = layer(b, op, options, &walk, 1, op.has(1 + NORMS + 1))?;
+    let y = match integer_lstm::applies(b, op) {
+        true => integer_lstm::layer(b, op, &walk, options.number::<f32>(1)?.into())?,
+        false => layer(b, op, options, &walk, 1, op.has(1 + NORMS + 1))?,
+    };
     op.store(b, y)
 }
 
@@ -113,9 +120,6 @@ fn layer(
     let projection_limit = options.number::<f32>(2)?.into();
     let is_integer = storage::pair(op.declared(0)?).is_some();
     let gate_limit = if is_integer && !is_normalised { INTEGER_GATE_LIMIT } else { 0.0 };
-    if is_integer && curve != 4 {
-        unsupported!("integers and an activation other than tanh");
-    }
     // Without an input gate of its own, the cell takes in as much as it forgets.
     let present = usize::from(!op.has(first + WEIGHTS))..4;
     let mut gates = Vec::new();

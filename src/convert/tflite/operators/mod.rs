@@ -9,6 +9,7 @@ mod control;
 mod dense;
 mod detection;
 mod indexing;
+mod integer_lstm;
 mod lstm;
 mod mediapipe;
 mod recurrent;

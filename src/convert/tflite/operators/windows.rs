@@ -11,17 +11,17 @@ use crate::convert::lower::slice::along;
 use crate::convert::tflite::flatbuffer::Table;
 use crate::convert::tflite::op::Op;
 use crate::convert::tflite::storage;
-use crate::tensor::DataType;
+use crate::tensor::{DataType, Quantization};
 
 pub const OPERATORS: Family = &[
-    ("AVERAGE_POOL_2D", Real(|b, op| pool(b, op, Pool::Average, false))),
+    ("AVERAGE_POOL_2D", Held(average_pool)),
     ("CONV_2D", Held(conv_2d)),
     ("CONV_3D", Held(|b, op| conv_3d(b, op, convolve))),
     ("CONV_3D_TRANSPOSE", Held(|b, op| conv_3d(b, op, convolve_back))),
     ("DEPTHWISE_CONV_2D", Held(depthwise)),
-    ("L2_POOL_2D", Real(|b, op| pool(b, op, Pool::Average, true))),
+    ("L2_POOL_2D", Real(l2_pool)),
     ("LOCAL_RESPONSE_NORMALIZATION", Real(local_response_norm)),
-    ("MAX_POOL_2D", Real(|b, op| pool(b, op, Pool::Max, false))),
+    ("MAX_POOL_2D", Real(max_pool)),
     ("RESIZE_BILINEAR", Real(|b, op| resize(b, op, Method::Bilinear, op.options(15, 4)?, 2))),
     ("RESIZE_NEAREST_NEIGHBOR", Real(|b, op| resize(b, op, Method::Nearest, op.options(74, 2)?, 0))),
     ("TRANSPOSE_CONV", Held(transpose_conv)),
@@ -131,18 +131,47 @@ fn convolve_back(
     op.store(b, y)
 }
 
-fn pool(b: &mut Builder, op: &Op, kind: Pool, of_squares: bool) -> Lowered {
-    let ([x], options) = (op.inputs()?, op.options(5, 6)?);
+/// The pooled floats, and the activation that is still to be applied.
+fn pool(b: &mut Builder, op: &Op, kind: Pool, x: Value) -> Lowered<(Value, u8)> {
+    let options = op.options(5, 6)?;
     let (kernel, window) = ([options.index(4)?, options.index(3)?], window(options, &[2, 1], &[])?);
     if !b.is_float(x) {
         unsupported!("integers that have no scale");
     }
-    let x = if of_squares { b.op("Mul", &[x, x])? } else { x };
     let x = channels_first(b, x)?;
     let y = conv::pool(b, kind, x, &kernel, &window)?;
-    let y = channels_last(b, y)?;
-    let y = if of_squares { b.op("Sqrt", &[y])? } else { y };
-    op.activate(b, y, options.number(5)?)
+    Ok((channels_last(b, y)?, options.number(5)?))
+}
+
+fn max_pool(b: &mut Builder, op: &Op) -> Lowered {
+    let (y, activation) = pool(b, op, Pool::Max, op.input(0)?)?;
+    op.activate(b, y, activation)
+}
+
+fn l2_pool(b: &mut Builder, op: &Op) -> Lowered {
+    let squares = b.op("Mul", &[op.input(0)?; 2])?;
+    let (means, activation) = pool(b, op, Pool::Average, squares)?;
+    let y = b.op("Sqrt", &[means])?;
+    op.activate(b, y, activation)
+}
+
+fn average_pool(b: &mut Builder, op: &Op) -> Lowered {
+    let x = op.input(0)?;
+    if b.datatype(x) != DataType::U8 {
+        let x = op.real(b, 0)?;
+        let (y, activation) = pool(b, op, Pool::Average, x)?;
+        let y = op.activate(b, y, activation)?;
+        return op.store(b, y);
+    }
+    // LiteRT averages the stored integers and rounds halves, which are common here, away from zero.
+    // ONNX rounds them to even, so a step that is a little short tips them over.
+    let zero_point = storage::shift(op.declared(0)?);
+    let [exact, short] =
+        [1.0, 1.0 - 1e-6].map(|scale| storage::operands(b, Quantization { scale, zero_point }));
+    let stored = b.op("DequantizeLinear", &[x, exact[0], exact[1]])?;
+    let (means, activation) = pool(b, op, Pool::Average, stored)?;
+    let y = b.op("QuantizeLinear", &[means, short[0], short[1]])?;
+    op.activate(b, y, activation)
 }
 
 fn local_response_norm(b: &mut Builder, op: &Op) -> Lowered {
