@@ -1,11 +1,13 @@
 """Holds converted models to the answers that their own runtime gave.
 
 A case is a folder in an archive. It has `model`, about.json, and for each call in turn a call-N.npz of
-in/NAME and out/NAME arrays.
+in/NAME and out/NAME arrays. about.json may give a `tolerance`, and name `quantized` outputs,
+which may be one step off.
 """
 
 import json
 import os
+import resource
 import subprocess
 import tarfile
 from dataclasses import dataclass
@@ -20,6 +22,7 @@ from support.serving import Server
 
 # Of an output's largest magnitude.
 TOLERANCE = 1e-4
+LIMITS = {resource.RLIMIT_DATA: 1 << 30, resource.RLIMIT_CPU: 30}
 
 
 def modelet(*arguments) -> subprocess.CompletedProcess:
@@ -75,15 +78,23 @@ def side(call: Path, which: str) -> dict[str, np.ndarray]:
         return {key.split("/", 1)[1]: arrays[key] for key in arrays if key.startswith(f"{which}/")}
 
 
+def allowances(call: Path) -> tuple[float, list[str]]:
+    about = json.loads(call.with_name("about.json").read_text())
+    return about.get("tolerance", TOLERANCE), about.get("quantized", [])
+
+
 def assert_reproduced(call: Path, answers: dict[str, np.ndarray]):
-    recorded = side(call, "out")
+    recorded, (tolerance, quantized) = side(call, "out"), allowances(call)
     assert sorted(answers) == sorted(recorded)
     for name, expected in recorded.items():
         got = answers[name].astype(str) if expected.dtype.kind == "U" else answers[name]
         where = f"{name} of {call.name}"
         if expected.dtype.kind == "f":
-            allowed = TOLERANCE * np.abs(expected[np.isfinite(expected)]).max(initial=0)
+            allowed = tolerance * np.abs(expected[np.isfinite(expected)]).max(initial=0)
             np.testing.assert_allclose(got, expected, 0, allowed, err_msg=where, strict=True)
+        elif name in quantized:
+            assert (got.shape, got.dtype) == (expected.shape, expected.dtype), where
+            assert np.abs(got.astype(int) - expected).max() <= 1, where
         else:
             assert got.shape == expected.shape and got.dtype.kind == expected.dtype.kind, where
             np.testing.assert_array_equal(got, expected, where, strict=expected.dtype.kind != "U")
@@ -99,6 +110,19 @@ def convert(model: Path, *flags) -> Path:
 def refusal(model: Path, *flags) -> str:
     done = modelet("convert", model, "-o", model.with_name("refused.onnx"), *flags)
     assert done.returncode == 1 and not model.with_name("refused.onnx").exists()
+    return done.stderr
+
+
+def survives(model: Path) -> str:
+    """Converting it succeeds or fails, with no panic and within the limits. Returns its message."""
+
+    def limit():
+        for kind, most in LIMITS.items():
+            resource.setrlimit(kind, (most, most))
+
+    command = [os.environ["MODELET"], "convert", model, "-o", os.devnull]
+    done = subprocess.run(command, capture_output=True, text=True, errors="replace", preexec_fn=limit)
+    assert done.returncode in (0, 1) and "panicked" not in done.stderr, f"{model}: {done.stderr}"
     return done.stderr
 
 
@@ -119,7 +143,7 @@ def run_on_onnxruntime(converted: Path):
 def run_on_tract(converted: Path, chosen: list[Path]) -> str | None:
     """Returns why tract cannot run the model, if it cannot."""
     for call in chosen:
-        done = modelet("check", converted, call, "--engine=tract", f"--tolerance={TOLERANCE}")
+        done = modelet("check", converted, call, "--engine=tract", f"--tolerance={allowances(call)[0]}")
         if "cannot run the model" in done.stderr or "failed on the check's inputs" in done.stderr:
             return done.stderr
         assert done.returncode == 0, done.stderr
