@@ -3,10 +3,14 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use bytes::Bytes;
+
 use super::error::{ApiError, Result};
 
 /// Requests may together hold this many times the limit for one.
 const LARGEST_REQUESTS_HELD: usize = 2;
+/// A socket's buffer takes this much at once.
+const SMALL_ANSWER_BYTES: usize = 16 << 10;
 
 #[derive(Clone)]
 pub struct Budget {
@@ -37,16 +41,41 @@ impl Share {
         if bytes > limit { Err(ApiError::TooLarge(limit)) } else { Ok(()) }
     }
 
-    /// Says how many bytes the request now holds. They are counted as they arrive, never by a claim.
+    /// Says how many bytes the request now holds.
     pub fn hold(&mut self, bytes: usize) -> Result<()> {
         self.admit(bytes)?;
-        let change = bytes.wrapping_sub(self.bytes);
-        let total = self.budget.held.fetch_add(change, Ordering::Relaxed).wrapping_add(change);
-        let has_grown = bytes > std::mem::replace(&mut self.bytes, bytes);
+        let has_grown = bytes > self.bytes;
+        let total = self.count(bytes);
         if has_grown && total > self.budget.max_request_bytes.saturating_mul(LARGEST_REQUESTS_HELD) {
             return Err(ApiError::OVERLOADED);
         }
         Ok(())
+    }
+
+    /// Counts a large answer until its caller has read it. No one answer fills the budget.
+    pub fn carry(mut self, answer: Bytes) -> Bytes {
+        if answer.len() <= SMALL_ANSWER_BYTES {
+            return answer;
+        }
+        self.count(answer.len().min(self.budget.max_request_bytes));
+        Bytes::from_owner(Carried { answer, _share: self })
+    }
+
+    /// Returns what all shares now hold.
+    fn count(&mut self, bytes: usize) -> usize {
+        let change = bytes.wrapping_sub(std::mem::replace(&mut self.bytes, bytes));
+        self.budget.held.fetch_add(change, Ordering::Relaxed).wrapping_add(change)
+    }
+}
+
+struct Carried {
+    answer: Bytes,
+    _share: Share,
+}
+
+impl AsRef<[u8]> for Carried {
+    fn as_ref(&self) -> &[u8] {
+        &self.answer
     }
 }
 

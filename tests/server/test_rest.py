@@ -6,7 +6,10 @@ import struct
 
 import numpy as np
 import pytest
+from onnx.helper import make_node as node
 from toys import DATATYPES, accumulator, request, tensor
+
+from support.graphs import build, floats
 
 GOOD = json.dumps(request())
 
@@ -195,3 +198,26 @@ def test_sequences_are_bounded_and_end_with_their_model(site):
     site.want("r2", newer)
     server.serving("r2")
     assert "begin again with sequence_start" in step(1).json["error"]
+
+
+def test_an_empty_tensor_cannot_claim_a_large_shape(site):
+    site.want(
+        "r1", build([node("Identity", ["x"], ["y"])], [floats("x", None, None)], [floats("y", None, None)])
+    )
+    reply = site.serve().serving("r1").infer("m", request([], shape=[1_000_000, 0]))
+    assert "impossibly large" in reply.json["error"]
+
+
+def test_a_step_whose_answer_is_refused_is_never_applied_twice(site):
+    model = accumulator()
+    model.graph.node.append(node("Squeeze", ["y"], ["scalar"]))
+    model.graph.output.append(floats("scalar"))
+    site.want("r1", model)
+    server = site.serve().serving("r1")
+
+    def step(form, **more):
+        return server.ask("/v1/models/m:predict", {form: [1], "parameters": {"sequence_id": 1, **more}}).json
+
+    assert step("inputs", sequence_start=True)["outputs"]["scalar"] == 101
+    assert "send `inputs` instead" in step("instances")["error"]
+    assert "begin again with sequence_start" in step("inputs")["error"]

@@ -4,6 +4,7 @@ import json
 import os
 import select
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import grpc
 import numpy as np
@@ -98,6 +99,42 @@ def test_a_stuck_model_fills_only_its_own_queue_and_callers_who_leave_give_way(s
     server.until(lambda: server.metric("queue_depth", model="m") == 1)
     assert server.metric("requests_total", model="m", protocol="rest", code=503) == 1
     del running, admitted
+
+
+def test_requests_that_are_still_arriving_count_against_the_models_memory(site):
+    site.want("r1", scaler(2))
+    server = site.serve("--max-request-bytes=1000").serving("r1")
+    arriving = []
+    while server.infer("m", request()).status == 200:
+        assert len(arriving) < 200
+        arriving.append(server.send(INFER, b"{", {"Content-Length": 1000}))
+    assert len(arriving) >= 2 and server.metric("requests_total", code=503) >= 1
+    for connection in arriving:
+        connection.close()
+    server.until(lambda: server.infer("m", request()).status == 200)
+
+
+def test_requests_whose_callers_left_do_not_pile_up_in_the_queue(site):
+    site.want("r1", toys.counter())
+    server = site.serve("--threads=1").serving("r1")
+    with closing(server.send(INFER, count_to(ENDLESS))):
+        server.until(lambda: server.metric("executions_total") == 1)
+        with closing(server.send(INFER, count_to(1))), closing(server.send(INFER, count_to(1))):
+            server.until(lambda: server.metric("queue_depth") == 2)
+        server.until(lambda: server.metric("requests_total", code=499) == 2)
+        with closing(server.send(INFER, count_to(1))):
+            server.until(lambda: server.metric("queue_depth") == 1)
+
+
+def test_answers_that_are_not_read_count_against_the_models_memory(site):
+    site.want("r1", scaler(2))
+    rows, bare = bytes(24_000_000), {"Inference-Header-Content-Length": 0}
+    server = site.serve(f"--max-request-bytes={len(rows)}").serving("r1")
+    unread = [server.send(INFER, rows, bare) for _ in range(2)]
+    server.until(lambda: server.metric("requests_total", code=200) == 2)
+    assert server.infer("m", request()).status == 503
+    assert Reply.on(unread[0]).status == 200
+    server.until(lambda: server.infer("m", request()).status == 200)
 
 
 def in_bursts(server, model, bodies):

@@ -9,6 +9,7 @@ use super::framing::{self, Message, Messages};
 use super::pb::model_infer_response::InferOutputTensor;
 use super::pb::{InferTensorContents, ModelInferResponse, ModelStreamInferResponse};
 use super::request;
+use crate::server::budget::Share;
 use crate::server::error::Result;
 use crate::server::inference::request::Output;
 use crate::server::inference::{MODEL_VERSION, Slot};
@@ -25,7 +26,8 @@ const STREAM_WINDOW: usize = 8;
 pub async fn one(server: &Server, message: Result<Message>) -> Result<Response> {
     let message = message.inspect_err(|error| server.metrics.count_stray(Protocol::Grpc, error.status()))?;
     let (id, outcome) = answer(server, Ok(()), message).await;
-    Ok(framing::reply(framing::encode(&ModelInferResponse { id, ..outcome? })))
+    let (response, share) = outcome?;
+    Ok(framing::reply(share.carry(framing::encode(&ModelInferResponse { id, ..response }))))
 }
 
 /// The token is judged at each message, so that revoking it also ends its use in an open stream.
@@ -38,18 +40,23 @@ pub fn stream(server: Arc<Server>, token: Option<HeaderValue>, messages: Message
         async move { Ok(answer(&server, access, message?).await) }
     });
     framing::reply_many(answers.buffered(STREAM_WINDOW).map_ok(|(id, outcome)| {
-        let error_message = outcome.as_ref().err().map(ToString::to_string).unwrap_or_default();
-        let infer_response = Some(ModelInferResponse { id, ..outcome.unwrap_or_default() });
-        framing::encode(&ModelStreamInferResponse { error_message, infer_response })
+        let encode = |error_message, response: ModelInferResponse| {
+            let infer_response = Some(ModelInferResponse { id, ..response });
+            framing::encode(&ModelStreamInferResponse { error_message, infer_response })
+        };
+        match outcome {
+            Ok((response, share)) => share.carry(encode(String::new(), response)),
+            Err(error) => encode(error.to_string(), ModelInferResponse::default()),
+        }
     }))
 }
 
-/// Returns the request's id, and its answer.
+/// Returns the request's id, and its answer with the share of memory that it holds.
 async fn answer(
     server: &Server,
     access: Result<()>,
     message: Message,
-) -> (String, Result<ModelInferResponse>) {
+) -> (String, Result<(ModelInferResponse, Share)>) {
     let Message { bytes, share } = message;
     let (id, is_raw, slot) = match request::read_heading(&bytes) {
         Ok(heading) => {
@@ -71,7 +78,7 @@ async fn answer(
         // Triton's clients read numbers from nowhere else.
         request.parameters.binary_output.get_or_insert(true);
         let outputs = ticket.infer(request).await?;
-        Ok(write(&ticket.slot, &outputs))
+        Ok((write(&ticket.slot, &outputs), ticket.answered()))
     });
     (id, outcome.await)
 }

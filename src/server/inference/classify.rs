@@ -22,8 +22,13 @@ pub fn top_classes(scores: &Tensor, spec: &TensorSpec, wanted: usize) -> Result<
     let mut entries = Vec::new();
     for row in values.chunks(classes.max(1)) {
         let mut order: Vec<usize> = (0..classes).collect();
-        order.sort_by(|&a, &b| rank(row[b]).total_cmp(&rank(row[a])));
-        entries.extend(order.into_iter().take(wanted).map(|class| {
+        let best_first = |a: &usize, b: &usize| rank(row[*b]).total_cmp(&rank(row[*a])).then(a.cmp(b));
+        if wanted < classes {
+            order.select_nth_unstable_by(wanted, best_first);
+            order.truncate(wanted);
+        }
+        order.sort_unstable_by(best_first);
+        entries.extend(order.into_iter().map(|class| {
             let label = spec.column_labels.get(class).map(|label| format!(":{label}")).unwrap_or_default();
             format!("{:.6}:{class}{label}", row[class]).into_bytes()
         }));

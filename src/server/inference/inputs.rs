@@ -8,8 +8,8 @@ use crate::tensor::{Data, DataType, Tensor, TensorSpec, element_count};
 
 pub const MAX_RANK: usize = 32;
 
-/// An empty tensor costs nothing to send, yet a model may allocate by its other extents.
-const MAX_EMPTY_SPAN: usize = 1 << 22;
+/// An empty tensor costs nothing to send, yet a model may allocate by the other extents that the caller chose.
+const MAX_EMPTY_SPAN: usize = 4096;
 
 /// What MLServer's codecs call a lone input.
 const UNNAMED_INPUT: &str = "input-1";
@@ -71,7 +71,10 @@ impl<'a> Inputs<'a> {
             }
             shape.truncate(wanted.len());
         }
-        let span = shape.iter().fold(1usize, |span, &extent| span.saturating_mul(extent.max(1)));
+        let is_open = |axis: &usize| spec.shape.as_ref().is_none_or(|wanted| wanted[*axis].is_none());
+        let span = (0..shape.len())
+            .filter(is_open)
+            .fold(1usize, |span, axis| span.saturating_mul(shape[axis].max(1)));
         match element_count(&shape) {
             Some(count) if count > 0 || span <= MAX_EMPTY_SPAN => {
                 Ok(Declared { index, datatype: spec.datatype, shape, count })

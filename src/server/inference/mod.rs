@@ -30,11 +30,13 @@ use self::queue::Gathering;
 use self::request::{Output, Parameters, Request, WantedOutput};
 use self::sequences::Sequences;
 pub use self::ticket::Ticket;
+use self::ticket::Unanswered;
 use self::workers::Workers;
 use super::Limits;
 use super::budget::Budget;
 use super::error::{ApiError, Result, invalid};
 use super::metrics::ModelMetrics;
+use super::offload::{HEAVY_PRINTED_ELEMENTS, compute};
 use crate::model::{Model, State};
 use crate::tensor::{Interface, Tensor};
 
@@ -98,7 +100,7 @@ impl Slot {
         self.workers.depth()
     }
 
-    async fn infer(&self, request: Request) -> Result<Vec<Output>> {
+    async fn infer(self: &Arc<Self>, request: Request, step: &mut Option<Unanswered>) -> Result<Vec<Output>> {
         let Request { inputs, outputs: wanted, parameters } = request;
         let outputs = match &parameters {
             Parameters { sequence_id: Some(id), .. } if self.model().is_stateful() => {
@@ -107,11 +109,17 @@ impl Slot {
                     true => self.sequences.start(id, Instant::now())?,
                     false => self.sequences.resume(id, Instant::now())?,
                 };
+                let unanswered =
+                    Unanswered { slot: self.clone(), sequence: Some((id.clone(), cell.clone())) };
                 // Unconstrained, because yielding here would let a later step take the lock first.
                 let state = tokio::task::unconstrained(cell.clone().lock_owned()).await;
                 let outputs =
                     self.run(inputs, Some(Step { state, is_first, is_last }), parameters.timeout).await;
                 self.sequences.step_ended(id, &cell, Instant::now());
+                match outputs {
+                    Ok(_) => *step = Some(unanswered),
+                    Err(_) => unanswered.excuse(),
+                }
                 outputs?
             }
             Parameters { sequence_id: None, sequence_start: true, .. }
@@ -122,7 +130,11 @@ impl Slot {
             }
             _ => self.run(inputs, None, parameters.timeout).await?,
         };
-        self.select(outputs, &wanted, parameters.binary_output.unwrap_or_default())
+        let is_heavy = wanted.iter().any(|wanted| {
+            wanted.parameters.classes.is_some() && outputs[wanted.index].data().len() > HEAVY_PRINTED_ELEMENTS
+        });
+        let (slot, binary) = (self.clone(), parameters.binary_output.unwrap_or_default());
+        compute(is_heavy, move || slot.select(outputs, &wanted, binary)).await
     }
 
     async fn run(

@@ -63,6 +63,14 @@ impl<S> Sequences<S> {
         }
     }
 
+    /// Ends a sequence, unless another has taken its id.
+    pub fn abandon(&self, id: &SequenceId, cell: &Cell<S>) {
+        let mut open = self.open.lock();
+        if open.get(id).is_some_and(|entry| Arc::ptr_eq(&entry.cell, cell)) {
+            open.remove(id);
+        }
+    }
+
     fn is_live(&self, entry: &Entry<S>, now: Instant) -> bool {
         let step_under_way = Arc::strong_count(&entry.cell) > 1;
         step_under_way || now.duration_since(entry.last_used) <= self.max_idle
@@ -71,7 +79,7 @@ impl<S> Sequences<S> {
 
 pub fn unknown_sequence() -> ApiError {
     invalid!(
-        "this sequence is not open here: it ended, was idle too long, began on another replica, or the model \
+        "this sequence is not open here: it ended, lost an answer, was idle too long, began on another replica, or the model \
          was replaced; begin again with sequence_start"
     )
 }

@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use super::Slot;
 use super::inputs::Inputs;
-use super::request::{Output, Request};
+use super::request::{Output, Request, SequenceId};
+use super::sequences::Cell;
+use crate::model::State;
 use crate::server::budget::Share;
 use crate::server::error::{ApiError, Result};
 use crate::server::wire::held_bytes;
@@ -12,6 +14,28 @@ use crate::server::wire::held_bytes;
 pub struct Ticket {
     pub slot: Arc<Slot>,
     pub share: Share,
+    step: Option<Unanswered>,
+}
+
+/// A step that may have moved its sequence on. If its answer is never made, the sequence ends, because
+/// the caller would send the step again and have it applied twice.
+pub(super) struct Unanswered {
+    pub slot: Arc<Slot>,
+    pub sequence: Option<(SequenceId, Cell<State>)>,
+}
+
+impl Unanswered {
+    pub fn excuse(mut self) {
+        self.sequence = None;
+    }
+}
+
+impl Drop for Unanswered {
+    fn drop(&mut self) {
+        if let Some((id, cell)) = &self.sequence {
+            self.slot.sequences.abandon(id, cell);
+        }
+    }
 }
 
 impl Ticket {
@@ -19,7 +43,7 @@ impl Ticket {
         if !slot.workers.has_room() {
             return Err(ApiError::OVERLOADED);
         }
-        Ok(Self { share: slot.budget.share(), slot })
+        Ok(Self { share: slot.budget.share(), slot, step: None })
     }
 
     pub fn inputs(&self) -> Inputs<'_> {
@@ -28,6 +52,14 @@ impl Ticket {
 
     pub async fn infer(&mut self, request: Request) -> Result<Vec<Output>> {
         self.share.hold(request.inputs.iter().map(|input| held_bytes(input.data())).sum())?;
-        self.slot.infer(request).await
+        self.slot.infer(request, &mut self.step).await
+    }
+
+    /// Says that the answer is ready to send.
+    pub fn answered(self) -> Share {
+        if let Some(step) = self.step {
+            step.excuse();
+        }
+        self.share
     }
 }

@@ -51,6 +51,8 @@ impl Workers {
     /// Queues the jobs side by side, and refuses those that do not fit.
     pub fn submit(&self, jobs: impl IntoIterator<Item = Job>) {
         let mut queue = self.0.queue.lock();
+        // A caller who left has given back its share of memory, so its tensors must go too.
+        queue.jobs.retain(|job| !job.reply.is_closed());
         for job in jobs {
             if self.0.has_room(&mut queue) {
                 queue.jobs.push_back(job);

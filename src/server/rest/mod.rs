@@ -111,7 +111,7 @@ fn infer<F: Format>(
         let slow_outputs = outputs.iter().filter(|output| coding.is_some() || !output.binary);
         let is_heavy =
             slow_outputs.map(|output| output.tensor.data().len()).sum::<usize>() > HEAVY_PRINTED_ELEMENTS;
-        compute(is_heavy, move || respond(format, &ticket, &outputs, coding)).await
+        compute(is_heavy, move || respond(format, ticket, &outputs, coding)).await
     })
 }
 
@@ -127,7 +127,7 @@ fn json_length(headers: &HeaderMap) -> Result<Option<usize>> {
 
 fn respond(
     format: impl Format,
-    ticket: &Ticket,
+    ticket: Ticket,
     outputs: &[Output],
     coding: Option<Coding>,
 ) -> Result<Response> {
@@ -136,6 +136,7 @@ fn respond(
     if let Some(coding) = coding {
         bytes = coding.pack(&bytes);
     }
+    let bytes = ticket.answered().carry(bytes.into());
     let mut response = reply(StatusCode::OK, json_length.map_or(JSON, |_| "application/octet-stream"), bytes);
     if let Some(length) = json_length {
         response.headers_mut().insert(HEADER_LENGTH, length.into());

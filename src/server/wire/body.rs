@@ -43,11 +43,13 @@ impl Upload {
                 let bytes = self.unread.split_to(length.min(self.unread.len()));
                 return share.hold(bytes.len()).map(|()| bytes);
             }
-            let mut bytes =
-                Vec::with_capacity(if length == usize::MAX { 0 } else { length.min(MAX_RESERVED) });
+            let reserved = if length == usize::MAX { 0 } else { length.min(MAX_RESERVED) };
+            // Counted now, or a flood of bodies would each get half way before any was refused.
+            share.hold(reserved)?;
+            let mut bytes = Vec::with_capacity(reserved);
             while bytes.len() < length && self.has_more().await? {
                 let piece = self.unread.split_to(self.unread.len().min(length - bytes.len()));
-                share.hold(bytes.len() + piece.len())?;
+                share.hold(reserved.max(bytes.len() + piece.len()))?;
                 bytes.extend_from_slice(&piece);
             }
             Ok(bytes.into())
