@@ -93,8 +93,9 @@ def check_that_hand_edits_are_repaired(server):
     renumber = [{"op": "replace", "path": "/spec/ports/0/port", "value": 80}]
     namespace.kubectl("patch", "service", "demo", "--type=json", "--patch", json.dumps(renumber))
     namespace.kubectl("patch", "configmap", "demo", "--patch", json.dumps({"data": {"config.json": "{}"}}))
-    namespace.kubectl("delete", "service/demo", "modelreplica/demo.n1")
     eventually(lambda: parts() == before, "the edits to be undone")
+    namespace.kubectl("delete", "service/demo", "modelreplica/demo.n1")
+    eventually(lambda: parts() == before, "the deletions to be undone")
     server.settle()
     assert server.containers() == containers
 
