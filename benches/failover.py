@@ -236,7 +236,7 @@ def main(names: list[str]) -> None:
     cluster = Cluster()
     install(cluster)
     bench = Bench(cluster)
-    trials = [bench.deadlock, bench.swaps, bench.bad_models, bench.drain, bench.power, bench.leader]
+    trials = [bench.deadlock, bench.swaps, bench.bad_models, bench.power, bench.drain, bench.leader]
     print("| Fault | | modelet | Target | Deployment |\n|---|---|---|---|---|")
     missed = 0
     for row in (row for trial in trials if not names or trial.__name__ in names for row in trial()):

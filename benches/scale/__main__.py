@@ -14,7 +14,7 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 from urllib.request import urlopen
 
-from benches.scale.fleet import NODE_RANGE, POD_RANGE, Api, Fleet
+from .fleet import NODE_RANGE, POD_RANGE, Api, Fleet
 
 from lab import Cluster, Json
 from lab.cluster import LABCLUSTER, PROJECT, condition, in_network, run, run_in_network
