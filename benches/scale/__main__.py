@@ -14,10 +14,10 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 from urllib.request import urlopen
 
-from .fleet import NODE_RANGE, POD_RANGE, Api, Fleet
-
 from lab import Cluster, Json
 from lab.cluster import LABCLUSTER, PROJECT, condition, in_network, run, run_in_network
+
+from .fleet import NODE_RANGE, POD_RANGE, Api, Fleet
 
 SERVERS = [f"model-{number}" for number in range(5)]
 RESOURCES = "/apis/modelet.dev/v1alpha1/namespaces/default"
