@@ -2,12 +2,14 @@
 
 import json
 import re
+import ssl
 from contextlib import closing
 
 import pytest
 
 from lab import Address, Client, eventually
 from lab.client import Refused
+from lab.cluster import run
 from lab.node import NodeFiles
 
 TOKEN = "first-token"
@@ -206,3 +208,34 @@ def test_static_replicas_follow_node_problems_and_drains(cluster, static_namespa
     eventually(is_back_and_out_of_traffic, "the mirror to return", timeout=120)
     with closing(Client(cluster, Address(cluster.address(drained), host_port + 1))) as client:
         assert not json.loads(client.call("/status"))["inTraffic"]
+
+
+def test_a_bad_tls_renewal_never_reaches_the_disk(cluster, static_namespace, host_port, store, tmp_path):
+    def issue():
+        new_key = [
+            "-newkey",
+            "ec",
+            "-pkeyopt",
+            "ec_paramgen_curve:P-256",
+            "-nodes",
+            "-keyout",
+            tmp_path / "key",
+        ]
+        certificate = run("openssl", "req", "-x509", "-subj", "/CN=demo", *new_key)
+        return {"tls.crt": certificate, "tls.key": (tmp_path / "key").read_text()}
+
+    first, second = issue(), issue()
+    static_namespace.secret("login", first)
+    access = {"anonymous": True, "tlsSecretName": "login"}
+    server = static_namespace.model_server(
+        **static(host_port, models=[store.model(1)], replicas=1, access=access)
+    )
+    [node] = server.settle(1)
+    address = server.pod_address(node)
+    assert ssl.get_server_certificate(address) == first["tls.crt"]
+
+    static_namespace.secret("login", first | {"tls.crt": second["tls.crt"]})
+    eventually(lambda: "no matching" in server.replicas()[node]["status"]["agent"]["refusal"]["message"])
+    assert first["tls.crt"] in (NodeFiles(server, node).state / "config/tls/tls.crt").read_text()
+    static_namespace.secret("login", second)
+    eventually(lambda: ssl.get_server_certificate(address) == second["tls.crt"], "the renewal")
