@@ -1,7 +1,7 @@
 //! Operators that combine or rank elements along axes.
 
 use super::elementwise::select;
-use super::shape::{as_scalar, as_vector, concat, expand_axes, extents, fill};
+use super::shape::{as_scalar, as_vector, concat, expand_axes, extents, fill, reshape_to};
 use super::slice::{between, pick};
 use crate::convert::graph::{Builder, Fact, Lowered, Value, extent, invalid, unsupported};
 use crate::tensor::DataType;
@@ -116,12 +116,15 @@ pub fn segment(b: &mut Builder, reduction: Reduction, x: Value, ids: Value, coun
     };
     let ids = b.cast(ids, DataType::I64)?;
     let count = match count {
-        Some(count) => as_vector(b, count)?,
+        Some(count) => {
+            let count = b.cast(count, DataType::I64)?;
+            reshape_to(b, count, &[1])?
+        }
         None => {
             let before_any = b.ints(&[-1]);
             let ids = concat(b, &[before_any, ids], 0)?;
             let last = pick(b, ids, 0, -1)?;
-            let last = as_vector(b, last)?;
+            let last = expand_axes(b, last, &[0])?;
             b.op_scalar("Add", last, 1.0)?
         }
     };

@@ -161,7 +161,13 @@ pub fn filled_like(b: &mut Builder, x: Value, value: f64) -> Lowered {
 
 pub fn range(b: &mut Builder, start: Value, limit: Value, step: Value) -> Lowered {
     let bounds = [as_scalar(b, start)?, as_scalar(b, limit)?, as_scalar(b, step)?];
-    b.op("Range", &bounds)
+    if b.is_float(start) || b.number(step).is_some_and(|step| step > 0.0) {
+        return b.op("Range", &bounds);
+    }
+    // ONNX Runtime turns a Gather from a Range into a Slice, which is empty if it counts down to -1.
+    let [start, limit, step] = bounds.map(|bound| b.op_scalar("Mul", bound, -1.0));
+    let negated = b.op("Range", &[start?, limit?, step?])?;
+    b.op_scalar("Mul", negated, -1.0)
 }
 
 /// 0, 1, 2 and so on below `count`, in its type.

@@ -2,7 +2,7 @@
 
 use super::elementwise::select;
 use super::reduce::{Reduction, reduce_axes};
-use super::shape::{as_scalar, as_vector, concat, expand_axes, extent, permute};
+use super::shape::{as_scalar, as_vector, concat, expand_axes, extent, permute, range};
 use crate::convert::graph::{self, Builder, Lowered, MAX_RANK, Value, invalid, unsupported};
 
 /// More pieces than any model cuts one tensor into.
@@ -120,20 +120,34 @@ pub fn strided_slice(
 }
 
 fn strided_axis(b: &mut Builder, x: Value, axis: i64, [start, stop]: [Value; 2], step: i64) -> Lowered {
-    let size = b.dim(x, axis).map_or(i64::MAX as f64, |extent| extent as f64);
+    let size = b.dim(x, axis).map(|extent| extent as f64);
     match (b.number(start), b.number(stop)) {
-        (Some(0.0), Some(stop)) if step == 1 && stop >= size => Ok(x),
-        // Walking backwards from before the first element gives nothing, where ONNX gives that element.
-        (Some(start), _) if step < 0 && start < -size => along(b, x, axis, 0, 0),
-        (known, _) if step < 0 && known.is_none_or(|start| start < -1.0 && b.dim(x, axis).is_none()) => {
-            let (size, nothing) = (extent(b, x, axis as usize)?, b.ints(&[0]));
-            let position = b.op("Add", &[start, size])?;
-            let is_before = b.op_scalar("Less", position, 0.0)?;
-            let stop = select(b, is_before, nothing, stop)?;
+        (Some(0.0), Some(stop)) if step == 1 && stop >= size.unwrap_or(i64::MAX as f64) => Ok(x),
+        // tract takes no slice that ends before it starts.
+        (Some(start), Some(stop)) if step > 0 && (0.0..start).contains(&stop) => along(b, x, axis, 0, 0),
+        _ if step > 0 => between(b, x, &[axis], start, stop, &[step]),
+        (Some(first), Some(_)) if first >= -size.unwrap_or(1.0) => {
             between(b, x, &[axis], start, stop, &[step])
         }
-        _ => between(b, x, &[axis], start, stop, &[step]),
+        _ => backwards(b, x, axis, [start, stop], step),
     }
+}
+
+/// A Slice from before the first element gives that element, where Python gives nothing. And tract walks
+/// backwards wrongly between bounds that are not constant. So the positions are listed.
+fn backwards(b: &mut Builder, x: Value, axis: i64, bounds: [Value; 2], step: i64) -> Lowered {
+    let size = extent(b, x, axis as usize)?;
+    let (lowest, highest) = (b.ints(&[-1]), b.op_scalar("Sub", size, 1.0)?);
+    let [start, stop] = bounds.map(|bound| {
+        let (is_from_end, from_end) = (b.op_scalar("Less", bound, 0.0)?, b.op("Add", &[bound, size])?);
+        let position = select(b, is_from_end, from_end, bound)?;
+        let (is_low, is_high) = (b.op("Less", &[position, lowest])?, b.op("Greater", &[position, highest])?);
+        let position = select(b, is_low, lowest, position)?;
+        select(b, is_high, highest, position)
+    });
+    let step = b.int(step);
+    let positions = range(b, start?, stop?, step)?;
+    b.op_with("Gather", &[x, positions], [("axis", axis.into())])
 }
 
 /// Cuts into `count` equal parts.
