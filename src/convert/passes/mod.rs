@@ -5,6 +5,7 @@
 
 mod fuse;
 mod layout;
+mod loops;
 mod simplify;
 
 use std::collections::{HashMap, HashSet};
@@ -16,6 +17,7 @@ use super::graph::{Attr, Builder, Fault, Graph, Lowered, Node, Value};
 type Rule = fn(&mut Builder, &Site) -> Lowered<Option<Value>>;
 
 const PASSES: &[(&str, Rule)] = &[
+    ("collect rows after loops", loops::collect_rows),
     ("fold constants", simplify::fold_constants),
     ("push out transposes", layout::push_transposes),
     ("fuse padding", fuse::padding),
