@@ -49,6 +49,8 @@ pub fn lower(b: &mut Builder, tensor: &proto::Tensor) -> Lowered {
     let (Some(shape), Some(count), Some(given)) = (shape, count, given(tensor, datatype)) else {
         invalid!("its elements do not fit its shape")
     };
+    // An empty tensor may still list the element that it would be filled with.
+    let given = if count == 0 { Data::zeros(datatype, 0) } else { given };
     if given.len() >= count || !tensor.content.is_empty() {
         return Ok(b.constant(Tensor::new(shape, given)?));
     }

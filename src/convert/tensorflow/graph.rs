@@ -56,6 +56,10 @@ impl Node {
         matches!(self.op.as_str(), "Placeholder" | "PlaceholderV2")
     }
 
+    pub fn dtype(&self) -> Option<i32> {
+        if let proto::Setting::Type(number) = self.setting("dtype")? { Some(*number) } else { None }
+    }
+
     pub fn shape(&self) -> Option<&proto::Shape> {
         if let proto::Setting::Shape(shape) = self.setting("shape")? { Some(shape) } else { None }
     }

@@ -1,12 +1,12 @@
 //! Decodes a model, and works out what goes into it and what comes out.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::checkpoint::Checkpoint;
 use super::graph::{Graph, Library, Node, NodeId, Port};
-use super::proto::{self, Setting};
-use super::{constant, operators};
+use super::{constant, operators, proto};
 use crate::convert::graph::{Dim, MAX_EXTENT, MAX_RANK};
 use crate::convert::{ConvertError, Options, saved_model_folder};
 use crate::tensor::DataType;
@@ -58,8 +58,10 @@ impl Model {
         let signature = choose_signature(&meta.signatures, options)?;
         for (name, endpoint) in &signature.inputs {
             let port = model.endpoint(name, endpoint)?;
-            let declared = endpoint.shape.as_ref().or_else(|| model.graph.nodes[port.node].shape());
-            model.inputs.push(input(name, port, endpoint.dtype, declared)?);
+            // The oldest signatures give only a name.
+            let node = &model.graph.nodes[port.node];
+            let dtype = if endpoint.dtype == 0 { node.dtype().unwrap_or(0) } else { endpoint.dtype };
+            model.inputs.push(input(name, port, dtype, endpoint.shape.as_ref().or(node.shape()))?);
         }
         let mut wanted: Vec<_> = options.outputs.iter().collect();
         if wanted.is_empty() {
@@ -127,7 +129,7 @@ impl Model {
         }
         for id in graph.ancestry(model.outputs.iter().map(|output| output.node), &[]) {
             let node = &graph.nodes[id];
-            if let (true, Some(&Setting::Type(dtype))) = (node.is_placeholder(), node.setting("dtype")) {
+            if let Some(dtype) = node.dtype().filter(|_| node.is_placeholder()) {
                 let mut input = input(&node.name, id.into(), dtype, node.shape())?;
                 input.maybe_open = file.versions.producer <= LAST_AMBIGUOUS_VERSION
                     && input.shape.as_ref().is_some_and(Vec::is_empty);
@@ -181,7 +183,7 @@ fn for_serving(model: proto::SavedModel) -> Result<proto::MetaGraph, ConvertErro
 }
 
 fn choose_signature<'a>(
-    signatures: &'a std::collections::BTreeMap<String, proto::Signature>,
+    signatures: &'a BTreeMap<String, proto::Signature>,
     options: &Options,
 ) -> Result<&'a proto::Signature, ConvertError> {
     let names: Vec<_> = signatures.keys().filter(|name| !name.starts_with("__saved_model")).collect();

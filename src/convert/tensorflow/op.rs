@@ -33,7 +33,7 @@ impl<'a> Op<'a> {
         Self { node, items, read: RefCell::default() }
     }
 
-    pub fn name(&self) -> &'a str {
+    pub fn operator(&self) -> &'a str {
         &self.node.op
     }
 

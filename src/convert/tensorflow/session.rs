@@ -12,7 +12,9 @@ use super::operators::{self, Held, ListUse};
 use super::proto::Setting;
 use super::scope::Scope;
 use crate::convert::ConvertError;
-use crate::convert::graph::{Builder, Fault, Lowered, MAX_RANK, Value, unsupported};
+use crate::convert::graph::{
+    BROADCASTING, Builder, ELEMENTWISE, Fault, Lowered, MAX_RANK, Value, unsupported,
+};
 
 /// Bounds all passes together, however calls and loops multiply the work.
 const MAX_NODES_LOWERED: usize = 1_000_000;
@@ -46,6 +48,8 @@ pub struct Session<'a> {
     pub serving: bool,
     pub resources: HashMap<Rc<str>, Held>,
     pub assignments: usize,
+    /// How many of the branches that enclose the current node are decided while the model runs.
+    pub open_branches: usize,
     /// By the address of their node, which the model or its library keeps in place.
     pub constants: HashMap<*const Node, Value>,
     /// A hash of the node being lowered and the calls that led to it, which is the same in every pass.
@@ -70,6 +74,7 @@ impl<'a> Session<'a> {
             serving: false,
             resources: HashMap::new(),
             assignments: 0,
+            open_branches: 0,
             constants: HashMap::new(),
             site: 0,
             known_elements: HashMap::new(),
@@ -276,9 +281,17 @@ impl<'a> Session<'a> {
     }
 }
 
-/// Tells the builder a rank that it could not infer.
-pub fn know_rank(b: &mut Builder, x: Value, rank: impl Into<Option<usize>>) {
-    if let Some(rank) = rank.into().filter(|&rank| rank <= MAX_RANK) {
+/// Tells the builder a rank that it could not infer, and so that of what `x` was scaled or shifted from.
+pub fn know_rank(b: &mut Builder, mut x: Value, rank: impl Into<Option<usize>>) {
+    let Some(rank) = rank.into().filter(|&rank| rank <= MAX_RANK) else { return };
+    while b.shape(x).is_none() {
         b.refine(x, &vec![None; rank]);
+        let Some(node) = ELEMENTWISE.iter().chain(BROADCASTING).find_map(|op| b.made_by(x, op)) else {
+            return;
+        };
+        let is_smaller = |input: Value| b.rank(input).is_ok_and(|own| own < rank);
+        let mut others = node.inputs.iter().filter(|&&input| !is_smaller(input));
+        let (Some(&only), None) = (others.next(), others.next()) else { return };
+        x = only;
     }
 }

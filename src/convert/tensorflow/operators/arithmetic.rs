@@ -1,11 +1,13 @@
 //! Element-wise arithmetic, comparisons and activations.
 
-use super::Lowering::{Binary, One, Unary};
+use super::Lowering::{Binary, Items, One, Unary};
 use super::Table;
 use crate::convert::graph::{Builder, Fact, Lowered, Value, unsupported};
 use crate::convert::lower::elementwise::{self, Binary as Two, Unary as Function, select};
 use crate::convert::lower::shape::fill;
+use crate::convert::tensorflow::item::Item;
 use crate::convert::tensorflow::op::Op;
+use crate::convert::tensorflow::session::Session;
 use crate::tensor::DataType;
 
 pub const OPERATORS: Table = &[
@@ -76,7 +78,7 @@ pub const OPERATORS: Table = &[
     ("Log1p", One(|b, op| log1p(b, op.input()?))),
     ("LogSoftmax", One(|b, op| elementwise::log_softmax(b, op.input()?))),
     ("Mod TruncateMod", One(truncated_remainder)),
-    ("RandomStandardNormal RandomUniform", One(random)),
+    ("RandomStandardNormal RandomUniform", Items(|s, b, op| Ok(vec![Item::Tensor(random(s, b, op)?)]))),
     ("Rint Round", One(round)),
     ("Select SelectV2", One(choose)),
     ("Softmax", One(|b, op| elementwise::softmax(b, op.input()?))),
@@ -118,7 +120,7 @@ fn clip(b: &mut Builder, op: &Op) -> Lowered {
 /// One operand being zero makes the result zero, even where it would be infinite or undefined.
 fn zero_wins(b: &mut Builder, op: &Op) -> Lowered {
     let [x, y] = op.inputs()?;
-    let (operation, operand, decider) = match op.name() {
+    let (operation, operand, decider) = match op.operator() {
         "DivNoNan" => ("Div", y, y),
         "MulNoNan" => ("Mul", y, y),
         "Xdivy" => ("Div", y, x),
@@ -203,17 +205,20 @@ fn truncated_remainder(b: &mut Builder, op: &Op) -> Lowered {
     b.op("Sub", &[x, whole])
 }
 
-fn random(b: &mut Builder, op: &Op) -> Lowered {
+fn random(s: &mut Session, b: &mut Builder, op: &Op) -> Lowered {
     /// TensorFlow draws 23 bits, so that dropout's `floor(1 + draw)` is never 2.
     const STEPS: f64 = (1 << 23) as f64;
-    if op.int("seed", 0)? != 0 || op.int("seed2", 0)? != 0 {
+    // No engine has TensorFlow's sequence. Many graphs have a seeded dropout behind a training switch,
+    // though, and refusing that would refuse every answer for the sake of a branch that is never taken.
+    if [op.int("seed", 0)?, op.int("seed2", 0)?] != [0, 0] && s.open_branches == 0 {
         unsupported!("a seed");
     }
     if op.datatype("dtype", None)? != DataType::F32 {
         unsupported!("a type other than float32");
     }
     let zero = b.scalar(DataType::F32, 0.0);
-    let like = fill(b, op.input()?, zero)?;
+    let [shape] = s.tensors(b, op.items()?.each_ref())?;
+    let like = fill(b, shape, zero)?;
     let fact = Fact::new(DataType::F32, b.dims(like).ok());
     if op.is("RandomStandardNormal") {
         return Ok(b.op_typed("RandomNormalLike", &[like], [], vec![fact])?[0]);

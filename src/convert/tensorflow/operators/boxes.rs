@@ -47,7 +47,7 @@ fn suppress(b: &mut Builder, op: &Op) -> Lowered<Vec<Value>> {
             b.refine(*output, &[b.number(count).and_then(|count| graph::extent(count as i64).ok())]);
         }
     }
-    if matches!(op.name(), "NonMaxSuppressionV4" | "NonMaxSuppressionV5") {
+    if matches!(op.operator(), "NonMaxSuppressionV4" | "NonMaxSuppressionV5") {
         outputs.push(valid);
     }
     Ok(outputs)

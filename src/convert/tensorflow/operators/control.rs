@@ -163,6 +163,7 @@ impl<'s> Session<'s> {
         let mut layouts = None;
         loop {
             let mut shrunk = false;
+            self.open_branches += 1;
             let chosen = b.branch(condition, &mut |b, taken| {
                 let mut items = side(self, b, taken)?;
                 self.read_all(b, &mut items)?;
@@ -171,6 +172,7 @@ impl<'s> Session<'s> {
                 shrunk |= reconcile(layouts, &items)?;
                 Ok(flatten(layouts, items))
             });
+            self.open_branches -= 1;
             if !shrunk {
                 return Ok(rebuild(&layouts.unwrap_or_default(), &chosen?));
             }

@@ -72,8 +72,8 @@ pub fn strict_indices(op: &Op) -> Lowered<()> {
 /// Combines `updates` with what is there, in the way that ends the operator's name.
 pub fn scatter(b: &mut Builder, op: &Op, x: Value, indices: Value, mut updates: Value) -> Lowered {
     let ways = [("Add", "add"), ("Sub", "add"), ("Max", "max"), ("Min", "min")];
-    let way = ways.iter().find(|(ending, _)| op.name().ends_with(ending)).map_or("none", |(_, way)| way);
-    if op.name().ends_with("Sub") {
+    let way = ways.iter().find(|(ending, _)| op.operator().ends_with(ending)).map_or("none", |(_, way)| way);
+    if op.operator().ends_with("Sub") {
         updates = b.op("Neg", &[updates])?;
     }
     index::scatter_into(b, x, indices, updates, way)

@@ -6,7 +6,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::convert::graph::{Builder, Dim, Lowered, MAX_EXTENT, MAX_RANK, Value, unsupported};
+use crate::convert::graph::{Builder, Dim, Lowered, MAX_EXTENT, MAX_RANK, Value, invalid, unsupported};
 use crate::convert::lower::index::{gather, gather_nd, scatter_into, true_indices};
 use crate::convert::lower::reduce::{Reduction, reduce_axes};
 use crate::convert::lower::shape::{
@@ -26,6 +26,8 @@ pub struct List {
     declared: ElementShape,
     /// Writing past the end lengthens it.
     pub grows: bool,
+    /// Writing elements of different shapes is an error.
+    pub uniform: bool,
     stacked: Value,
     /// A row of extents for each element. That of an unwritten one is `MAX_EXTENT` throughout.
     sizes: Option<Value>,
@@ -89,11 +91,12 @@ impl List {
         let (stacked, unwritten) = (fill(b, shape, zero)?, b.ints(&vec![MAX_EXTENT as i64; all.len() - 1]));
         let sizes = measured.then(|| repeated(b, unwritten, all[0])).transpose()?;
         s.known_elements.insert(stacked, BTreeMap::new());
-        Ok(Self { site: s.site, declared, grows: false, stacked, sizes })
+        Ok(Self { site: s.site, declared, grows: false, uniform: false, stacked, sizes })
     }
 
     pub fn of_rows(s: &mut Session, b: &mut Builder, rows: Value, declared: ElementShape) -> Lowered<Self> {
-        let mut list = Self { site: s.site, declared, grows: false, stacked: rows, sizes: None };
+        let mut list =
+            Self { site: s.site, declared, grows: false, uniform: false, stacked: rows, sizes: None };
         if list.learn_contents(s, b, rows, false)? {
             list.sizes = Some(sizes_of(b, rows)?);
         }
@@ -124,7 +127,9 @@ impl List {
         if let Some(declared) = &self.declared {
             b.refine(rows, &[&[None], &declared[..]].concat());
         }
-        let dims: Vec<_> = b.dims(rows)?.into_iter().skip(1).collect();
+        let Some(dims) = b.dims(rows)?.get(1..).map(<[Dim]>::to_vec) else {
+            invalid!("a scalar has no rows")
+        };
         let earlier = s.lessons.lists.get(&self.site).and_then(|known| known.contents.as_ref());
         if earlier.into_iter().chain(&self.declared).any(|other| other.len() != dims.len()) {
             unsupported!("elements of different ranks");
@@ -135,7 +140,7 @@ impl List {
     }
 
     fn prepare_to_read(&self, s: &mut Session, singly: bool) -> Lowered<()> {
-        self.learn(s, |known| known.read_singly |= singly);
+        self.learn(s, |known| known.read_singly |= singly && !self.uniform);
         let is_fixed = self.declared.as_ref().is_some_and(|dims| !dims.contains(&None));
         if !is_fixed && s.lessons.lists[&self.site].contents.is_none() {
             unsupported!("a list of no fixed shape that is read before it is written");

@@ -142,11 +142,12 @@ fn reserve(s: &mut Session, b: &mut Builder, op: &Op, shape: Value, length: Valu
 }
 
 fn new_array(s: &mut Session, b: &mut Builder, op: &Op) -> Lowered<Vec<Item>> {
-    // These only make more uses an error, or name the array.
-    op.ignore(&["clear_after_read", "identical_element_shapes", "tensor_array_name"]);
+    // These only make a second read an error, and name the array.
+    op.ignore(&["clear_after_read", "tensor_array_name"]);
     let [length] = s.tensors(b, op.items()?.each_ref())?;
     let mut list = List::new(s, b, op.datatype("dtype", None)?, length, (op.shape("element_shape")?, None))?;
     list.grows = op.flag("dynamic_size", false)?;
+    list.uniform = op.flag("identical_element_shapes", false)?;
     Ok(vec![Item::Token, Item::List(list)])
 }
 
@@ -158,7 +159,7 @@ fn operands<const COUNT: usize>(
 ) -> Lowered<(List, [Value; COUNT])> {
     op.ignore(RESTATED);
     s.require(&op.items)?;
-    let holder = if op.name().starts_with("TensorArray") { op.items.last() } else { op.items.first() };
+    let holder = if op.operator().starts_with("TensorArray") { op.items.last() } else { op.items.first() };
     let Some(Item::List(list)) = holder else { unsupported!("an input that is not a list") };
     let Some(tensors) = op.items[1..].first_chunk() else { invalid!("an input is missing") };
     Ok((list.clone(), s.tensors(b, tensors.each_ref())?))

@@ -47,7 +47,7 @@ impl Lowering {
     pub fn apply(self, s: &mut Session, b: &mut Builder, mut op: Op) -> Lowered<Vec<Item>> {
         let outputs = match (self, op.items.first()) {
             (Self::Items(lower), _) => lower(s, b, &op)?,
-            (_, Some(&Item::Complex(parts))) if spectra::PART_BY_PART.contains(&op.name()) => {
+            (_, Some(&Item::Complex(parts))) if spectra::PART_BY_PART.contains(&op.operator()) => {
                 let [real, imaginary] = parts.map(|part| {
                     op.items[0] = Item::Tensor(part);
                     self.on_tensors(s, b, &mut op)

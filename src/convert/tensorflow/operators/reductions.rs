@@ -44,15 +44,17 @@ fn reduced(b: &mut Builder, op: &Op, reduction: Reduction) -> Lowered {
     if reduction != Reduction::Mean || b.is_float(x) {
         return reduce::reduce(b, reduction, x, axes, keep);
     }
-    // The engines disagree on how the mean of integers is rounded.
-    let mut mean = reduce::reduce(b, Reduction::Sum, x, axes, keep)?;
+    // The engines disagree on how the mean of integers is rounded, and let its sum overflow.
+    let working = if b.datatype(x) == DataType::I64 { DataType::I64 } else { DataType::F64 };
+    let (wide, mut count) = (b.cast(x, working)?, b.ints(&[1]));
     for axis in b.known_ints(axes, "axes")? {
-        let count = extent(b, x, b.axis(x, axis)?)?;
-        let count = as_scalar(b, count)?;
-        let count = b.cast(count, b.datatype(x))?;
-        mean = b.op("Div", &[mean, count])?;
+        let length = extent(b, x, b.axis(x, axis)?)?;
+        count = b.op("Mul", &[count, length])?;
     }
-    Ok(mean)
+    let (sum, count) = (reduce::reduce(b, Reduction::Sum, wide, axes, keep)?, as_scalar(b, count)?);
+    let count = b.cast(count, working)?;
+    let mean = b.op("Div", &[sum, count])?;
+    b.cast(mean, b.datatype(x))
 }
 
 fn euclidean_norm(b: &mut Builder, op: &Op) -> Lowered {

@@ -38,7 +38,10 @@ pub const OPERATORS: Table = &[
 
 fn reduction(op: &Op) -> Reduction {
     let endings = [("Max", Reduction::Max), ("Min", Reduction::Min), ("Prod", Reduction::Prod)];
-    endings.into_iter().find(|(ending, _)| op.name().ends_with(ending)).map_or(Reduction::Sum, |(_, way)| way)
+    endings
+        .into_iter()
+        .find(|(ending, _)| op.operator().ends_with(ending))
+        .map_or(Reduction::Sum, |(_, way)| way)
 }
 
 /// With sorted ids, the largest, smallest or mean of an empty segment is zero.
@@ -49,7 +52,7 @@ fn sorted(b: &mut Builder, op: &Op, x: Value, ids: Value) -> Lowered {
     let sizes = segment(b, Reduction::Sum, ones, ids, None)?;
     let sizes = expand_axes(b, sizes, &Vec::from_iter(1..b.rank(x)? as i64))?;
     let divisors = b.op_scalar("Max", sizes, 1.0)?;
-    match op.name() {
+    match op.operator() {
         "SegmentMean" | "SparseSegmentMean" => b.op("Div", &[combined, divisors]),
         "SparseSegmentSqrtN" => {
             let roots = b.op("Sqrt", &[divisors])?;

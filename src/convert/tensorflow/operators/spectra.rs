@@ -49,7 +49,7 @@ fn parts(s: &mut Session, item: &Item) -> Lowered<[Value; 2]> {
 fn part(s: &mut Session, b: &mut Builder, op: &Op) -> Lowered<Vec<Item>> {
     op.ignore(&["Tout"]);
     let [real, imaginary] = parts(s, &op.items::<1>()?[0])?;
-    Ok(vec![Item::Tensor(match op.name() {
+    Ok(vec![Item::Tensor(match op.operator() {
         "Real" => real,
         "Imag" => imaginary,
         "Angle" => binary(b, Binary::Atan2, imaginary, real)?,

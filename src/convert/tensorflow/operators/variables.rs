@@ -145,7 +145,7 @@ impl Session<'_> {
 fn assign(s: &mut Session, b: &mut Builder, op: &Op) -> Lowered<Vec<Item>> {
     op.ignore(&["dtype"]);
     let (name, [variable, given]) = (s.handle(op)?, op.items()?);
-    match ["Add", "Sub"].into_iter().find(|operation| op.name().contains(operation)) {
+    match ["Add", "Sub"].into_iter().find(|operation| op.operator().contains(operation)) {
         Some(operation) => {
             let operands = [s.read_tensor(b, &name)?, s.tensor(b, given)?];
             let changed = b.op(operation, &operands)?;
@@ -161,7 +161,7 @@ fn assign_part(s: &mut Session, b: &mut Builder, op: &Op) -> Lowered<Vec<Item>> 
     strict_indices(op)?;
     let (name, [_, indices, updates]) = (s.handle(op)?, op.items()?);
     let (x, [mut indices, mut updates]) = (s.read_tensor(b, &name)?, s.tensors(b, [indices, updates])?);
-    if !op.name().contains("Nd") {
+    if !op.operator().contains("Nd") {
         // One number may stand for every row.
         let shape = [shape_of(b, indices, DataType::I64)?, extents(b, x, 1..b.rank(x)?)?];
         let shape = concat(b, &shape, 0)?;

@@ -29,7 +29,7 @@ impl Layout {
         let format = op.one_of("data_format", &["NHWC", "NCHW", "NDHWC", "NCDHW"])?;
         Ok(Self {
             channels_last: format.ends_with('C'),
-            spatial: if op.name().contains("3D") { 3 } else { 2 },
+            spatial: if op.operator().contains("3D") { 3 } else { 2 },
         })
     }
 
