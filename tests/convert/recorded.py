@@ -7,7 +7,6 @@ which may be one step off.
 
 import json
 import os
-import resource
 import subprocess
 import tarfile
 from dataclasses import dataclass
@@ -22,7 +21,8 @@ from support.serving import Server
 
 # Of an output's largest magnitude.
 TOLERANCE = 1e-4
-LIMITS = {resource.RLIMIT_DATA: 1 << 30, resource.RLIMIT_CPU: 30}
+# A gibibyte of memory, and half a minute of processor time.
+LIMITED = ["sh", "-c", 'ulimit -d 1048576 && ulimit -t 30 && exec "$@"', "sh"]
 
 
 def modelet(*arguments) -> subprocess.CompletedProcess:
@@ -115,13 +115,8 @@ def refusal(model: Path, *flags) -> str:
 
 def survives(model: Path) -> str:
     """Converting it succeeds or fails, with no panic and within the limits. Returns its message."""
-
-    def limit():
-        for kind, most in LIMITS.items():
-            resource.setrlimit(kind, (most, most))
-
-    command = [os.environ["MODELET"], "convert", model, "-o", os.devnull]
-    done = subprocess.run(command, capture_output=True, text=True, errors="replace", preexec_fn=limit)
+    command = [*LIMITED, os.environ["MODELET"], "convert", model, "-o", os.devnull]
+    done = subprocess.run(command, capture_output=True, text=True, errors="replace")
     assert done.returncode in (0, 1) and "panicked" not in done.stderr, f"{model}: {done.stderr}"
     return done.stderr
 

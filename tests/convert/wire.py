@@ -36,7 +36,7 @@ def decode(data: bytes) -> list[Field]:
     while at < len(data):
         tag, at = read_varint(data, at)
         number, kind = divmod(tag, 8)
-        if not 0 < number < 20 or kind not in (VARINT, BYTES, *WIDTHS):
+        if not 0 < number <= 20 or kind not in (VARINT, BYTES, *WIDTHS):
             raise ValueError("not a message")
         value, at = (WIDTHS[kind], at) if kind in WIDTHS else read_varint(data, at)
         if kind != VARINT:

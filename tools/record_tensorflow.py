@@ -1,0 +1,158 @@
+#!/usr/bin/env python3
+"""Record TensorFlow's answers to the cases in tensorflow_cases/, for tests/convert.
+
+Each family becomes one archive. A case is saved in two forms, each in a folder of its own:
+
+NAME.v2  A SavedModel of functions, with fixed shapes and default attributes left out.
+NAME.v1  A flat graph with Switch and Merge, open shapes and every attribute written out. It is
+         frozen, or a TensorFlow 1 SavedModel if it has variables or tables.
+
+A folder holds `model`, about.json, and one call-N.npz of in/NAME and out/NAME arrays for each call.
+The calls are made in order on one session, so variables carry over.
+"""
+
+import argparse
+import importlib
+import json
+import os
+import tarfile
+import tempfile
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"  # answers from the plain kernels do not vary with the CPU
+
+import numpy as np
+import tensorflow as tf
+from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
+
+from tensorflow_cases import FAMILIES, Array, Case, reseed
+
+RECORDINGS = Path(__file__).parent.parent / "tests/convert/tensorflow"
+v1 = tf.compat.v1
+
+
+def named(prefix: str, values: Any) -> dict[str, Any]:
+    return {f"{prefix}{index}": value for index, value in enumerate(tf.nest.flatten(values))}
+
+
+def save_v2(case: Case, path: Path) -> None:
+    module = tf.Module()
+    function = case.make(module)
+    specs = [tf.TensorSpec(x.shape, tf.as_dtype(x.dtype), f"x{i}") for i, x in enumerate(case.inputs)]
+    traced = tf.function(lambda *inputs: named("y", function(*inputs)), autograph=False)
+    tf.saved_model.save(module, str(path), traced.get_concrete_function(*specs))
+
+
+def save_v1(case: Case, path: Path) -> None:
+    v1.disable_control_flow_v2()
+    try:
+        with tf.Graph().as_default() as graph, v1.Session() as session:
+            inputs = {
+                name: v1.placeholder(tf.as_dtype(x.dtype), case.open_shape(x), name)
+                for name, x in named("x", case.inputs).items()
+            }
+            results = named("y", case.make(tf.Module())(*inputs.values()))
+            outputs = {name: tf.identity(result, name) for name, result in results.items()}
+            if v1.global_variables() or v1.get_collection(v1.GraphKeys.TABLE_INITIALIZERS):
+                session.run(v1.global_variables_initializer())
+                builder = v1.saved_model.Builder(str(path))
+                builder.add_meta_graph_and_variables(
+                    session,
+                    ["serve"],
+                    {"serving_default": v1.saved_model.predict_signature_def(inputs, outputs)},
+                    v1.get_collection(v1.GraphKeys.ASSET_FILEPATHS),
+                    main_op=v1.tables_initializer(),
+                )
+                builder.save()
+            else:
+                needed = v1.graph_util.extract_sub_graph(graph.as_graph_def(), list(outputs))
+                path.write_bytes(needed.SerializeToString())
+    finally:
+        v1.enable_control_flow_v2()
+
+
+def save_keras(case: Case, path: Path) -> None:
+    model = case.make(tf.Module())
+    model.export(str(path), verbose=False)  # type: ignore[attr-defined]
+
+
+def graph_of(path: Path) -> Any:
+    if path.is_dir():
+        return SavedModel.FromString((path / "saved_model.pb").read_bytes()).meta_graphs[0].graph_def
+    return v1.GraphDef.FromString(path.read_bytes())
+
+
+def operators(graph: Any) -> list[str]:
+    bodies = [graph.node, *(function.node_def for function in graph.library.function)]
+    return sorted({node.op for body in bodies for node in body})
+
+
+def storable(value: Any) -> Array:
+    array = np.asarray(value)
+    return np.vectorize(bytes.decode, [str])(array) if array.dtype.kind in "OS" else array
+
+
+def answers(case: Case, path: Path) -> Iterator[dict[str, Array]]:
+    """Loads the model into a session, as TensorFlow Serving does, and makes each call."""
+    with tf.Graph().as_default(), v1.Session() as session:
+        if path.is_dir():
+            signature = v1.saved_model.load(session, ["serve"], str(path)).signature_def["serving_default"]
+            feeds = {name: tensor.name for name, tensor in signature.inputs.items()}
+            fetches = {name: tensor.name for name, tensor in signature.outputs.items()}
+        else:
+            graph = graph_of(path)
+            tf.import_graph_def(graph, name="")
+            feeds = {node.name: f"{node.name}:0" for node in graph.node if node.op == "Placeholder"}
+            fetches = {node.name: f"{node.name}:0" for node in graph.node if node.name[0] == "y"}
+        for call in (case.inputs, *case.later_calls):
+            inputs = named("x", call)
+            outputs = session.run(fetches, {feeds[name]: value for name, value in inputs.items()})
+            sides = {"in": inputs, "out": outputs}
+            yield {f"{side}/{name}": storable(x) for side in sides for name, x in sorted(sides[side].items())}
+
+
+FORMS: dict[str, Callable[[Case, Path], None]] = {"v1": save_v1, "v2": save_v2, "keras": save_keras}
+
+
+def record(case: Case, form: str, folder: Path) -> None:
+    folder.mkdir()
+    FORMS[form](case, folder / "model")
+    about = {"operators": operators(graph_of(folder / "model")), "refusal": case.refusal}
+    (folder / "about.json").write_text(json.dumps(about))
+    if case.refusal:
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        answering = folder / "model"
+        if stand_in := case.stand_in:
+            answering = Path(scratch, "model")
+            FORMS[form](replace(case, make=lambda _: stand_in), answering)
+        for index, arrays in enumerate(answers(case, answering)):
+            np.savez(folder / f"call-{index}.npz", allow_pickle=False, **arrays)
+
+
+def anonymous(member: tarfile.TarInfo) -> tarfile.TarInfo:
+    return member.replace(mtime=0, uid=0, gid=0, uname="", gname="", deep=False)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("families", nargs="*", default=FAMILIES, help=f"default: {' '.join(FAMILIES)}")
+    tf.get_logger().setLevel("ERROR")
+    RECORDINGS.mkdir(parents=True, exist_ok=True)
+    for family in parser.parse_args().families:
+        reseed()
+        with tempfile.TemporaryDirectory() as scratch:
+            for case in importlib.import_module(f"tensorflow_cases.{family}").cases():
+                for form in case.forms:
+                    record(case, form, Path(scratch, f"{case.name}.{form}"))
+            with tarfile.open(RECORDINGS / f"{family}.tar.xz", "w:xz") as archive:
+                for folder in sorted(Path(scratch).iterdir()):
+                    archive.add(folder, folder.name, filter=anonymous)
+        print(f"recorded {family} with TensorFlow {tf.__version__}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
