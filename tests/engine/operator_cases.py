@@ -200,6 +200,7 @@ def rearranging():
     last = np.iinfo("int64").max
     for start, end, step in [(1, last, 2), (-1, -last, -1), (3, 0, -2), (-9, 9, 1), (4, 2, 1), (9, -9, -3)]:
         yield case("Slice", x, [start], [end], [-1], [step])
+        yield case("Slice", x, [start], [end], [-1], [step], fed=2)
     yield case("Slice", x, [0, 1], [2, 4], None, [1, 2])
     for mode in ["constant", "reflect", "edge", "wrap"]:
         yield case("Pad", x, [0, 1, 2, 1, 0, 3], mode=mode, opset=19)
@@ -234,6 +235,10 @@ def rearranging():
     for mode in ["DCR", "CRD"]:
         yield case("DepthToSpace", normal(1, 8, 2, 3), blocksize=2, mode=mode)
     yield case("SpaceToDepth", normal(1, 2, 4, 6), blocksize=2)
+    for operator, setting in {"Reshape": [0, -1], "Tile": [2, 1, 2], "Pad": [0, 1, 2, 1, 0, 3]}.items():
+        yield case(operator, x, setting, fed=2)
+    yield case("Range", *map(np.array, (5, -2, -3)), fed=3)
+    yield case("NonZero", x > 0)
     for limits in [(5, -2, -3), (0, 0, 1)]:
         yield case("Range", *map(np.array, limits))
     for data, indices in [(x[0], [3, 0]), (x[0], [[1], [2]]), (x[0, 0], [4, 1]), (x[0], np.array(1))]:

@@ -1,7 +1,4 @@
-//! Changes to a graph that make tract read it as ONNX means it.
-//!
-//! tract holds shapes in a symbolic type of its own, and gives that type to every cast to INT64. Few
-//! operators take it, and its division and remainder differ for negative numbers.
+//! Changes to a graph that make tract read it as ONNX means it, or refuse it.
 
 use tract_onnx::model::OnnxOpRegister;
 use tract_onnx::tract_core::ops::cast::cast;
@@ -11,10 +8,12 @@ use crate::engine::onnx::{int_attribute, pb};
 
 const CAST_TO_INT64: &str = "modelet.CastToInt64";
 const AS_NUMBERS: &str = "modelet.AsNumbers";
+const SLICE_STEPS: &str = "modelet.SliceSteps";
 
 pub(super) fn register(operators: &mut OnnxOpRegister) {
     operators.insert(CAST_TO_INT64, |_, _| Ok((expand(Retype::ToInt64), Vec::new())));
     operators.insert(AS_NUMBERS, |_, _| Ok((expand(Retype::AsNumbers), Vec::new())));
+    operators.insert(SLICE_STEPS, |_, _| Ok((expand(SliceSteps), Vec::new())));
 }
 
 pub(super) fn graph(graph: &mut pb::GraphProto) {
@@ -37,12 +36,20 @@ pub(super) fn graph(graph: &mut pb::GraphProto) {
                     });
                 }
             }
+            "Slice" if node.input.len() == 5 => {
+                let input = [1, 2, 4].map(|position| node.input[position].clone()).into();
+                node.input[4] = format!("{}/{SLICE_STEPS}", node.output.concat());
+                let (op_type, output) = (SLICE_STEPS.to_owned(), vec![node.input[4].clone()]);
+                graph.node.push(pb::NodeProto { op_type, input, output, ..Default::default() });
+            }
             _ => {}
         }
         graph.node.push(node);
     }
 }
 
+/// tract holds shapes in a symbolic type of its own, and gives that type to every cast to INT64. Few
+/// operators take it, and its division and remainder differ for negative numbers.
 #[derive(Clone, Copy, Debug)]
 enum Retype {
     /// Shapes stay shapes, and all else becomes integers.
@@ -82,5 +89,43 @@ impl Expansion for Retype {
     fn wire(&self, prefix: &str, model: &mut TypedModel, inputs: &[OutletId]) -> TractResult<TVec<OutletId>> {
         let given = model.outlet_fact(inputs[0])?.datum_type;
         model.wire_node(prefix, cast(self.result(given)), inputs)
+    }
+}
+
+/// Takes a slice's starts, ends and steps, and passes on the steps. tract would leave an axis uncut if
+/// its step is not 1 and its bounds are unknown when the plan is made.
+#[derive(Clone, Debug)]
+struct SliceSteps;
+
+impl Expansion for SliceSteps {
+    fn name(&self) -> StaticName {
+        "Slice".into()
+    }
+
+    fn rules<'r, 'p: 'r, 's: 'r>(
+        &'s self,
+        solver: &mut Solver<'r>,
+        inputs: &'p [TensorProxy],
+        outputs: &'p [TensorProxy],
+    ) -> InferenceResult {
+        check_input_arity(inputs, 3)?;
+        check_output_arity(outputs, 1)?;
+        solver.equals(&outputs[0].datum_type, &inputs[2].datum_type)?;
+        solver.equals(&outputs[0].shape, &inputs[2].shape)?;
+        solver.equals(&outputs[0].value, &inputs[2].value)
+    }
+
+    fn wire(&self, prefix: &str, model: &mut TypedModel, inputs: &[OutletId]) -> TractResult<TVec<OutletId>> {
+        let known =
+            |position: usize| model.outlet_fact(inputs[position]).ok().and_then(|fact| fact.konst.clone());
+        let steps = known(2).context("its steps depend on the values of the inputs")?;
+        let all_ones =
+            steps.cast_to::<i64>()?.try_as_plain_ram()?.as_slice::<i64>()?.iter().all(|&step| step == 1);
+        let has_known_bounds = known(0).is_some() && known(1).is_some();
+        ensure!(
+            all_ones || has_known_bounds,
+            "it has steps, and bounds that depend on the values of the inputs"
+        );
+        Ok(tvec![model.add_const(prefix, steps)?])
     }
 }
