@@ -110,6 +110,32 @@ def test_weights_outside_the_folder_or_missing_are_named(tmp_path):
     assert "outside" in done.stderr
 
 
+def test_weights_that_only_decoding_finds_are_refused(tmp_path):
+    """Protobuf cuts an enum to 32 bits, so this tensor is external though its field does not hold 1."""
+
+    def field(number, content):
+        assert len(content) < 128
+        return bytes([number << 3 | 2, len(content)]) + content
+
+    path = save(tmp_path, dense())
+    tensor = onnx.TensorProto(name="extra", data_type=onnx.TensorProto.FLOAT)
+    tensor.external_data.add(key="location", value="unlisted")
+    external = bytes([14 << 3, 0x81, 0x80, 0x80, 0x80, 0x10])
+    path.write_bytes(path.read_bytes() + field(7, field(5, tensor.SerializeToString() + external)))
+    assert '"unlisted" is declared in an irregular way' in modelet("inspect", path).stderr
+
+
+@on_both
+def test_a_gather_over_a_descending_range_reverses(engine, tmp_path):
+    nodes = [
+        helper.make_node("Range", ["n", "back", "back"], ["i"]),
+        helper.make_node("Gather", ["x", "i"], ["y"]),
+    ]
+    inputs = {"x": np.arange(4, dtype="f"), "n": np.array(3)}
+    model = build(nodes, [declared(*item) for item in inputs.items()], [floats("y", None)], {"back": -1})
+    assert_answers(tmp_path, model, inputs, {"y": inputs["x"][::-1]}, engine)
+
+
 @on_both
 def test_a_stateful_model_starts_from_its_initial_state_and_hides_it(engine, tmp_path):
     nodes = [helper.make_node("Add", ["x", "sum"], ["y"]), helper.make_node("Identity", ["y"], ["next"])]

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 from onnx import helper
 
@@ -42,6 +43,18 @@ def test_values_that_the_model_rejects_fail_only_their_request(engine, tmp_path)
         for index in [3, -4, 2**40]:
             assert server.infer("m", request(np.array([index]), "INT64")).status == 400
         assert server.infer("m", request(np.array([2, -3]), "INT64")).data == [30, 10]
+
+
+@on_both
+def test_overwriting_external_weights_changes_no_answer(engine, tmp_path):
+    nodes = [helper.make_node("Gather", ["table", "x"], ["y"])]
+    table = {"table": np.arange(100_000, dtype="f")}
+    model = build(nodes, [declared("x", np.int64(0), ["n"])], [floats("y", "n")], table)
+    onnx.save(model, tmp_path / "model.onnx", save_as_external_data=True, location="weights")
+    with serve(tmp_path / "model.onnx", "--engine", engine).serving() as server:
+        for content in [bytes(400_000), b""]:
+            (tmp_path / "weights").write_bytes(content)
+            assert server.infer("m", request(np.array([90_000]), "INT64")).data == [90_000]
 
 
 @pytest.fixture

@@ -3,13 +3,28 @@
 use std::collections::BTreeSet;
 use std::path::{Component, Path, PathBuf};
 
-use super::{OnnxError, external_locations};
+use super::pb::tensor_proto::DataLocation;
+use super::{OnnxError, all_nodes, external_locations, pb, subgraphs};
 
 /// The files that hold a model's external data, relative to its folder, sorted, and all inside it.
 pub fn external_files(model: &Path) -> Result<Vec<PathBuf>, OnnxError> {
     let locations = external_locations(model)?;
     let files = locations.iter().map(|location| contained(folder_of(model), location));
     Ok(files.collect::<Result<BTreeSet<_>, _>>()?.into_iter().collect())
+}
+
+/// The digest covers the files that the scan listed, so decoding must find no others.
+pub(super) fn require_listed(model: &pb::ModelProto, listed: &BTreeSet<String>) -> Result<(), OnnxError> {
+    let nodes = all_nodes(model);
+    let graphs = model.graph.iter().chain(nodes.iter().flat_map(|node| subgraphs(node)));
+    let attributes = nodes.iter().flat_map(|node| &node.attribute);
+    let tensors =
+        graphs.flat_map(|graph| &graph.initializer).chain(attributes.flat_map(|attribute| &attribute.t));
+    let unlisted = tensors
+        .filter(|tensor| tensor.data_location == Some(DataLocation::External as i32))
+        .flat_map(|tensor| &tensor.external_data)
+        .find(|entry| entry.key == "location" && !listed.contains(&entry.value));
+    unlisted.map_or(Ok(()), |entry| Err(OnnxError::Unlisted(entry.value.clone())))
 }
 
 pub(super) fn folder_of(model: &Path) -> &Path {

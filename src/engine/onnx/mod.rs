@@ -7,6 +7,7 @@ mod scan;
 mod signature;
 mod zipmap;
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use prost::Message;
@@ -35,6 +36,10 @@ pub enum OnnxError {
          in a folder or an archive"
     )]
     MissingData { location: String, source: std::io::Error },
+    #[error(
+        "external data {0:?} is declared in an irregular way; save the model again with the onnx package"
+    )]
+    Unlisted(String),
     #[error("tensor {name:?} cannot be served: {why}")]
     Tensor { name: String, why: String },
     #[error("the model's {key} metadata is wrong: {why}")]
@@ -49,6 +54,8 @@ pub struct Graph {
     pub(super) file: Option<PathBuf>,
     /// Where external data lies.
     pub(super) folder: Option<PathBuf>,
+    /// The names that the graph gives those files.
+    pub(super) external_locations: BTreeSet<String>,
     pub signature: Signature,
 }
 
@@ -59,7 +66,9 @@ impl Graph {
             std::fs::read(path).map_err(|source| OnnxError::Read { path: path.to_owned(), source })?;
         let proto = pb::ModelProto::decode(bytes.as_slice())?;
         drop(bytes);
-        Self::prepare(proto, Some(path))
+        let external_locations = external_locations(path)?;
+        external::require_listed(&proto, &external_locations)?;
+        Ok(Self { external_locations, ..Self::prepare(proto, Some(path))? })
     }
 
     pub fn from_proto(proto: pb::ModelProto) -> Result<Self, OnnxError> {
@@ -72,7 +81,7 @@ impl Graph {
         let unchanged = column_labels.is_empty();
         let signature = Signature::extract(&mut proto, column_labels, folder.as_deref())?;
         let file = path.filter(|_| unchanged && signature.state.is_empty()).map(Path::to_owned);
-        Ok(Self { proto, file, folder, signature })
+        Ok(Self { proto, file, folder, external_locations: BTreeSet::new(), signature })
     }
 
     pub fn profile(&self) -> Profile {

@@ -94,9 +94,17 @@ fn open(
         .with_inter_op_spinning(false)?
         // Without VNNI, x86 sums products of unsigned and signed bytes in 16 bits, which saturate.
         .with_precise_qmm()?
+        // It turns a Gather over a descending Range into an empty Slice.
+        .with_disabled_optimizers("GatherToSliceFusion")?
         // A layout is kept for every shape that was ever seen, and callers choose the shapes.
         .with_memory_pattern(graph.profile().row_elements.is_some())?;
-    let Graph { mut proto, file, folder, .. } = graph;
+    let Graph { mut proto, file, folder, external_locations, .. } = graph;
+    // The library would map these files, and its answers would change if they were overwritten.
+    for location in external_locations {
+        let path = folder.clone().unwrap_or_default().join(&location);
+        let bytes = std::fs::read(path).map_err(ort::Error::wrap)?;
+        builder = builder.with_external_initializer_file_in_memory(location, bytes.into())?;
+    }
     if tune::applies_to(&proto) {
         tune::apply(&mut proto);
     } else if let Some(file) = file {

@@ -6,6 +6,7 @@ mod plans;
 mod support;
 pub(super) mod values;
 
+use tract_onnx::data_resolver::FopenDataResolver;
 use tract_onnx::prelude::*;
 
 use super::onnx::Graph;
@@ -55,6 +56,8 @@ fn blame(why: String) -> EngineError {
 fn parse(graph: &Graph) -> TractResult<InferenceModel> {
     // Exporters often record the shapes of one example, which other inputs would contradict.
     let mut onnx = tract_onnx::onnx().with_ignore_value_info(true).with_ignore_output_shapes(true);
+    // A mapped file that is cut short while it is read would end the process.
+    onnx.provider = Arc::new(FopenDataResolver);
     mend::register(&mut onnx.op_register);
     ml::register(&mut onnx.op_register);
     let parsed = onnx.parse(&graph.proto, graph.folder.as_deref().and_then(|folder| folder.to_str()))?;
