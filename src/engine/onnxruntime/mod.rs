@@ -93,7 +93,8 @@ fn open(
         .with_intra_op_spinning(false)?
         .with_inter_op_spinning(false)?
         // Without VNNI, x86 sums products of unsigned and signed bytes in 16 bits, which saturate.
-        .with_precise_qmm()?
+        // The library would take its slower, precise kernels on any x86 processor.
+        .with_config_entry("session.x64quantprecision", if tune::has_vnni() { "0" } else { "1" })?
         // It turns a Gather over a descending Range into an empty Slice.
         .with_disabled_optimizers("GatherToSliceFusion")?
         // A layout is kept for every shape that was ever seen, and callers choose the shapes.

@@ -20,7 +20,7 @@ pub(super) fn applies_to(model: &ModelProto) -> bool {
     model.producer_name == env!("CARGO_PKG_NAME") && has_vnni()
 }
 
-fn has_vnni() -> bool {
+pub(super) fn has_vnni() -> bool {
     #[cfg(target_arch = "x86_64")]
     return is_x86_feature_detected!("avx512vnni") || is_x86_feature_detected!("avxvnni");
     #[cfg(not(target_arch = "x86_64"))]
