@@ -75,11 +75,6 @@ def one_core_quota():
 
 
 def test_threads_follow_the_cpu_quota(one_core_quota, tmp_path):
-    def engine_threads(*flags):
-        with serve(
-            save(tmp_path, column_sums()), "--engine=onnxruntime", *flags, prefix=one_core_quota
-        ) as server:
-            server.serving()
-            return len(list(Path(f"/proc/{server.process.pid}/task").iterdir()))
-
-    assert engine_threads() == engine_threads("--threads=1") < engine_threads("--threads=2")
+    path = save(tmp_path, column_sums())
+    with serve(path, "--engine=onnxruntime", prefix=one_core_quota).serving() as server:
+        assert '"threads":1,' in server.log

@@ -111,8 +111,8 @@ impl Expansion for SliceSteps {
         check_input_arity(inputs, 3)?;
         check_output_arity(outputs, 1)?;
         solver.equals(&outputs[0].datum_type, &inputs[2].datum_type)?;
-        solver.equals(&outputs[0].shape, &inputs[2].shape)?;
-        solver.equals(&outputs[0].value, &inputs[2].value)
+        // Its value is not stated, because tract skips a node whose value it knows.
+        solver.equals(&outputs[0].shape, &inputs[2].shape)
     }
 
     fn wire(&self, prefix: &str, model: &mut TypedModel, inputs: &[OutletId]) -> TractResult<TVec<OutletId>> {
