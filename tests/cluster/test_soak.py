@@ -7,7 +7,7 @@ import time
 import pytest
 
 from lab import eventually, models
-from lab.installation import leader, wait_until_running
+from lab.installation import SYSTEM_NAMESPACE, leader, wait_until_running
 from lab.node import NodeFiles, processes
 
 SECONDS = int(os.environ.get("SOAK_SECONDS", "40"))
@@ -53,6 +53,12 @@ class Soak:
     def kill(self, node, subcommand):
         for process in processes(self.cluster, node, subcommand):
             self.cluster.on(node, "kill", "-KILL", process.name)
+        # The kubelet would wait longer before each restart, in the end for five minutes.
+        its_pod = [
+            f"--selector=app.kubernetes.io/component={subcommand}",
+            f"--field-selector=spec.nodeName={node}",
+        ]
+        self.cluster.kubectl("--namespace", SYSTEM_NAMESPACE, "delete", "pods", *its_pod)
 
     def restart_api_server(self):
         pid = self.cluster.on("cp", "pgrep", "--exact", "kube-apiserver")
