@@ -25,6 +25,7 @@ use crate::contract::{Peers, TRAFFIC_OFF};
 
 const MANIFEST_PREFIX: &str = "modelet.";
 const MANIFEST_SUFFIX: &str = ".json";
+const CACHE_FOLDER: &str = "cache";
 const RECORD_FILE: &str = "record.json";
 /// Makes each rendering a new pod to the kubelet, which never retries one that it has rejected.
 const NONCE_ANNOTATION: &str = "modelet.dev/nonce";
@@ -35,7 +36,16 @@ pub fn keys_on_node(settings: &Settings) -> BTreeSet<Key> {
     let names =
         |folder| durable::names_in(folder).inspect_err(|error| tracing::warn!(%error)).unwrap_or_default();
     let manifests = names(&settings.manifest_dir);
-    let folders = [names(&settings.state_dir), names(&settings.run_dir)].concat();
+    // The state folder is a chart value, and may be one that holds other people's files.
+    let has_our_cache = |name: &String| {
+        fs::symlink_metadata(settings.state_dir.join(name).join(CACHE_FOLDER))
+            .is_ok_and(|cache| cache.uid() == SERVER_USER)
+    };
+    let folders: Vec<_> = names(&settings.state_dir)
+        .into_iter()
+        .filter(has_our_cache)
+        .chain(names(&settings.run_dir))
+        .collect();
     let manifests =
         manifests.iter().filter_map(|name| name.strip_prefix(MANIFEST_PREFIX)?.strip_suffix(MANIFEST_SUFFIX));
     manifests.chain(folders.iter().map(String::as_str)).filter_map(Key::parse).collect()
@@ -64,7 +74,7 @@ impl Folders {
         Self {
             manifest: settings.manifest_dir.join(format!("{MANIFEST_PREFIX}{key}{MANIFEST_SUFFIX}")),
             config: state.join("config"),
-            cache: state.join("cache"),
+            cache: state.join(CACHE_FOLDER),
             live: settings.run_dir.join(key.to_string()),
             state,
             key,

@@ -5,7 +5,8 @@ use std::io::{IsTerminal, stderr};
 use tracing_subscriber::EnvFilter;
 
 /// Libraries speak only of trouble, and modelet also of changes. Nothing is logged for a request.
-const DEFAULT_FILTER: &str = "warn,modelet=info";
+/// The Kubernetes client would repeat each error that it returns.
+const DEFAULT_FILTER: &str = "warn,modelet=info,kube_client=off";
 
 #[derive(Clone, Copy, Default, clap::ValueEnum)]
 pub enum Format {

@@ -75,8 +75,10 @@ impl Cache {
         Self { root, limit, unused, spared: Mutex::default() }
     }
 
+    /// What was lent is by now either among `digests` or given up.
     pub fn retain(&self, digests: Vec<String>) {
-        self.spared.lock().retained = digests.into_iter().map(|digest| self.claim(digest)).collect();
+        let retained = digests.into_iter().map(|digest| self.claim(digest)).collect();
+        *self.spared.lock() = Spared { retained, lent: HashMap::new() };
     }
 
     pub fn lend(&self, purpose: &str, digest: &str) {

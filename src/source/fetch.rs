@@ -131,8 +131,11 @@ impl Fetch<'_> {
         if is_settled {
             // The two differ where the pin is an archive's digest.
             let of_receipt = receipt.as_ref().map(|receipt| &receipt.digest);
-            if let Some(found) = self.cached(want, of_receipt.or(want.pin.as_ref()), receipt.as_ref()).await {
-                return Ok(found);
+            for digest in [want.pin.as_ref(), of_receipt.filter(|&digest| Some(digest) != want.pin.as_ref())]
+            {
+                if let Some(found) = self.cached(want, digest, receipt.as_ref()).await {
+                    return Ok(found);
+                }
             }
             return match self.ask_replicas(want).await {
                 Some(found) => Ok(found),

@@ -109,13 +109,17 @@ pub fn open(address: &Address, model: &ModelConfig, settings: &Settings) -> Resu
         ));
     }
     let mut credentials = Credentials::find(settings, model.credentials.as_deref())?;
-    if !Address::parse(&model.uri)?.shares_host_with(address) {
+    let is_models_host = Address::parse(&model.uri)?.shares_host_with(address);
+    if !is_models_host {
         credentials = credentials.for_another_host();
     }
     let http = || Http::new(&credentials, settings.forbid_local_addresses);
     Ok(match address {
         Address::Local(path) => Box::new(file::LocalFile(path.clone())),
-        Address::Web(url) => Box::new(web::Web::new(http()?, url, &credentials)?),
+        Address::Web(url) => {
+            let login = if is_models_host { &credentials } else { &Credentials::None };
+            Box::new(web::Web::new(http()?, url, login)?)
+        }
         Address::Registry(reference) => {
             Box::new(registry::Registry::new(http()?, reference, model, &credentials)?)
         }

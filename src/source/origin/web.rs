@@ -1,7 +1,7 @@
 //! `https://` and `http://`: one file, and those beside it that the model or its check names.
 
 use futures::future::BoxFuture;
-use http::{HeaderValue, Method};
+use http::{HeaderValue, Method, header};
 use percent_encoding::percent_decode_str;
 use url::Url;
 
@@ -61,11 +61,15 @@ impl Origin for Web {
     }
 
     fn version<'a>(&'a self, name: &'a str) -> BoxFuture<'a, Result<Option<String>>> {
-        let request = client::request(Method::HEAD, self.url_of(name), self.authorization.as_ref());
-        Box::pin(async {
-            // A signed URL refuses HEAD, and some servers do not know it. The download will tell.
-            let response = client::successful(self.http.send(request).await?).ok();
-            Ok(response.and_then(|r| client::version(r.headers(), client::content_length(r.headers()))))
+        let request = move |method| client::request(method, self.url_of(name), self.authorization.as_ref());
+        Box::pin(async move {
+            if let Ok(head) = client::successful(self.http.send(request(Method::HEAD)).await?) {
+                return Ok(client::version(head.headers(), client::content_length(head.headers())));
+            }
+            // A signed URL refuses HEAD, and some servers do not know it.
+            let mut first_byte = request(Method::GET);
+            first_byte.headers_mut().insert(header::RANGE, HeaderValue::from_static("bytes=0-0"));
+            Ok(client::body(self.http.send(first_byte).await?).ok().and_then(|body| body.version))
         })
     }
 }
