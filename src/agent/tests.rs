@@ -122,3 +122,11 @@ fn each_file_is_synced_before_its_rename_and_its_folder_after() {
     ];
     assert_eq!(calls, expected, "{traced:?}");
 }
+
+#[test]
+fn a_strangers_folder_in_the_state_folder_is_no_replica() {
+    let root = tempfile::tempdir().unwrap();
+    let (settings, _) = node_at(root.path());
+    fs::create_dir_all(settings.state_dir.join("backup.old/cache")).unwrap();
+    assert!(keys_on_node(&settings).is_empty());
+}

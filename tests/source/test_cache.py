@@ -104,6 +104,12 @@ def test_the_limit_evicts_the_oldest_but_not_what_another_process_serves(web, po
     assert pod.entries() == set(map(sha256, [LARGE, newer, newest]))
 
 
+def test_a_model_whose_name_has_left_the_config_is_evicted(web, pod):
+    for version in range(5, 9):
+        pod.want(web.put(f"{version}.onnx", models.adder(version)), name=f"m{version}").served()
+    eventually(lambda: sha256(models.adder(5)) not in pod.entries(), "the first model to go")
+
+
 def test_an_abandoned_download_is_removed_after_a_week(web, user):
     for name in "old.onnx", "recent.onnx":
         web.faults.extend([Fault(after=1000), Fault(status=403)])

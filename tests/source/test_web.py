@@ -1,6 +1,7 @@
 """https:// and http://: credentials, CAs, proxies, redirects, and what must stay secret."""
 
 import base64
+import json
 
 import pytest
 
@@ -8,6 +9,7 @@ from lab import models
 from source.samples import OTHER, SMALL, SPLIT, sha256, under, write
 from source.web import Fault, Web
 from support.registry import Certificate
+from support.serving import Server
 
 BASIC = "Basic " + base64.b64encode(b"ann:p@ss/word").decode()
 
@@ -93,6 +95,26 @@ def test_a_check_on_another_host_is_not_sent_the_model_s_login(web, pod):
     with Web() as elsewhere:
         pod.want(url, {"token": "abc"}, check={"uri": elsewhere.put("check.npz", models.check(1))}).served()
         assert [request.headers["Authorization"] for request in elsewhere.requests] == [None]
+
+
+def test_nor_is_it_sent_the_token_of_the_command_line(web, user, tmp_path):
+    web.authorization = "Bearer abc"
+    with Web() as elsewhere:
+        check = {"uri": elsewhere.put("check.npz", models.check(1))}
+        config = {"revision": "r", "models": [{"name": "m", "uri": web.put("m.onnx", SMALL), "check": check}]}
+        (tmp_path / "config").write_text(json.dumps(config))
+        flags = [f"--config={tmp_path / 'config'}", f"--cache-dir={user.cache}"]
+        with Server(*flags, prefix=["env", "MODELET_HTTP_TOKEN=abc"]) as server:
+            server.serving("r")
+        assert [request.headers["Authorization"] for request in elsewhere.requests] == [None]
+
+
+def test_a_signed_url_that_refuses_head_is_downloaded_again_only_when_it_changes(web, user):
+    web.heads = False
+    url = web.put("m.onnx", SMALL) + "?signature=1"
+    assert [user.digest(url), user.digest(url), web.sent] == [sha256(SMALL), sha256(SMALL), len(SMALL) + 1]
+    web.put("m.onnx", OTHER)
+    assert user.digest(url) == sha256(OTHER)
 
 
 def test_a_redirect_cannot_give_up_tls_or_name_a_file(web, secure_web, authority, user):

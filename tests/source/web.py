@@ -42,7 +42,7 @@ class Web:
         self.headers: dict[str, dict[str, str]] = {}
         self.faults: deque[Fault] = deque()
         self.authorization: str | None = None
-        self.ranges = self.etags = True
+        self.ranges = self.etags = self.heads = True
         # Where CONNECT leads, whatever it asks for. With none, it is refused.
         self.tunnel: Web | None = None
         self.release = threading.Event()
@@ -105,6 +105,8 @@ class Handler(BaseHTTPRequestHandler):
         fault = web.faults.popleft() if web.faults and self.command == "GET" else Fault()
         if web.authorization and self.headers["Authorization"] != web.authorization:
             self.begin(401)
+        elif self.command == "HEAD" and not web.heads:
+            self.begin(403)
         elif name in web.redirects:
             self.begin(302, {"Location": web.redirects[name]})
         elif fault.status or name not in web.files:
@@ -118,6 +120,9 @@ class Handler(BaseHTTPRequestHandler):
         content, headers, start = web.files[name], dict(web.headers.get(name, {})), 0
         if web.etags:
             headers["ETag"] = f'"{hashlib.sha256(content).hexdigest()}"'
+        if web.ranges and self.headers["Range"] == "bytes=0-0":
+            self.begin(206, {"Content-Length": 1, "Content-Range": f"bytes 0-0/{len(content)}", **headers})
+            return self.send(web, content[:1])
         if web.ranges and self.headers["Range"]:
             start = int(self.headers["Range"].removeprefix("bytes=").rstrip("-"))
             if start >= len(content):
