@@ -16,7 +16,7 @@ IDLE_SECONDS = 70
 
 
 def mebibytes(process: Path) -> dict[str, float]:
-    fields = re.findall(r"^(\w+):\s+(\d+) kB", (process / "status").read_text(), re.MULTILINE)
+    fields = re.findall(r"^(\w+):\s+(\d+) kB", (process / "smaps_rollup").read_text(), re.MULTILINE)
     return {name: int(size) / 1024 for name, size in fields}
 
 
@@ -33,8 +33,9 @@ def measure(cluster: Cluster) -> float:
     agents = {node: mebibytes(*processes(cluster, node, "agent")) for node in cluster.nodes}
     server.delete()
     for node, memory in agents.items():
-        print(f"{node}: {memory['VmRSS']:.1f} MiB resident, of which {memory['RssAnon']:.1f} anonymous")
-    return max(memory["VmRSS"] for memory in agents.values())
+        shares = f"{memory['Pss']:.1f} with shared pages divided, {memory['Anonymous']:.1f} anonymous"
+        print(f"{node}: {memory['Rss']:.1f} MiB resident, {shares}")
+    return max(memory["Rss"] for memory in agents.values())
 
 
 if __name__ == "__main__":

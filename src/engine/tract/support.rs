@@ -32,7 +32,7 @@ fn allowed_attributes(operator: &str) -> Option<&'static str> {
         "Constant" => "value value_float value_floats value_int value_ints",
         "ConstantOfShape" => "value",
         "Conv" | "ConvInteger" | "QLinearConv" => "auto_pad dilations group kernel_shape pads strides",
-        "ConvTranspose" => "auto_pad dilations group kernel_shape output_padding output_shape pads strides",
+        "ConvTranspose" => "auto_pad dilations group kernel_shape output_padding pads strides",
         "CumSum" => "exclusive reverse",
         "DFT" => "axis=1 onesided",
         "DepthToSpace" => "blocksize mode",
@@ -147,7 +147,16 @@ fn known_difference(node: &pb::NodeProto, opset: i64) -> Option<&'static str> {
         "Resize" if opset == 10 && attribute(node, "mode").is_none_or(|mode| mode.s == b"nearest") => {
             "the rounding of opset 10"
         }
+        "Einsum" if attribute(node, "equation").is_some_and(|equation| takes_a_diagonal(&equation.s)) => {
+            "an index twice in one operand"
+        }
         "Dropout" if has_input(2) => "a training mode",
         _ => return None,
     })
+}
+
+fn takes_a_diagonal(equation: &[u8]) -> bool {
+    let repeats =
+        |term: &[u8]| term.iter().enumerate().any(|(i, c)| c.is_ascii_alphabetic() && term[..i].contains(c));
+    equation.split(|c| b",>".contains(c)).any(repeats)
 }
