@@ -1,12 +1,15 @@
 """Both modes under load, through a seeded series of faults. `make soak` runs it for twenty minutes."""
 
+import itertools
 import os
 import random
 import time
+from contextlib import suppress
 
 import pytest
 
 from lab import eventually, models
+from lab.cluster import CommandFailed
 from lab.installation import SYSTEM_NAMESPACE, leader, wait_until_running
 from lab.node import NodeFiles, processes
 
@@ -73,17 +76,34 @@ class Soak:
 
     def lose_node(self, lose, bring_back):
         node, lost = self.chance.choice(self.cluster.nodes), time.monotonic()
+        addresses = [server.pod_address(node).ip for server in self.servers if node in server.pods()]
         lose(node)
         eventually(
             lambda: all(node not in server.in_service() and server.in_service() for server in self.servers),
             f"{node} to leave the Services",
         )
-        self.excused.append((lost - MARGIN, time.monotonic() + MARGIN, None))
-        time.sleep(self.chance.uniform(0, 10))
+        time.sleep(MARGIN)
+        self.excused.append((lost - MARGIN, time.monotonic(), None))
+        self.forget_connections(addresses, node)
+        time.sleep(self.chance.uniform(0, 5))
         bring_back(node)
         self.converge()
         eventually(lambda: [server.version_from(node) for server in self.servers], f"{node}'s own clients")
         self.excused.append((lost - MARGIN, time.monotonic() + MARGIN, node))
+
+    def forget_connections(self, addresses, lost):
+        """kube-proxy leaves dead TCP entries for two minutes, and a client that reuses a port follows one."""
+        for node, address in itertools.product(set(self.cluster.nodes) - {lost}, addresses):
+            with suppress(CommandFailed):  # It fails when there is none.
+                self.cluster.on(
+                    node,
+                    "conntrack",
+                    "--delete",
+                    "--reply-src",
+                    address,
+                    "--orig-src",
+                    self.cluster.address(node),
+                )
 
     def converge(self):
         wait_until_running(self.cluster)
@@ -131,12 +151,12 @@ def test_no_answer_is_wrong_and_only_a_lost_node_fails_requests(
     with daemon.load() as daemon_load, static.load() as static_load:
         soak.run()
 
+    unexcused = []
     for name, load in ("DaemonSet", daemon_load), ("StaticPod", static_load):
         print(f"{name}: {len(load.outcomes)} requests, of which {len(load.failures)} failed")
         assert load.versions <= set(range(1, soak.version + 1))
-    assert not [
-        failure for failure in daemon_load.failures + static_load.failures if not soak.is_excused(failure)
-    ]
+        unexcused += [f"{name}: {failure}" for failure in load.failures if not soak.is_excused(failure)]
+    assert not unexcused, "\n".join(unexcused)
 
     daemon.delete()
     static.delete()
