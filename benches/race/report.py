@@ -93,7 +93,7 @@ def variations(figures: Figures) -> Iterator[list[Cell]]:
 
 def engines(figures: Figures) -> Iterator[list[Cell]]:
     for name, by_engine in figures.engines.items():
-        tract, other = (by_engine.get(engine, ("refused", "")) for engine in ["tract", "onnxruntime"])
+        tract, other = (by_engine.get(engine, ("left out", "")) for engine in ["tract", "onnxruntime"])
         yield [name, tract[0], other[0], tract[1], other[1]]
 
 

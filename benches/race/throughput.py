@@ -110,9 +110,13 @@ def start_seconds(start: Start) -> float:
         return server.start_seconds
 
 
+class Differs(RuntimeError):
+    pass
+
+
 def require_right(who: str, answer: Tensors, reference: Tensors) -> None:
     if not all(agrees(answer[output], expected) for output, expected in reference.items()):
-        raise RuntimeError(f"{who} gives a wrong answer")
+        raise Differs(f"{who} answers differently from the format's own runtime")
 
 
 def compare_engines(bench: Bench, name: str) -> dict[str, tuple[float, float]]:
@@ -125,6 +129,6 @@ def compare_engines(bench: Bench, name: str) -> dict[str, tuple[float, float]]:
                 require_right(engine, rest_call(server.port, rest_request(workload)), reference)
                 speed = Load(GENERATOR, bench.seconds).apply(server, workload)
                 figures[engine] = speed.per_second, server.resident_mib()
-        except servers.DidNotStart as refusal:
+        except (servers.DidNotStart, Differs) as refusal:
             print(refusal, file=sys.stderr)
     return figures
