@@ -114,7 +114,7 @@ class Fleet:
 
     async def _renew_lease(self, node: str, index: int) -> None:
         leases = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases"
-        await self.api.call("POST", leases, {"metadata": {"name": node}, "spec": {"holderIdentity": node}})
+        await self.api.call("POST", leases, {"metadata": {"name": node}, "spec": {"renewTime": now(".%f")}})
         await asyncio.sleep(index % LEASE_SECONDS)
         while True:
             await self.api.call("merge", f"{leases}/{node}", {"spec": {"renewTime": now(".%f")}})
