@@ -66,7 +66,7 @@ pub struct ModelMetrics {
     pub executions: IntCounter,
 }
 
-fn register<C: Collector + Clone + 'static>(registry: &Registry, collector: prometheus::Result<C>) -> C {
+pub fn register<C: Collector + Clone + 'static>(registry: &Registry, collector: prometheus::Result<C>) -> C {
     let collector = collector.expect("metric names are constant and valid");
     registry.register(Box::new(collector.clone())).expect("metric names are distinct");
     collector

@@ -16,7 +16,7 @@ mod grpc;
 mod inference;
 mod listener;
 mod loader;
-mod metrics;
+pub(crate) mod metrics;
 mod offload;
 mod rest;
 mod routes;

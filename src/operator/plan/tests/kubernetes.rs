@@ -69,7 +69,7 @@ impl World {
         if let Some(template) =
             template.filter(|_| new.is_none() && (old != Some(true) || !surging) && node.is_ready())
         {
-            self.create_pod(&node.name, &template, Process::default());
+            self.create_pod(&node.name, &template);
         }
     }
 
@@ -91,13 +91,11 @@ impl World {
             _ if disk_full && wanted.is_some() => {}
             Some(pod) if wanted.as_ref() != Some(&pod.settings) => pod.terminate(now),
             Some(_) => {}
-            None => {
-                wanted.into_iter().for_each(|settings| self.create_pod(&node, &settings, Process::default()))
-            }
+            None => wanted.into_iter().for_each(|settings| self.create_pod(&node, &settings)),
         }
     }
 
-    fn create_pod(&mut self, node: &str, settings: &PodSettings, process: Process) {
+    fn create_pod(&mut self, node: &str, settings: &PodSettings) {
         self.pods_made += 1;
         let name = format!("pod-{}", self.pods_made);
         let view = ServerPod {
@@ -114,7 +112,14 @@ impl World {
             ..Default::default()
         };
         let (settings, mounted) = (settings.clone(), self.config_map.clone().unwrap_or_default());
-        self.pods.push(Pod { view, settings, mounted, process, probe: Default::default(), ends: None });
+        self.pods.push(Pod {
+            view,
+            settings,
+            mounted,
+            process: Process::default(),
+            probe: Default::default(),
+            ends: None,
+        });
     }
 
     fn run_kubelet(&mut self, index: usize) {
