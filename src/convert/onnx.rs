@@ -12,26 +12,6 @@ const OPSET: i64 = 18;
 const STRING_OPSET: i64 = 19;
 const IR_VERSION: i64 = 9;
 
-pub fn type_code(datatype: DataType) -> i32 {
-    use pb::tensor_proto::DataType as Onnx;
-    (match datatype {
-        DataType::Bool => Onnx::Bool,
-        DataType::U8 => Onnx::Uint8,
-        DataType::U16 => Onnx::Uint16,
-        DataType::U32 => Onnx::Uint32,
-        DataType::U64 => Onnx::Uint64,
-        DataType::I8 => Onnx::Int8,
-        DataType::I16 => Onnx::Int16,
-        DataType::I32 => Onnx::Int32,
-        DataType::I64 => Onnx::Int64,
-        DataType::F16 => Onnx::Float16,
-        DataType::Bf16 => Onnx::Bfloat16,
-        DataType::F32 => Onnx::Float,
-        DataType::F64 => Onnx::Double,
-        DataType::Bytes => Onnx::String,
-    }) as i32
-}
-
 pub fn write(b: &Builder, graph: &Graph, states: &[StatePort]) -> Lowered<pb::ModelProto> {
     let opsets = BTreeMap::from([("", OPSET)]);
     let mut writer = Writer { b, names: HashMap::new(), taken: HashSet::new(), count: 0, opsets };
@@ -208,7 +188,7 @@ impl Writer<'_> {
         };
         let shape = self.b.shape(value).map(|dims| dims.iter().map(dimension).collect());
         let shape = shape.map(|dim| pb::TensorShapeProto { dim });
-        let tensor = type_proto::Tensor { elem_type: type_code(self.b.datatype(value)), shape };
+        let tensor = type_proto::Tensor { elem_type: elements::type_code(self.b.datatype(value)), shape };
         let r#type =
             pb::TypeProto { value: Some(type_proto::Value::TensorType(tensor)), ..Default::default() };
         pb::ValueInfoProto { name: name.to_owned(), r#type: Some(r#type), ..Default::default() }
@@ -219,7 +199,7 @@ fn tensor(name: &str, tensor: &Tensor) -> pb::TensorProto {
     pb::TensorProto {
         name: name.to_owned(),
         dims: signed(tensor.shape()),
-        data_type: type_code(tensor.datatype()),
+        data_type: elements::type_code(tensor.datatype()),
         raw_data: elements::to_bytes(tensor.data()).unwrap_or_default(),
         string_data: if let Data::Bytes(strings) = tensor.data() { strings.clone() } else { Vec::new() },
         ..Default::default()

@@ -7,7 +7,7 @@ use super::control::State;
 use super::{
     Attr, Dim, Fact, Fault, Lowered, MAX_EXTENT, MAX_RANK, Node, Value, elements, fold, infer, invalid,
 };
-use crate::convert::{ConvertError, Refusal, onnx};
+use crate::convert::{ConvertError, Refusal};
 use crate::tensor::{DataType, Quantization, Tensor, element_count};
 
 /// Ends a conversion that nested loops or calls would keep going for ever.
@@ -120,7 +120,7 @@ impl Builder {
         if self.datatype(x) == datatype {
             return Ok(x);
         }
-        let code = onnx::type_code(datatype);
+        let code = elements::type_code(datatype);
         self.remembered(x, "Cast", &[code.into()], |b| b.op_with("Cast", &[x], [("to", code.into())]))
     }
 

@@ -2,10 +2,31 @@
 
 use half::{bf16, f16};
 
+use crate::engine::onnx::pb::tensor_proto::DataType as Onnx;
 use crate::tensor::{Data, DataType, Tensor};
 
 pub fn is_float(datatype: DataType) -> bool {
     matches!(datatype, DataType::F16 | DataType::Bf16 | DataType::F32 | DataType::F64)
+}
+
+/// ONNX's number for a type.
+pub fn type_code(datatype: DataType) -> i32 {
+    (match datatype {
+        DataType::Bool => Onnx::Bool,
+        DataType::U8 => Onnx::Uint8,
+        DataType::U16 => Onnx::Uint16,
+        DataType::U32 => Onnx::Uint32,
+        DataType::U64 => Onnx::Uint64,
+        DataType::I8 => Onnx::Int8,
+        DataType::I16 => Onnx::Int16,
+        DataType::I32 => Onnx::Int32,
+        DataType::I64 => Onnx::Int64,
+        DataType::F16 => Onnx::Float16,
+        DataType::Bf16 => Onnx::Bfloat16,
+        DataType::F32 => Onnx::Float,
+        DataType::F64 => Onnx::Double,
+        DataType::Bytes => Onnx::String,
+    }) as i32
 }
 
 pub fn vector<T>(elements: Vec<T>) -> Tensor

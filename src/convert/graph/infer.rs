@@ -2,8 +2,8 @@
 //!
 //! These rules also validate: a node that passes here is safe to fold.
 
+use super::elements::type_code;
 use super::{Builder, Dim, Fact, Lowered, Node, Value, extent, infer_shape, invalid, resolve_axis};
-use crate::convert::onnx;
 use crate::tensor::DataType;
 
 /// Operators that map each element of their first input on its own. Other inputs are scalars.
@@ -49,7 +49,7 @@ fn datatype(b: &Builder, node: &Node) -> Lowered<DataType> {
         "Equal" | "Greater" | "GreaterOrEqual" | "Less" | "LessOrEqual" | "IsInf" | "IsNaN" => DataType::Bool,
         "ArgMax" | "ArgMin" | "NonMaxSuppression" | "NonZero" | "Shape" | "Size" => DataType::I64,
         "Cast" => {
-            let named = |datatype: &&DataType| node.int("to") == Some(onnx::type_code(**datatype).into());
+            let named = |datatype: &&DataType| node.int("to") == Some(type_code(**datatype).into());
             *DataType::ALL.iter().find(named).unwrap_or(&first)
         }
         "DequantizeLinear" => DataType::F32,
