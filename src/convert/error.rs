@@ -49,6 +49,11 @@ impl fmt::Display for Refusal {
     }
 }
 
+/// The names that a message offers to choose from.
+pub fn listed(names: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+    names.into_iter().map(|name| format!("{:?}", name.as_ref())).collect::<Vec<_>>().join(", ")
+}
+
 fn list(refusals: &[Refusal]) -> String {
     refusals.iter().map(Refusal::to_string).collect::<Vec<_>>().join(", ")
 }

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use super::ConvertError;
 use crate::engine::onnx::external_files;
 
-const SAVED_MODEL: &str = "saved_model.pb";
+pub const SAVED_MODEL: &str = "saved_model.pb";
 const FORMATS: &str = "modelet serves ONNX and TFLite files, SavedModel folders and frozen TensorFlow graphs";
 const FETCH_AGAIN: &str = "copy or download the model again";
 

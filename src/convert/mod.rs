@@ -15,7 +15,7 @@ mod tflite;
 use std::path::Path;
 
 pub use error::{ConvertError, Refusal};
-pub use format::{Format, model_files, recognise, saved_model_folder};
+pub use format::{Format, model_files, recognise};
 use graph::{Builder, Lowered};
 pub use tensorflow::operators as tensorflow_operators;
 pub use tflite::operators as tflite_operators;
@@ -24,6 +24,8 @@ use crate::engine::onnx::pb;
 
 /// Raised whenever a model would convert differently, so that cached conversions are made again.
 pub const VERSION: u32 = 1;
+
+const DEFAULT_SIGNATURE: &str = "serving_default";
 
 #[derive(Clone, Debug, Default)]
 pub struct Options {

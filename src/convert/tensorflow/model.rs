@@ -7,11 +7,12 @@ use std::path::{Path, PathBuf};
 use super::checkpoint::Checkpoint;
 use super::graph::{Graph, Library, Node, NodeId, Port};
 use super::{constant, operators, proto};
+use crate::convert::error::listed;
+use crate::convert::format::{SAVED_MODEL, saved_model_folder};
 use crate::convert::graph::{Dim, MAX_EXTENT, MAX_RANK};
-use crate::convert::{ConvertError, Options, saved_model_folder};
+use crate::convert::{ConvertError, DEFAULT_SIGNATURE, Options};
 use crate::tensor::DataType;
 
-const DEFAULT_SIGNATURE: &str = "serving_default";
 const INIT_SIGNATURE: &str = "__saved_model_init_op";
 /// Up to this version of the format, an empty shape stood for any shape as well as for a scalar.
 const LAST_AMBIGUOUS_VERSION: i32 = 21;
@@ -49,9 +50,9 @@ pub struct Model {
 impl Model {
     pub fn saved(path: &Path, options: &Options) -> Result<(Self, Library), ConvertError> {
         let folder = saved_model_folder(path)?;
-        let file = folder.join("saved_model.pb");
+        let file = folder.join(SAVED_MODEL);
         let bytes = fs::read(&file).map_err(ConvertError::io(&file))?;
-        let meta = for_serving(proto::decode(bytes.into(), "saved_model.pb")?)?;
+        let meta = for_serving(proto::decode(bytes.into(), SAVED_MODEL)?)?;
         let library = Library::new(meta.graph.library);
         let mut model = Self { graph: Graph::new(meta.graph.nodes, &library)?, ..Self::default() };
 
@@ -115,7 +116,7 @@ impl Model {
         let named = |node: NodeId| graph.nodes[node].name.clone();
         for name in &options.outputs {
             let Port { node, index } = graph.port(name).ok_or_else(|| {
-                let ends = listed(&results(graph).into_iter().map(named).collect::<Vec<_>>());
+                let ends = listed(results(graph).into_iter().map(named));
                 ConvertError::Selection(format!("the graph has no node {name:?}; it ends in {ends}"))
             })?;
             model.outputs.push(Output { name: name.clone(), node, index: Some(index), rank: None });
@@ -201,10 +202,6 @@ fn choose_signature<'a>(
         let known = listed(names);
         ConvertError::Selection(format!("the SavedModel has no signature {wanted:?}; choose one of {known}"))
     })
-}
-
-fn listed<'a>(names: impl IntoIterator<Item = &'a String>) -> String {
-    names.into_iter().map(|name| format!("{name:?}")).collect::<Vec<_>>().join(", ")
 }
 
 /// The nodes that nothing uses and that compute something from an input.

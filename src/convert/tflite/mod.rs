@@ -17,16 +17,15 @@ mod storage;
 
 use std::collections::HashMap;
 
+use super::error::listed;
 use super::graph::{Builder, Fact, Fault, Lowered, Port, Value};
-use super::{ConvertError, Options};
+use super::{ConvertError, DEFAULT_SIGNATURE, Options};
 use flatbuffer::File;
 use model::{Declared, Model, Signature, Subgraph};
 use op::Item;
 use session::{Session, label};
 
 pub use operators::names as operators;
-
-const DEFAULT_SIGNATURE: &str = "serving_default";
 
 pub fn read(b: &mut Builder, bytes: &[u8], options: &Options) -> Lowered<()> {
     let file = File::new(bytes);
@@ -107,10 +106,6 @@ fn choose_outputs<'a>(
 
 fn selection(message: String) -> Fault {
     ConvertError::Selection(message).into()
-}
-
-fn listed<'a>(names: impl Iterator<Item = &'a str>) -> String {
-    names.map(|name| format!("{name:?}")).collect::<Vec<_>>().join(", ")
 }
 
 /// A refusal can keep a branch or a loop from being lowered, and its operators belong in the list too.
