@@ -90,6 +90,27 @@ pub fn top_k(b: &mut Builder, x: Value, k: Value) -> Lowered<[Value; 2]> {
     Ok([b.cast(found[0], b.datatype(x))?, b.cast(found[1], DataType::I32)?])
 }
 
+/// How many of `edges`, along their last axis, lie below each element, or with `inclusive` not above it.
+pub fn edges_passed(b: &mut Builder, x: Value, edges: Value, inclusive: bool) -> Lowered {
+    let x = expand_axes(b, x, &[-1])?;
+    let passed = if inclusive {
+        let ahead = b.op("Less", &[x, edges])?;
+        b.op("Not", &[ahead])?
+    } else {
+        b.op("Less", &[edges, x])?
+    };
+    let passed = b.cast(passed, DataType::I32)?;
+    reduce_axes(b, Reduction::Sum, passed, &[-1], false)
+}
+
+/// The INT32 number of each element's bucket. A boundary belongs to the bucket above it.
+pub fn bucketize(b: &mut Builder, x: Value, boundaries: &[f32]) -> Lowered {
+    let common = if b.datatype(x) == DataType::F64 { DataType::F64 } else { DataType::F32 };
+    let edges = b.floats(boundaries);
+    let (x, edges) = (b.cast(x, common)?, b.cast(edges, common)?);
+    edges_passed(b, x, edges, true)
+}
+
 /// A vector's distinct elements in order of appearance, and where each element is among them.
 pub fn unique(b: &mut Builder, x: Value, index_type: DataType) -> Lowered<[Value; 2]> {
     let (datatype, [length]) = (b.datatype(x), b.dims_of_rank(x)?);

@@ -35,7 +35,10 @@ pub const OPERATORS: Table = &[
     ("EuclideanNorm", One(euclidean_norm)),
     ("L2Loss", One(l2_loss)),
     ("LowerBound UpperBound", One(search_sorted)),
-    ("Bucketize", One(bucketize)),
+    (
+        "Bucketize",
+        One(|b, op| reduce::bucketize(b, op.input()?, op.list("boundaries", |list| &list.floats)?)),
+    ),
     ("TopKV2", Many(top_k)),
 ];
 
@@ -96,31 +99,11 @@ fn cumprod(b: &mut Builder, op: &Op) -> Lowered {
     if reverse { flip(b, x, axis as i64) } else { Ok(x) }
 }
 
-/// How many of `edges`, along their last axis, lie below each element, or with `inclusive` not above it.
-fn edges_passed(b: &mut Builder, x: Value, edges: Value, inclusive: bool) -> Lowered {
-    let x = expand_axes(b, x, &[-1])?;
-    let passed = if inclusive {
-        let ahead = b.op("Less", &[x, edges])?;
-        b.op("Not", &[ahead])?
-    } else {
-        b.op("Less", &[edges, x])?
-    };
-    let passed = b.cast(passed, DataType::I32)?;
-    reduce::reduce_axes(b, Reduction::Sum, passed, &[-1], false)
-}
-
 fn search_sorted(b: &mut Builder, op: &Op) -> Lowered {
     let [edges, x] = op.inputs()?;
     let edges = expand_axes(b, edges, &[1])?;
-    let places = edges_passed(b, x, edges, op.is("UpperBound"))?;
+    let places = reduce::edges_passed(b, x, edges, op.is("UpperBound"))?;
     b.cast(places, op.datatype("out_type", DataType::I32)?)
-}
-
-fn bucketize(b: &mut Builder, op: &Op) -> Lowered {
-    let (x, edges) = (op.input()?, b.floats(op.list("boundaries", |list| &list.floats)?));
-    let common = if b.datatype(x) == DataType::F64 { DataType::F64 } else { DataType::F32 };
-    let (x, edges) = (b.cast(x, common)?, b.cast(edges, common)?);
-    edges_passed(b, x, edges, true)
 }
 
 fn top_k(b: &mut Builder, op: &Op) -> Lowered<Vec<Value>> {

@@ -5,7 +5,6 @@ use super::Lowering::{Held, Real};
 use crate::convert::graph::{Builder, Lowered, elements, invalid, unsupported};
 use crate::convert::lower::elementwise::{self, Binary, Unary, clip};
 use crate::convert::lower::reduce::{self, Reduction};
-use crate::convert::lower::shape::expand_axes;
 use crate::convert::tflite::op::{Item, Op};
 use crate::convert::tflite::storage;
 use crate::tensor::DataType;
@@ -188,14 +187,8 @@ fn right_shift(b: &mut Builder, op: &Op) -> Lowered {
 }
 
 fn bucketize(b: &mut Builder, op: &Op) -> Lowered {
-    let ([x], boundaries) = (op.inputs()?, op.options(115, 1)?.numbers::<f32>(0)?);
-    let wide = if b.datatype(x) == DataType::F64 { DataType::F64 } else { DataType::F32 };
-    let (x, boundaries) = (b.cast(x, wide)?, b.floats(&boundaries));
-    let (x, boundaries) = (expand_axes(b, x, &[b.rank(x)? as i64])?, b.cast(boundaries, wide)?);
-    let below = b.op("Less", &[x, boundaries])?;
-    let passed = b.op("Not", &[below])?;
-    let passed = b.cast(passed, DataType::I32)?;
-    reduce::reduce_axes(b, Reduction::Sum, passed, &[-1], false)
+    let [x] = op.inputs()?;
+    reduce::bucketize(b, x, &op.options(115, 1)?.numbers::<f32>(0)?)
 }
 
 /// Rounds to a grid between two bounds, which is moved so that zero lies on it.
