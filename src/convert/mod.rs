@@ -5,8 +5,8 @@
 
 mod error;
 mod format;
-pub mod graph;
-pub mod lower;
+mod graph;
+mod lower;
 mod onnx;
 mod passes;
 mod tensorflow;

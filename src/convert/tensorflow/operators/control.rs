@@ -14,7 +14,7 @@ use crate::convert::tensorflow::session::Session;
 use crate::tensor::DataType;
 
 pub const OPERATORS: Table = &[
-    ("Identity IdentityN PreventGradient  Snapshot StopGradient", Items(pass_on)),
+    ("Identity IdentityN PreventGradient Snapshot StopGradient", Items(pass_on)),
     ("CheckNumerics PlaceholderWithDefault Print", Items(pass_on)),
     (
         "Assert DisableCopyOnRead NoOp PrintV2",
