@@ -107,6 +107,11 @@ def convert(model: Path, *flags) -> Path:
     return converted
 
 
+def interface(converted: Path) -> tuple[list[str], list[str]]:
+    graph = onnx.load(converted).graph
+    return [x.name for x in graph.input], [y.name for y in graph.output]
+
+
 def refusal(model: Path, *flags) -> str:
     done = modelet("convert", model, "-o", model.with_name("refused.onnx"), *flags)
     assert done.returncode == 1 and not model.with_name("refused.onnx").exists()

@@ -4,11 +4,10 @@ import copy
 import shutil
 from pathlib import Path
 
-import onnx
 import pytest
 import recorded
 import wire
-from recorded import convert, modelet, refusal
+from recorded import convert, interface, modelet, refusal
 
 CASES = {case.name: case for case in recorded.cases(Path(__file__).parent / "tensorflow")}
 
@@ -16,11 +15,6 @@ CASES = {case.name: case for case in recorded.cases(Path(__file__).parent / "ten
 @pytest.fixture
 def unpack(tmp_path):
     return lambda name: CASES[name].unpack(tmp_path / name)
-
-
-def interface(converted: Path) -> tuple[list[str], list[str]]:
-    graph = onnx.load(converted).graph
-    return [x.name for x in graph.input], [y.name for y in graph.output]
 
 
 def edit(file: Path, old: bytes, new: bytes):

@@ -13,7 +13,7 @@ import onnxruntime
 import pytest
 import recorded
 from ai_edge_litert import schema_py_generated as schema
-from recorded import convert, modelet, refusal
+from recorded import convert, interface, modelet, refusal
 
 from tflite_cases.graph import SAME, TANH, Graph, Type, options
 
@@ -32,11 +32,6 @@ def save(tmp_path):
         return tmp_path / "model"
 
     return write
-
-
-def ports(converted: Path) -> list[list[str]]:
-    graph = onnx.load(converted).graph
-    return [[port.name for port in side] for side in (graph.input, graph.output)]
 
 
 def run(converted: Path, g: Graph):
@@ -60,9 +55,9 @@ def two_signatures(g: Graph, first: str):
 
 def test_tensors_have_their_signatures_names(g, save):
     model = save(two_signatures(g, "serving_default"))
-    assert ports(convert(model)) == [["pixels"], ["low", "high"]]
-    assert ports(convert(model, "--signature=embed")) == [["text"], ["vector"]]
-    assert ports(convert(model, "--output=high")) == [["pixels"], ["high"]]
+    assert interface(convert(model)) == (["pixels"], ["low", "high"])
+    assert interface(convert(model, "--signature=embed")) == (["text"], ["vector"])
+    assert interface(convert(model, "--output=high")) == (["pixels"], ["high"])
     assert 'no output "vector"; choose among "low", "high"' in refusal(model, "--output=vector")
 
 
@@ -72,12 +67,12 @@ def test_no_signature_is_guessed(g, save):
 
 def test_an_only_signature_needs_no_naming(g, save):
     sign(g, "predict", {"x": (x := g.input(2))}, {"y": g.op("TANH", x)})
-    assert ports(convert(save(g))) == [["x"], ["y"]]
+    assert interface(convert(save(g))) == (["x"], ["y"])
 
 
 def test_without_signatures_tensors_have_the_graphs_names(g, save):
     g.op("TANH", g.input(2))
-    assert ports(convert(save(g))) == [["in_0"], ["TANH_1"]]
+    assert interface(convert(save(g))) == (["in_0"], ["TANH_1"])
     assert "has no signatures" in refusal(save(g), "--signature=predict")
 
 
