@@ -90,6 +90,19 @@ def test_a_quantized_model_keeps_its_types_scales_and_open_extents(g, save):
     }
 
 
+def test_no_rank_is_made_up_for_an_input_that_has_none(g, save):
+    ranked, unranked = g.input(1), g.input()
+    g.tensors[ranked.number].hasRank = True
+    g.op("ADD", ranked, unranked, opts=options("Add"))
+    converted = convert(save(g))
+    graph = onnx.load(converted).graph
+    shaped = [port.type.tensor_type.HasField("shape") for port in (*graph.input, *graph.output)]
+    assert shaped == [True, False, False]
+    for shape in ((3,), (2, 3)):
+        g.calls[0]["in_1"] = np.ones(shape, np.float32)
+        assert run(converted, g)[0].shape == shape
+
+
 def test_one_message_lists_every_unsupported_operator_with_a_node(g, save):
     inner, x = g.subgraph(), g.input(2, 3)
     inner.op("MULTINOMIAL", inner.input(2, 3))
