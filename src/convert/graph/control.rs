@@ -26,7 +26,6 @@ pub(super) struct State {
 pub struct StatePort {
     pub name: String,
     pub initial: Value,
-    pub input: Value,
 }
 
 /// Which part of a loop to lower. The condition gives one boolean, and the body the next values.
@@ -278,7 +277,7 @@ impl Builder {
             } else {
                 graph.inputs.push(first);
                 graph.outputs.push(current);
-                ports.push(StatePort { name, initial, input: first });
+                ports.push(StatePort { name, initial });
             }
         }
         Ok((graph, ports))
