@@ -148,9 +148,9 @@ fn stall(record: &RolloutRecord, of_model: Option<Cause>, wanted: &Config) -> Op
 
 fn service(observed: &Observed, record: &RolloutRecord, wanted_pod: &PodSettings) -> ServicePlan {
     let has_token = |pod: &PodSettings| pod.token_secret.is_some();
-    let unguarded = |view: &observed::PodView| {
-        view.pod.ready && !view.pod.terminating && view.pod.hash != wanted_pod.hash()
-    };
+    let hash = wanted_pod.hash();
+    let unguarded =
+        |view: &observed::PodView| view.pod.ready && !view.pod.terminating && view.pod.hash != hash;
     // One edit may add a token and open the Service. It opens only once every pod asks for the token.
     let too_early = !observed.exposed
         && has_token(wanted_pod)

@@ -5,15 +5,12 @@ use std::collections::BTreeSet;
 use super::observed::Contact;
 use super::slot::{Health, Slot};
 use crate::api::{Cause, ModelReplicaStatus, ReplicaState, reason};
-use crate::contract::Progress;
+use crate::contract::{Progress, Serving};
 
 pub fn describe(slot: &Slot) -> ModelReplicaStatus {
     let (state, cause) = state(slot);
     let (reason, message) = cause.map(|cause| (cause.reason, cause.message)).unzip();
-    let serving = slot.serving().filter(|_| slot.next.placed);
-    // A restarted operator has heard nothing yet, which is no news of the replica.
-    let remembered = slot.status().filter(|_| slot.is_up() && slot.report().is_none());
-    let engines = serving.map(|serving| {
+    let engines = serving(slot).map(|serving| {
         let engines: BTreeSet<&str> = serving.models.iter().map(|model| model.engine.as_str()).collect();
         Vec::from_iter(engines).join(",")
     });
@@ -21,12 +18,26 @@ pub fn describe(slot: &Slot) -> ModelReplicaStatus {
         state: Some(state),
         reason,
         message,
-        revision: serving.map(|serving| serving.revision.clone()).or_else(|| remembered?.revision.clone()),
-        engine: engines.or_else(|| remembered?.engine.clone()),
+        revision: revision(slot).map(String::from),
+        engine: engines.or_else(|| remembered(slot)?.engine.clone()),
         reached: slot.contact() == Contact::Answering || slot.status().is_some_and(|status| status.reached),
         quarantine: slot.quarantine.clone(),
         agent: None,
     }
+}
+
+/// The revision that it serves, or was last known to.
+pub fn revision<'a>(slot: &Slot<'a>) -> Option<&'a str> {
+    serving(slot).map(|serving| serving.revision.as_str()).or_else(|| remembered(slot)?.revision.as_deref())
+}
+
+fn serving<'a>(slot: &Slot<'a>) -> Option<&'a Serving> {
+    slot.serving().filter(|_| slot.next.placed)
+}
+
+/// A restarted operator has heard nothing yet, which is no news of the replica.
+fn remembered<'a>(slot: &Slot<'a>) -> Option<&'a ModelReplicaStatus> {
+    slot.status().filter(|_| slot.is_up() && slot.report().is_none())
 }
 
 fn state(slot: &Slot) -> (ReplicaState, Option<Cause>) {

@@ -39,8 +39,9 @@ impl Findings<'_> {
         let count = |test: &dyn Fn(&Slot) -> bool| self.slots.iter().filter(|slot| test(slot)).count();
         let hash = self.wanted_pod.hash();
         let is_updated = |slot: &Slot| {
-            let revision = replica_status::describe(slot).revision;
-            slot.is_good() && slot.is_ready_with(&hash) && revision.as_deref() == Some(self.wanted_revision)
+            slot.is_good()
+                && slot.is_ready_with(&hash)
+                && replica_status::revision(slot) == Some(self.wanted_revision)
         };
         let (wanted, good, updated) =
             (self.placement.wanted, count(&|slot| slot.is_good()), count(&is_updated));
