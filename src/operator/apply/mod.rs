@@ -17,7 +17,7 @@ use kube::api::{DeleteParams, Patch, PostParams};
 use serde_json::{Value, json};
 
 use super::observe::{Key, Store, Watched};
-use super::plan::{Notice, NoticeKind, Plan, PodRef, ReplicaChange, ReplicaWrite};
+use super::plan::{Notice, Plan, PodRef, ReplicaChange, ReplicaWrite};
 use crate::api::{ModelReplica, ModelServer, ModelServerStatus, labels, reason};
 use crate::contract::TRAFFIC_OFF;
 use objects::object;
@@ -213,9 +213,10 @@ impl Writer {
     /// A lost event is not sent again: the log, the metric and the status have the same news.
     async fn announce(&self, key: &Key, server: &ModelServer, notice: &Notice) {
         let (reason, message) = (&notice.cause.reason, &notice.cause.message);
-        match notice.kind {
-            NoticeKind::Normal | NoticeKind::Settled => tracing::info!(server = %key, reason, "{message}"),
-            _ => tracing::warn!(server = %key, reason, "{message}"),
+        if notice.kind.is_warning() {
+            tracing::warn!(server = %key, reason, "{message}");
+        } else {
+            tracing::info!(server = %key, reason, "{message}");
         }
         self.metrics.count(key, notice);
         let (api, event) = (

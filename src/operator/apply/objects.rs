@@ -11,7 +11,7 @@ use crate::api::pod::{self, CONFIG_FILE, INFERENCE_PORT_NAME};
 use crate::api::{ModelServer, PodSettings, labels};
 use crate::contract::Config;
 use crate::operator::plan::observed::abridged;
-use crate::operator::plan::{Notice, NoticeKind, ServicePlan};
+use crate::operator::plan::{Notice, ServicePlan};
 
 const LONGEST_EVENT_REASON: usize = 128;
 
@@ -63,11 +63,10 @@ pub fn daemon_set_spec(server: &ModelServer, settings: &PodSettings) -> Value {
 }
 
 pub fn event(server: &ModelServer, notice: &Notice, instance: &str, now: Timestamp) -> Event {
-    let normal = matches!(notice.kind, NoticeKind::Normal | NoticeKind::Settled);
     Event {
         metadata: ObjectMeta { generate_name: Some(format!("{}-", server.name_any())), ..Default::default() },
         regarding: Some(server.object_ref(&())),
-        type_: Some(if normal { "Normal" } else { "Warning" }.into()),
+        type_: Some(if notice.kind.is_warning() { "Warning" } else { "Normal" }.into()),
         action: Some("Reconcile".into()),
         reason: Some(notice.cause.reason.chars().take(LONGEST_EVENT_REASON).collect()),
         note: Some(abridged(notice.cause.message.clone())),

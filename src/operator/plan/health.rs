@@ -61,7 +61,7 @@ pub fn judge(slots: &mut [Slot], observed: &Observed, clock: &Clock) -> Option<C
 }
 
 fn health(slot: &Slot, signal: Option<Signal>) -> Health {
-    if let Some(quarantine) = slot.quarantine.as_ref().filter(|quarantine| !quarantine.released) {
+    if let Some(quarantine) = slot.active_quarantine() {
         Health::Sick(quarantine.cause.clone())
     } else if slot.view.node.cordoned {
         // An administrator's word needs no quarantine, and is not doubted however many nodes get it.

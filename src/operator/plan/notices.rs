@@ -19,6 +19,12 @@ pub enum NoticeKind {
     Stalled,
 }
 
+impl NoticeKind {
+    pub fn is_warning(self) -> bool {
+        !matches!(self, Self::Normal | Self::Settled)
+    }
+}
+
 fn notice(kind: NoticeKind, reason: &str, message: String) -> Option<Notice> {
     Some(Notice { kind, cause: Cause::new(reason, message) })
 }

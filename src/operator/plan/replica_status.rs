@@ -42,7 +42,7 @@ fn remembered<'a>(slot: &Slot<'a>) -> Option<&'a ModelReplicaStatus> {
 
 fn state(slot: &Slot) -> (ReplicaState, Option<Cause>) {
     if let Health::Sick(cause) = &slot.health {
-        let quarantine = slot.quarantine.as_ref().filter(|quarantine| !quarantine.released);
+        let quarantine = slot.active_quarantine();
         let mut cause = cause.clone();
         if quarantine.is_some_and(|quarantine| quarantine.clear_since.is_some()) {
             cause.message = format!("clear now, and waiting out its quarantine ({})", cause.message);

@@ -101,8 +101,7 @@ impl<'a> Signals<'a> {
             .min();
         // A node that is already in quarantine explains its own silence.
         let unexplained = remote().filter(|slot| {
-            matches!(slot.contact(), Contact::Silent { .. })
-                && slot.quarantine.as_ref().is_none_or(|q| q.released)
+            matches!(slot.contact(), Contact::Silent { .. }) && slot.active_quarantine().is_none()
         });
         Self {
             conditions,

@@ -141,6 +141,11 @@ impl<'a> Slot<'a> {
         self.status()?.agent.as_ref()
     }
 
+    /// Its quarantine, unless that is only the record of one that has ended.
+    pub fn active_quarantine(&self) -> Option<&Quarantine> {
+        self.quarantine.as_ref().filter(|quarantine| !quarantine.released)
+    }
+
     pub fn is_sick(&self) -> bool {
         matches!(self.health, Health::Sick(_))
     }
