@@ -18,7 +18,7 @@ use super::{Mode, PodSettings, fingerprint, labels};
 use crate::contract::{LIVENESS_PATH, READINESS_PATH};
 
 pub const INFERENCE_PORT: i32 = 8080;
-pub const STATUS_PORT: i32 = 9090;
+const STATUS_PORT: i32 = 9090;
 pub const INFERENCE_PORT_NAME: &str = "inference";
 pub const STATUS_PORT_NAME: &str = "status";
 pub const CONTAINER_NAME: &str = "server";

@@ -41,7 +41,7 @@ pub struct Metrics {
     conditions: IntGaugeVec,
     moves: IntCounterVec,
     rollouts: IntCounterVec,
-    /// The series above are filled from this at each scrape, so that they end with their server.
+    /// The four series above are filled from this at each scrape, so that they end with their server.
     servers: Mutex<BTreeMap<Key, Figures>>,
 }
 

@@ -6,7 +6,7 @@ mod controller;
 mod leader;
 mod metrics;
 mod observe;
-pub mod plan;
+mod plan;
 mod probe;
 
 use std::future::Future;

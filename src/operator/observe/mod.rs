@@ -33,12 +33,12 @@ pub type Update = Box<dyn FnOnce(&mut Store) + Send>;
 #[derive(Default)]
 pub struct Store {
     pub servers: Table<ModelServer>,
-    pub replicas: Table<ModelReplica>,
+    replicas: Table<ModelReplica>,
     pub nodes: Table<Node>,
     pods: Table<pod::PodRecord>,
     warnings: Table<event::WarningRecord>,
-    pub config_maps: Table<Owned>,
-    pub services: Table<Owned>,
+    config_maps: Table<Owned>,
+    services: Table<Owned>,
     pub daemon_sets: Table<Owned>,
     /// By the pod's UID.
     probes: HashMap<String, Probe>,

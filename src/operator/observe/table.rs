@@ -65,14 +65,12 @@ impl<T> Table<T> {
         !self.unlisted.contains(key) && self.version(key).is_some_and(|known| version < known)
     }
 
-    /// Returns the row that was there.
-    pub fn put(&mut self, key: &Key, version: u64, row: Option<T>) -> Option<T> {
+    pub fn put(&mut self, key: &Key, version: u64, row: Option<T>) {
         self.unlisted.remove(key);
-        let old = match row {
+        match row {
             Some(row) => self.rows.insert(key.clone(), (version, Box::new(row))),
             None => self.rows.remove(key),
         };
-        old.map(|(_, row)| *row)
     }
 
     pub fn begin_list(&mut self) {

@@ -23,9 +23,8 @@ const DERIVED_TAINTS: [&str; 7] = [
     "node.kubernetes.io/network-unavailable",
 ];
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Debug, PartialEq)]
 pub enum Health {
-    #[default]
     Good,
     /// It looks bad, but so do too many others: it is left as it is.
     Held(Cause),

@@ -83,12 +83,12 @@ pub fn never_created(slot: &Slot, observed: &Observed, target: &PodTarget) -> Op
         let mirror = format!("{}-{}", slot.next.server, slot.name());
         return warning(observed, &mirror, target.since.0, reason::POD_REFUSED);
     }
-    let daemon_pods = observed.pods.iter().filter(|view| view.pod.mode == Mode::DaemonSet);
+    let mut daemon_pods = observed.pods.iter().filter(|view| view.pod.mode == Mode::DaemonSet);
     let refusal =
         warning(observed, "", target.since.0, reason::POD_REFUSED).filter(|_| slot.next.daemon_pod)?;
     // A pod made since then shows that the refusal is over.
     let refused_at = observed.warnings.get("")?.last;
-    daemon_pods.into_iter().all(|view| view.pod.created <= refused_at).then_some(refusal)
+    daemon_pods.all(|view| view.pod.created <= refused_at).then_some(refusal)
 }
 
 fn warning(observed: &Observed, subject: &str, since: Timestamp, reason: &str) -> Option<Cause> {
