@@ -1,6 +1,7 @@
 //! File operations that a power cut leaves either done or not done. None of them writes when the
 //! disk is already as wanted, so a read-only disk is an error only when something must change.
 
+use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
@@ -8,6 +9,9 @@ use std::path::{Path, PathBuf};
 
 /// The kubelet skips names that start with a dot, and no Secret's key may start with two.
 const UNFINISHED: &str = "..modelet-unfinished";
+
+/// Contents by file name.
+pub type Files = BTreeMap<String, Vec<u8>>;
 
 #[derive(Debug, thiserror::Error)]
 #[error("{}: {source}", path.display())]
@@ -95,7 +99,7 @@ pub fn retain(folder: &Path, keep: impl Fn(&str) -> bool) -> Result<(), DiskErro
 }
 
 /// Makes the folder hold these files and no others.
-pub fn write_folder(folder: &Path, files: &super::secrets::Files) -> Result<(), DiskError> {
+pub fn write_folder(folder: &Path, files: &Files) -> Result<(), DiskError> {
     create_folder(folder)?;
     for (name, content) in files {
         let path = folder.join(name);
@@ -109,7 +113,7 @@ pub fn write_folder(folder: &Path, files: &super::secrets::Files) -> Result<(), 
 
 /// Writes PEM files as one, with each name a link to it, so that they change together. A reader of PEM
 /// skips the sections that it does not want.
-pub fn write_joined(folder: &Path, files: &super::secrets::Files) -> Result<(), DiskError> {
+pub fn write_joined(folder: &Path, files: &Files) -> Result<(), DiskError> {
     const JOINED: &str = "all.pem";
     create_folder(folder)?;
     write(&folder.join(JOINED), &files.values().cloned().collect::<Vec<_>>().join(&b'\n'))?;

@@ -11,12 +11,11 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::CertifiedKey;
 use tokio::sync::Notify;
 
+use super::durable::Files;
 use super::watch::{Unlisted, Watch};
 use crate::api::pod::{ACCESS_FOLDER, CREDENTIALS_FOLDER, TLS_FILES, TLS_FOLDER, TOKEN_FILE};
 use crate::api::{Cause, PodSettings, StaticPolicy, reason};
 use crate::contract::Config;
-
-pub type Files = BTreeMap<String, Vec<u8>>;
 
 /// A folder, inside a replica's config folder, that holds a Secret's keys.
 #[derive(Clone, Debug, PartialEq)]
