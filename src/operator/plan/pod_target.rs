@@ -120,7 +120,7 @@ fn wanted_pod(spec: &ModelServerSpec, settled: Option<&Config>, policy: &Policy)
         azure_identity: spec
             .models
             .iter()
-            .any(|model| model.workload_identity && model.uri.starts_with("az:")),
+            .any(|model| model.workload_identity && model.uri.to_ascii_lowercase().starts_with("az:")),
         ..shared
     }
 }

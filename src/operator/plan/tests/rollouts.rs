@@ -172,6 +172,16 @@ fn pods_get_a_new_secret_before_any_is_given_the_model_that_needs_it() {
 }
 
 #[test]
+fn pods_ask_for_an_azure_identity_however_the_scheme_is_written() {
+    for (uri, asks) in [("az://models/m", true), ("AZ://models/m", true), ("s3://models/m", false)] {
+        let mut world = World::new(1, None);
+        world.edit(|spec| (spec.models[0].uri, spec.models[0].workload_identity) = (uri.into(), true));
+        world.run(1);
+        assert_eq!(world.daemon_set.map(|pod| pod.azure_identity), Some(asks), "{uri}");
+    }
+}
+
+#[test]
 fn an_agent_that_cannot_write_the_config_holds_up_no_other_node() {
     let mut world = World::new(3, None);
     world.set_mode(Mode::StaticPod);
