@@ -64,6 +64,12 @@ def test_every_rest_route_but_health_needs_a_token(guarded):
         assert reply.status == 200 and b"-secret" not in reply.body
 
 
+def test_readiness_lists_the_models_only_to_a_caller_with_a_token(guarded):
+    for headers, is_listed in [({}, False), (bearer("alpha-secret"), True)]:
+        reply = guarded.ask("/v2/models/unknown/ready", None, headers)
+        assert (reply.status, "'m'" in reply.json["error"]) == (404, is_listed)
+
+
 def test_every_grpc_method_but_health_needs_a_token(guarded):
     client = triton.InferenceServerClient(guarded.address)
     assert client.is_server_live() and client.is_server_ready() and client.is_model_ready("m")

@@ -69,7 +69,13 @@ async fn dispatch(server: &Server, head: &Parts, body: &mut Upload) -> Result<Re
                 ModelRoute::V1Predict => {
                     return infer::<v1::Exchange>(server, access, slot, &head.headers, body).await;
                 }
-                ModelRoute::Ready => documents::readiness(&*slot?),
+                ModelRoute::Ready => match slot {
+                    // This route needs no token, and the usual message lists the models.
+                    Err(ApiError::NotFound(_)) if access.is_err() => {
+                        return Err(ApiError::NotFound("there is no such model or version".to_owned()));
+                    }
+                    slot => documents::readiness(&*slot?),
+                },
                 ModelRoute::Metadata => documents::metadata(&*access.and(slot)?),
                 ModelRoute::Config => documents::config(&*access.and(slot)?),
                 ModelRoute::Statistics => documents::statistics([&*access.and(slot)?]),
