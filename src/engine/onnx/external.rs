@@ -8,7 +8,11 @@ use super::{OnnxError, all_nodes, external_locations, pb, subgraphs};
 
 /// The files that hold a model's external data, relative to its folder, sorted, and all inside it.
 pub fn external_files(model: &Path) -> Result<Vec<PathBuf>, OnnxError> {
-    let locations = external_locations(model)?;
+    files_at(model, &external_locations(model)?)
+}
+
+/// Fails unless each location is a plain file inside the model's folder.
+pub(super) fn files_at(model: &Path, locations: &BTreeSet<String>) -> Result<Vec<PathBuf>, OnnxError> {
     let files = locations.iter().map(|location| contained(folder_of(model), location));
     Ok(files.collect::<Result<BTreeSet<_>, _>>()?.into_iter().collect())
 }

@@ -61,12 +61,12 @@ pub struct Graph {
 
 impl Graph {
     pub fn read(path: &Path) -> Result<Self, OnnxError> {
-        external_files(path)?;
+        let external_locations = external_locations(path)?;
+        external::files_at(path, &external_locations)?;
         let bytes =
             std::fs::read(path).map_err(|source| OnnxError::Read { path: path.to_owned(), source })?;
         let proto = pb::ModelProto::decode(bytes.as_slice())?;
         drop(bytes);
-        let external_locations = external_locations(path)?;
         external::require_listed(&proto, &external_locations)?;
         Ok(Self { external_locations, ..Self::prepare(proto, Some(path))? })
     }
