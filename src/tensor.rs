@@ -1,7 +1,6 @@
 //! Tensors and their descriptions, as every protocol and engine sees them.
 
 use std::fmt;
-use std::str::FromStr;
 
 use half::{bf16, f16};
 use serde::{Deserialize, Serialize};
@@ -99,23 +98,11 @@ impl fmt::Display for DataType {
     }
 }
 
-impl FromStr for DataType {
-    type Err = TensorError;
-
-    fn from_str(name: &str) -> Result<Self, TensorError> {
-        let known = Self::ALL.iter().find(|datatype| datatype.name().eq_ignore_ascii_case(name));
-        known.copied().ok_or_else(|| TensorError::UnknownDataType(name.to_owned()))
-    }
-}
-
 #[derive(Debug, thiserror::Error)]
-pub enum TensorError {
-    #[error(
-        "{0:?} is not a datatype; use BOOL, UINT8 to UINT64, INT8 to INT64, FP16, BF16, FP32, FP64 or BYTES"
-    )]
-    UnknownDataType(String),
-    #[error("shape {shape:?} does not fit the {count} elements given")]
-    Count { shape: Vec<usize>, count: usize },
+#[error("shape {shape:?} does not fit the {count} elements given")]
+pub struct TensorError {
+    shape: Vec<usize>,
+    count: usize,
 }
 
 /// How many elements a shape holds, or `None` if that overflows.
@@ -136,7 +123,7 @@ impl Tensor {
         if element_count(&shape) == Some(data.len()) {
             Ok(Self { shape, data })
         } else {
-            Err(TensorError::Count { shape, count: data.len() })
+            Err(TensorError { shape, count: data.len() })
         }
     }
 

@@ -150,7 +150,7 @@ impl Metrics {
         })
     }
 
-    /// Counts a request for a model that is not served, under an empty name.
+    /// Counts a request whose model is not served, or not yet known, under an empty name.
     pub fn count_stray(&self, protocol: Protocol, code: StatusCode) {
         self.requests.with_label_values(&["", protocol.label(), code.as_str()]).inc();
     }

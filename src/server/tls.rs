@@ -12,7 +12,6 @@ use tokio_rustls::TlsAcceptor;
 use super::StartError;
 use super::watch::{self, Contents};
 
-#[derive(Clone)]
 pub struct Tls(Arc<ArcSwapOption<ServerConfig>>);
 
 impl Tls {

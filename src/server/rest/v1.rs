@@ -9,7 +9,7 @@ use crate::server::inference::inputs::{Inputs, names};
 use crate::server::inference::request::{Output, Parameters, Request};
 use crate::server::metrics::Protocol;
 use crate::server::wire::element::Dialect;
-use crate::server::wire::json::{Reader, set_once, write_array, write_string};
+use crate::server::wire::json::{Reader, write_array, write_string};
 use crate::server::wire::nested;
 use crate::tensor::{Data, TensorSpec};
 
@@ -99,7 +99,7 @@ pub fn read(body: &[u8], signature: &str, mut inputs: Inputs) -> Result<(Exchang
     let one_form = || invalid!("the request needs exactly one of the keys `instances` and `inputs`");
     reader.object(|reader, key| match key {
         "instances" | "inputs" if form.is_some() => Err(one_form()),
-        "instances" => set_once(&mut form, key, Exchange::Rows(read_rows(reader, &mut inputs)?)),
+        "instances" => read_rows(reader, &mut inputs).map(|rows| form = Some(Exchange::Rows(rows))),
         "inputs" => {
             form = Some(Exchange::Columns);
             read_values(reader, &mut inputs, |reader, inputs, index| {

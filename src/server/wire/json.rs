@@ -8,7 +8,7 @@ use std::borrow::Cow;
 use crate::server::error::{ApiError, Result, invalid, quote};
 
 /// How deep arrays and objects may nest.
-pub const MAX_DEPTH: usize = 64;
+const MAX_DEPTH: usize = 64;
 
 /// Cloning it keeps a place in the text to come back to.
 #[derive(Clone)]
