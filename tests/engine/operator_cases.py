@@ -221,7 +221,7 @@ def rearranging():
     yield case("Split", x, outputs=3, axis=-1, num_outputs=3)
     yield case("Split", normal(7), outputs=4, num_outputs=4)
     yield case("Split", x, [1, 3], outputs=2, axis=1)
-    for shape in [[0, -1], [-1, 0, 5], [2, 0, -1][::-1]]:
+    for shape in [[0, -1], [-1, 0, 5], [-1, 0, 2]]:
         yield case("Reshape", normal(4, 4, 5), shape)
     for axis in [0, -1, 3]:
         yield case("Flatten", x, axis=axis)

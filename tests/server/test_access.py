@@ -6,8 +6,7 @@ import subprocess
 
 import pytest
 import tritonclient.grpc as triton
-from test_triton import rows_input
-from toys import request, scaler
+from toys import request, rows_input, scaler
 from tritonclient.utils import InferenceServerException
 
 from support.graphs import modelet

@@ -83,8 +83,7 @@ MISTAKES = {
     "impossibly large": request(shape=[2**63, 3]),
     "0 or more": request(shape=[-1, 3]),
     "nested as [3, 2]": request([[1, 2], [3, 4], [5, 6]], shape=[2, 3]),
-    "an array of 3 like its neighbours": request(shape=[2, 3])
-    | {"inputs": [tensor([[1] * 3]) | {"data": [[1] * 3, [1]]}]},
+    "an array of 3 like its neighbours": {"inputs": [tensor([[1] * 3]) | {"data": [[1] * 3, [1]]}]},
     "a number that fits FP32": with_data("[1, 2, 1e39]"),
     "needs its shape, like [-1, 3]": request(shape=None),
     "needs its datatype, FP32": request(datatype=None),

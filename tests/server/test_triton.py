@@ -7,18 +7,9 @@ import numpy as np
 import pytest
 import tritonclient.grpc
 import tritonclient.http
-from toys import DATATYPES
+from toys import DATATYPES, make_input, rows_input
 from tritonclient.grpc import service_pb2 as pb
-from tritonclient.utils import InferenceServerException, np_to_triton_dtype, triton_to_np_dtype
-
-
-def make_input(library, name, array, **options):
-    tensor = library.InferInput(name, array.shape, np_to_triton_dtype(array.dtype))
-    return tensor.set_data_from_numpy(array, **options)
-
-
-def rows_input(library, rows=((1, 2, 3),)):
-    return make_input(library, "x", np.float32(rows))
+from tritonclient.utils import InferenceServerException, triton_to_np_dtype
 
 
 def as_sent(array):

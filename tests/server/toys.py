@@ -5,6 +5,7 @@ import json
 import numpy as np
 from onnx import TensorProto, helper
 from onnx.helper import make_node as node
+from tritonclient.utils import np_to_triton_dtype
 
 from support.graphs import build, declared, floats
 
@@ -109,3 +110,13 @@ def request(data=((1, 2, 3),), **changes) -> dict:
 
 def count_to(steps) -> dict:
     return request(steps, datatype="INT64")
+
+
+def make_input(library, name, array, **options):
+    """An input for Triton's client, whose `library` is its HTTP or its gRPC module."""
+    given = library.InferInput(name, array.shape, np_to_triton_dtype(array.dtype))
+    return given.set_data_from_numpy(array, **options)
+
+
+def rows_input(library, rows=((1, 2, 3),)):
+    return make_input(library, "x", np.float32(rows))
