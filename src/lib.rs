@@ -4,22 +4,13 @@
 //! docs/architecture.md says how they relate and which module may import which.
 
 pub mod agent;
-
 pub mod api;
-
 pub mod cli;
-
 pub mod contract;
-
 pub mod convert;
-
 pub mod engine;
-
 pub mod model;
-
 pub mod operator;
 pub mod server;
-
 pub mod source;
-
 pub mod tensor;
