@@ -13,7 +13,8 @@ use super::disk;
 use super::error::{InCache, Result, SourceError};
 use super::names;
 
-const TAR_BLOCK: u64 = 512;
+/// The first bytes of a file, by which its packing is told: one block of tar.
+pub const START_SIZE: usize = 512;
 const MAX_HEADER: u64 = 1 << 20;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -38,12 +39,16 @@ impl Packing {
 
 fn start_of(reader: impl Read) -> io::Result<Vec<u8>> {
     let mut start = Vec::new();
-    reader.take(TAR_BLOCK).read_to_end(&mut start)?;
+    reader.take(START_SIZE as u64).read_to_end(&mut start)?;
     Ok(start)
 }
 
 pub fn is_archive(path: &Path) -> bool {
-    File::open(path).and_then(start_of).is_ok_and(|start| Packing::of(&start).is_some())
+    File::open(path).and_then(start_of).is_ok_and(|start| is_start_of_archive(&start))
+}
+
+pub fn is_start_of_archive(start: &[u8]) -> bool {
+    Packing::of(start).is_some()
 }
 
 /// Bounds a tar stream, and what lies between its entries: the library holds headers in memory.

@@ -46,6 +46,22 @@ def test_the_command_line_downloads_again_only_what_has_changed(web, user):
     assert user.digest(url) == sha256(OTHER)
 
 
+def test_a_new_check_beside_a_cached_model_does_not_bring_the_model_again(web, pod):
+    url = web.put("m.onnx", LARGE)
+    check = web.files["check.npz"] = models.check(3)
+    pod.want(url).served()
+    # The rest of the model comes only to a client that asks for it a second time.
+    web.faults.append(Fault(after=1000, hold=True))
+    assert pod.want(url, check={"path": "check.npz"}).served()["checkDigest"] == sha256(check)
+    assert web.sent == len(LARGE) + 1000 + len(check)
+
+
+def test_a_new_check_is_found_in_the_archive_of_a_cached_model(web, pod):
+    url = web.put("m.onnx", tar({"m.onnx": SMALL, "check.npz": models.check(1)}))
+    pod.want(url).served()
+    assert pod.want(url, check={"path": "check.npz"}).served()["checkDigest"]
+
+
 @pytest.mark.parametrize("name", ["model.onnx", "weights.bin", "check.npz"])
 def test_a_byte_flipped_in_the_cache_is_caught_and_fetched_again(web, pod, name):
     web.files = SPLIT | {"check.npz": models.check(4)}

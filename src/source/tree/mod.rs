@@ -119,7 +119,7 @@ impl Tree {
     }
 
     async fn fetch_model(&mut self, path: Option<&str>) -> Result<String> {
-        let known = self.lay_out().await?;
+        let known = self.lay_out(Kind::Model).await?;
         let name = match (&self.listing.focus, path) {
             (Some(focus), None) if self.archive.is_none() => focus.clone(),
             (Some(focus), Some(path)) if self.archive.is_none() && path != focus => {
@@ -167,9 +167,9 @@ impl Tree {
                 self.on_disk(|workspace| disk::remove(&workspace.path.join("tree"))).await?;
                 focus
             }
-            (Some(path), _) => self.lay_out().await.map(|_| path.to_owned())?,
+            (Some(path), _) => self.lay_out(Kind::Check).await.map(|_| path.to_owned())?,
             (None, None) => {
-                let known = self.lay_out().await?;
+                let known = self.lay_out(Kind::Check).await?;
                 let mut recordings = known.iter().filter(|name| names::has_extension(name, &["npz"]));
                 let only = recordings.next().filter(|_| recordings.next().is_none());
                 only.ok_or_else(|| SourceError::config("it does not hold exactly one .npz file"))?.clone()

@@ -2,10 +2,14 @@
 
 use std::collections::BTreeSet;
 
+use futures::TryStreamExt;
+
 use super::Tree;
 use crate::source::archive::{self, Unpacker};
+use crate::source::digest::Kind;
 use crate::source::error::{InCache, Result};
 use crate::source::origin::Item;
+use crate::source::retry::patiently;
 use crate::source::{disk, names};
 
 /// Where KServe's model images keep their files. An image without it is searched whole.
@@ -13,7 +17,7 @@ const MODELCAR_FOLDER: &str = "models";
 
 impl Tree {
     /// Unpacks whatever hides names, and gives all of them.
-    pub(super) async fn lay_out(&mut self) -> Result<BTreeSet<String>> {
+    pub(super) async fn lay_out(&mut self, wanted: Kind) -> Result<BTreeSet<String>> {
         if let Some(known) = &self.known {
             return Ok(known.clone());
         }
@@ -33,6 +37,8 @@ impl Tree {
         };
         if unpacked.is_empty()
             && let Some(name) = possible_archive(&known, self.listing.focus.is_some())
+            // A check has no use for the model beside it, which the cache may hold already.
+            && (wanted == Kind::Model || patiently(|| self.starts_as_archive(&name)).await?)
         {
             let item = self.item(&name)?;
             let blob = self.download(&item).await?;
@@ -45,6 +51,19 @@ impl Tree {
         known.extend(unpacked);
         known.extend(spare.into_iter().filter_map(|layer| layer.holds));
         Ok(self.known.insert(known).clone())
+    }
+
+    /// Reads the start of a file, and hangs up.
+    async fn starts_as_archive(&self, name: &str) -> Result<bool> {
+        let item = self.item(name)?;
+        let mut body = self.origin.read(&item, 0).await?;
+        let mut start = Vec::new();
+        while start.len() < archive::START_SIZE
+            && let Some(chunk) = body.bytes.try_next().await?
+        {
+            start.extend_from_slice(&chunk);
+        }
+        Ok(archive::is_start_of_archive(&start))
     }
 
     /// Unpacks `archives` over what is there, and gives the names of all that is then on disk.
