@@ -99,7 +99,9 @@ impl Fetch<'_> {
     pub async fn close(&mut self, failure: Option<&SourceError>, is_repeat: bool) {
         if let Some((_, tree)) = self.open.take() {
             let keep_downloads = match failure.map(SourceError::reason) {
-                None | Some(FailureReason::DiskFailure) => false,
+                None => false,
+                // A full disk may be the node's, and gets its room back at the price of a new download.
+                Some(FailureReason::DiskFailure) => false,
                 // Wrong bytes may be the link's doing. Twice the same, they are the source's, and
                 // are not worth moving again until it names another version.
                 Some(FailureReason::DigestMismatch | FailureReason::InvalidModel) => {

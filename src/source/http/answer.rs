@@ -112,7 +112,7 @@ pub fn content_length(headers: &HeaderMap) -> Option<u64> {
     text(headers, header::CONTENT_LENGTH)?.parse().ok()
 }
 
-/// The answer to [`request_from`], whether or not the server honoured the range.
+/// The answer to [`super::request_from`], whether or not the server honoured the range.
 pub fn body(response: Response) -> Result<Body> {
     if response.status() == StatusCode::RANGE_NOT_SATISFIABLE {
         return Ok(Body::beyond_the_end());
