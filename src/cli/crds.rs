@@ -1,3 +1,5 @@
+use std::io::{Write, stdout};
+
 use super::Outcome;
 
 /// Print the CustomResourceDefinitions.
@@ -11,7 +13,7 @@ pub struct Args {
 pub fn run(args: Args) -> Outcome {
     for crd in crate::api::crds() {
         if args.name.as_ref().is_none_or(|name| *name == crd.spec.names.plural) {
-            print!("---\n{}", serde_yaml::to_string(&crd)?);
+            write!(stdout(), "---\n{}", serde_yaml::to_string(&crd)?)?;
         }
     }
     Ok(())

@@ -20,7 +20,7 @@ use std::process::ExitCode;
 use clap::Parser;
 
 /// Whatever stopped a command. It is only ever printed.
-type Outcome = Result<(), Box<dyn std::error::Error + Send + Sync>>;
+type Outcome<T = ()> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
 /// Keeps models answering on every chosen Kubernetes node.
 #[derive(Parser)]

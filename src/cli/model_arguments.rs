@@ -1,5 +1,6 @@
 //! How `inspect`, `check` and `convert` are told which model is meant.
 
+use super::Outcome;
 use crate::contract::ModelConfig;
 use crate::model;
 use crate::source::{self, Fetched, Fetcher, Progress};
@@ -29,7 +30,7 @@ pub(super) struct ModelArguments {
 }
 
 impl ModelArguments {
-    pub(super) fn fetch(self) -> Result<(Fetched, model::Options), Box<dyn std::error::Error + Send + Sync>> {
+    pub(super) fn fetch(self) -> Outcome<(Fetched, model::Options)> {
         let Self { model: uri, path, sha256, plain_http, workload_identity, signature, outputs } = self;
         let config = ModelConfig {
             name: "model".to_owned(),

@@ -36,8 +36,9 @@ pub struct Input {
 impl Client {
     pub fn new(args: &Args) -> Result<Self> {
         let scheme = if args.url.contains("://") { "" } else { "http://" };
-        let parsed =
-            Url::parse(&format!("{scheme}{}", args.url)).ok().filter(|url| url.scheme().starts_with("http"));
+        let parsed = Url::parse(&format!("{scheme}{}", args.url))
+            .ok()
+            .filter(|url| matches!(url.scheme(), "http" | "https"));
         let mut root =
             parsed.ok_or_else(|| format!("{} is not HOST:PORT or an HTTP URL", redact(&args.url)))?;
         let path = format!("{}/", root.path().trim_end_matches('/'));

@@ -10,7 +10,7 @@ use std::path::PathBuf;
 use self::client::Client;
 use super::Outcome;
 
-type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
+type Result<T> = Outcome<T>;
 
 /// Send inputs to a server, and print its answer.
 #[derive(clap::Args)]
