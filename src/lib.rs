@@ -3,14 +3,14 @@
 //! One binary holds three programs: the model server, the operator and the node agent.
 //! docs/architecture.md says how they relate and which module may import which.
 
-pub mod agent;
-pub mod api;
+mod agent;
+mod api;
 pub mod cli;
-pub mod contract;
-pub mod convert;
-pub mod engine;
-pub mod model;
-pub mod operator;
-pub mod server;
-pub mod source;
-pub mod tensor;
+mod contract;
+mod convert;
+mod engine;
+mod model;
+mod operator;
+mod server;
+mod source;
+mod tensor;

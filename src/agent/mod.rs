@@ -61,7 +61,12 @@ pub async fn run(client: Client, settings: Settings) -> Result<(), reqwest::Erro
     let mut agent = Agent {
         assigned: Watch::start(Api::all(client.clone()), &on_this_node, changed.clone()),
         secrets: Secrets::new(client.clone(), changed.clone()),
-        prober: reqwest::Client::builder().no_proxy().tls_certs_only([]).timeout(PROBE_TIMEOUT).build()?,
+        prober: reqwest::Client::builder()
+            .no_proxy()
+            .redirect(reqwest::redirect::Policy::none())
+            .tls_certs_only([])
+            .timeout(PROBE_TIMEOUT)
+            .build()?,
         replicas: BTreeMap::new(),
         client,
         settings,

@@ -4,6 +4,8 @@ use std::collections::BTreeSet;
 use std::path::Path;
 use std::time::Instant;
 
+use http_body_util::{BodyExt, Limited};
+
 use super::Settings;
 use super::durable::{self, DiskError};
 use super::folders::{Folders, json};
@@ -12,7 +14,7 @@ use super::record::Record;
 use super::secrets::{Need, Secrets, Unavailable};
 use crate::api::pod::{CONFIG_FILE, CREDENTIALS_FOLDER};
 use crate::api::{Cause, PodSettings};
-use crate::contract::{FailureReason, STATUS_PATH, Status};
+use crate::contract::{FailureReason, LARGEST_STATUS, STATUS_PATH, Status};
 
 pub struct Replica {
     folders: Folders,
@@ -194,5 +196,6 @@ impl Replica {
 async fn probe(prober: &reqwest::Client, pod: &PodSettings) -> Option<Status> {
     let [_, port] = pod.host_ports()?;
     let response = prober.get(format!("http://127.0.0.1:{port}{STATUS_PATH}")).send().await.ok()?;
-    response.error_for_status().ok()?.json().await.ok()
+    let body = http::Response::from(response.error_for_status().ok()?).into_body();
+    serde_json::from_slice(&Limited::new(body, LARGEST_STATUS).collect().await.ok()?.to_bytes()).ok()
 }

@@ -13,6 +13,8 @@ use serde::de::DeserializeOwned;
 use tokio::sync::Notify;
 use tokio_util::task::AbortOnDropHandle;
 
+use crate::api::is_expired_watch;
+
 /// A connection to an API server that lost power looks idle, and is given up only after this long.
 const WATCH_SECONDS: u32 = 30;
 
@@ -36,7 +38,9 @@ impl<K: Resource + Clone + DeserializeOwned + Debug + Send + Sync + 'static> Wat
         let config = watcher::Config::default().fields(fields).timeout(WATCH_SECONDS);
         let (shared, fields) = (copy.clone(), fields.to_owned());
         let task = watcher(api, config).default_backoff().for_each(move |event| {
-            if let Err(error) = &event {
+            if let Err(error) = &event
+                && !is_expired_watch(error)
+            {
                 tracing::warn!(fields, %error, "cannot watch the API server; static pods stay as they are");
             }
             shared.lock().take_in(event);

@@ -15,23 +15,28 @@ pub use duration::Period;
 pub use model_replica::{
     AgentStatus, ModelReplica, ModelReplicaSpec, ModelReplicaStatus, Quarantine, ReplicaState,
 };
-pub use model_server::{
-    Access, CheckSpec, ConditionRule, Mode, ModelServer, ModelServerSpec, ModelSpec, NodeProblems,
-    RolloutSpec, ServiceSpec, ServiceType,
-};
+pub use model_server::{Mode, ModelServer, ModelServerSpec, NodeProblems, ServiceType};
 pub use pod_settings::PodSettings;
-pub use resources::{Amounts, Footprint, Quantity, Resources, parse_quantity};
+pub use resources::{Footprint, Resources, parse_quantity};
 pub use server_status::{
     Cause, ModelServerStatus, Pin, PodTarget, RolloutRecord, Settled, Stall, Trial, Turn,
 };
 pub use static_policy::StaticPolicy;
+#[cfg(test)]
+pub use {model_server::ModelSpec, resources::Quantity};
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::CustomResourceExt;
+use kube::runtime::watcher;
 use sha2::{Digest, Sha256};
 
 pub fn crds() -> [CustomResourceDefinition; 2] {
     [model_server::crd(), ModelReplica::crd()]
+}
+
+/// The watcher lists afresh after this, as it must after any quiet spell.
+pub fn is_expired_watch(error: &watcher::Error) -> bool {
+    matches!(error, watcher::Error::WatchError(status) if status.code == http::StatusCode::GONE)
 }
 
 /// A short name for a value's content. Revisions and pods are named by it, so a change to how a

@@ -25,7 +25,7 @@ use crate::engine::onnx::pb;
 /// Raised whenever a model would convert differently, so that cached conversions are made again.
 pub const VERSION: u32 = 1;
 
-const DEFAULT_SIGNATURE: &str = "serving_default";
+pub const DEFAULT_SIGNATURE: &str = "serving_default";
 
 #[derive(Clone, Debug, Default)]
 pub struct Options {

@@ -13,7 +13,7 @@ use crate::engine::onnx::{Graph, pb};
 /// Converts the model if it is not ONNX, unless an earlier conversion was kept.
 pub fn read_graph(path: &Path, options: &Options) -> Result<Graph, LoadError> {
     if convert::recognise(path)? == Format::Onnx {
-        let selects = options.signature.as_deref().is_some_and(|name| name != "serving_default");
+        let selects = options.signature.as_deref().is_some_and(|name| name != convert::DEFAULT_SIGNATURE);
         if selects || !options.outputs.is_empty() {
             return Err(LoadError::NothingToSelect);
         }

@@ -127,7 +127,9 @@ fn tensorflow_serving_requests() {
         let columns = format!(r#"{{"signature_name":"","inputs":{{"a":[{pair}],"b":[[{pair}],[{pair}]]}}}}"#);
         vec![rows.into_bytes(), columns.into_bytes()]
     };
-    fuzz(seeds, |body, _, inputs| v1::read(body, v1::DEFAULT_SIGNATURE, inputs).map(|(_, request)| request));
+    fuzz(seeds, |body, _, inputs| {
+        v1::read(body, crate::convert::DEFAULT_SIGNATURE, inputs).map(|(_, request)| request)
+    });
 }
 
 #[test]

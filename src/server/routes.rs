@@ -12,14 +12,12 @@ use super::error::{ApiError, quote};
 use super::grpc::Grpc;
 use super::rest;
 use super::state::Server;
-use crate::contract::{LIVENESS_PATH, READINESS_PATH, STATUS_PATH};
+use crate::contract::{LIVENESS_PATH, PEER_PATH, READINESS_PATH, STATUS_PATH};
 
 pub type Request = http::Request<hyper::body::Incoming>;
 pub type Response = http::Response<Body>;
 
 pub const JSON: &str = "application/json";
-/// Where other replicas fetch models. `source` seals what crosses it.
-const PEER_PATH: &str = "/peer";
 const METRICS_PATH: &str = "/metrics";
 
 /// What one port offers. Health is on every port.

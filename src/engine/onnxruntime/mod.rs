@@ -1,5 +1,8 @@
 //! ONNX Runtime, loaded at run time.
 
+#[cfg(target_arch = "x86_64")]
+mod chains;
+mod edit;
 mod library;
 mod tune;
 mod values;
@@ -99,16 +102,23 @@ fn open(
         .with_disabled_optimizers("GatherToSliceFusion")?
         // A layout is kept for every shape that was ever seen, and callers choose the shapes.
         .with_memory_pattern(graph.profile().row_elements.is_some())?;
-    let Graph { mut proto, file, folder, external_locations, .. } = graph;
+    let Graph { mut proto, mut file, folder, external_locations, .. } = graph;
     // The library would map these files, and its answers would change if they were overwritten.
     for location in external_locations {
         let path = folder.clone().unwrap_or_default().join(&location);
         let bytes = std::fs::read(path).map_err(ort::Error::wrap)?;
         builder = builder.with_external_initializer_file_in_memory(location, bytes.into())?;
     }
+    #[cfg(target_arch = "x86_64")]
+    if let Some(operators) = chains::install(&mut proto, threads.max(1))? {
+        builder = builder.with_operators(operators)?;
+        file = None;
+    }
     if tune::applies_to(&proto) {
         tune::apply(&mut proto);
-    } else if let Some(file) = file {
+        file = None;
+    }
+    if let Some(file) = file {
         drop(proto);
         return builder.commit_from_file(file);
     }

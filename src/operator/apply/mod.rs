@@ -92,7 +92,10 @@ impl Pass<'_> {
             writer.patch_pod(key, pod, "annotations", json!(edits))
         });
         self.record_all(annotated.await);
-        in_parallel(&notices, |notice| writer.announce(key, server, notice)).await;
+        // No later pass would bring these again, so none is left for one.
+        for notices in notices.chunks(MOST_WRITES) {
+            in_parallel(notices, |notice| writer.announce(key, server, notice)).await;
+        }
         true
     }
 

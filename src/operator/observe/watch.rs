@@ -10,7 +10,7 @@ use tokio::sync::mpsc::Sender;
 use tokio::task::JoinSet;
 
 use super::{Key, Store, Update, Watched, version};
-use crate::api::{ModelReplica, ModelServer, labels};
+use crate::api::{ModelReplica, ModelServer, is_expired_watch, labels};
 
 /// A page is held whole, so it sets the operator's peak memory.
 const PAGE_SIZE: u32 = 100;
@@ -40,8 +40,7 @@ async fn follow<K: Watched>(client: Client, config: Config, updates: Sender<Upda
     while let Some(event) = events.next().await {
         match event.map(update) {
             Ok(update) => drop(updates.send(update).await),
-            // The watcher lists afresh, as it must after any quiet spell.
-            Err(watcher::Error::WatchError(status)) if status.code == http::StatusCode::GONE => {}
+            Err(error) if is_expired_watch(&error) => {}
             Err(error) => tracing::warn!(kind = %K::kind(&()), %error, "cannot watch the API server"),
         }
     }

@@ -8,12 +8,11 @@ use http_body_util::{BodyExt, Limited};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
-use crate::contract::{STATUS_PATH, Status};
+use crate::contract::{LARGEST_STATUS, STATUS_PATH, Status};
 use crate::operator::plan::observed::abridged;
 
 const CONNECT_TIME: Duration = Duration::from_secs(1);
 const ANSWER_TIME: Duration = Duration::from_secs(2);
-const LARGEST_STATUS: usize = 256 << 10;
 
 #[derive(Debug, PartialEq)]
 pub enum Reply {

@@ -101,14 +101,16 @@ impl Prober {
                 }
                 differs
             });
-            !targets.borrow().is_empty()
+            // A second task for the node could record a pod before the first had forgotten it.
+            !targets.borrow().is_empty() || store.nodes.get(&Key::new("", node)).is_some()
         });
         for (node, wanted) in wanted {
             let (sender, targets) = watch::channel(wanted);
             tokio::spawn(follow_node(self.shared.clone(), targets));
             self.nodes.insert(node.to_owned(), sender);
         }
-        self.shared.node_count.store(self.nodes.len(), Ordering::Relaxed);
+        let probed = self.nodes.values().filter(|targets| !targets.borrow().is_empty()).count();
+        self.shared.node_count.store(probed, Ordering::Relaxed);
     }
 
     pub fn choose_witnesses(&self, store: &Store, own_node: Option<&str>) {
@@ -135,6 +137,10 @@ async fn follow_node(shared: Arc<Shared>, mut aimed: watch::Receiver<Vec<Target>
         }
         if ended {
             return;
+        }
+        if targets.is_empty() {
+            drop(aimed.changed().await);
+            continue;
         }
 
         let began = Instant::now();

@@ -37,7 +37,11 @@ pub fn stream(server: Arc<Server>, token: Option<HeaderValue>, messages: Message
     });
     let answers = messages.map(move |message: Result<Message>| {
         let (access, server) = (server.access.check(token.as_ref()), server.clone());
-        async move { Ok(answer(&server, access, message?).await) }
+        async move {
+            let message =
+                message.inspect_err(|error| server.metrics.count_stray(Protocol::Grpc, error.status()))?;
+            Ok(answer(&server, access, message).await)
+        }
     });
     framing::reply_many(answers.buffered(STREAM_WINDOW).map_ok(|(id, outcome)| {
         let encode = |error_message, response: ModelInferResponse| {

@@ -101,8 +101,12 @@ fn is_path(uri: &str) -> bool {
     !uri.contains("://")
 }
 
+fn is_file_url(uri: &str) -> bool {
+    uri.split_once("://").is_some_and(|(scheme, _)| scheme.eq_ignore_ascii_case("file"))
+}
+
 pub fn is_local(config: &Config) -> bool {
-    config.models.iter().all(|model| is_path(&model.uri))
+    config.models.iter().all(|model| is_path(&model.uri) || is_file_url(&model.uri))
 }
 
 /// A name must be usable as one segment of a path.

@@ -3,7 +3,7 @@
 use serde_json::{Map, Value, json};
 
 use super::route::ServerRoute;
-use super::v1::DEFAULT_SIGNATURE;
+use crate::convert::DEFAULT_SIGNATURE;
 use crate::server::describe::{self, Statistics, Total};
 use crate::server::inference::inputs::advertised_shape;
 use crate::server::inference::{MODEL_VERSION, Slot};

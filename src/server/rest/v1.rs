@@ -3,6 +3,7 @@
 
 use super::Format;
 use super::v2::read_parameters;
+use crate::convert::DEFAULT_SIGNATURE;
 use crate::server::error::{Result, invalid, quote};
 use crate::server::inference::Slot;
 use crate::server::inference::inputs::{Inputs, names};
@@ -12,8 +13,6 @@ use crate::server::wire::element::Dialect;
 use crate::server::wire::json::{Reader, write_array, write_string};
 use crate::server::wire::nested;
 use crate::tensor::{Data, TensorSpec};
-
-pub const DEFAULT_SIGNATURE: &str = "serving_default";
 
 /// The answer takes the form of the request.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -19,8 +19,6 @@ use channel::KeyPair;
 pub use reader::Replica;
 pub use source::router;
 
-/// The route on the status listener.
-const ROUTE: &str = "/peer";
 /// The operator may be down, and then the origin is the only hope.
 const INTRODUCTION_WAIT: Duration = Duration::from_secs(10);
 const POLL: Duration = Duration::from_millis(200);

@@ -14,8 +14,8 @@ use tokio_util::io::StreamReader;
 use url::Url;
 
 use super::channel::{Cipher, KEY_SIZE, MAX_FRAME, parse_key};
-use super::{Index, Member, Question, ROUTE};
-use crate::contract::Peer;
+use super::{Index, Member, Question};
+use crate::contract::{PEER_PATH, Peer};
 use crate::source::error::{Result, SourceError};
 use crate::source::http;
 use crate::source::origin::{Body, Item, Listing, Origin};
@@ -38,7 +38,7 @@ impl Replica {
     async fn ask(&self, file: Option<&str>, offset: u64) -> Result<BoxStream<'static, Result<Bytes>>> {
         let invalid = || SourceError::config("the peers file gives it no valid address or key");
         let address: SocketAddr = self.peer.address.parse().map_err(|_| invalid())?;
-        let url = Url::parse(&format!("http://{address}{ROUTE}")).map_err(|_| invalid())?;
+        let url = Url::parse(&format!("http://{address}{PEER_PATH}")).map_err(|_| invalid())?;
         let question = Question { digest: self.digest.clone(), file: file.map(String::from), offset };
         let question = serde_json::to_vec(&question).map_err(SourceError::config)?;
         let key = parse_key(&self.peer.key).ok_or_else(invalid)?;

@@ -13,7 +13,8 @@ use futures::{StreamExt, stream};
 use http::StatusCode;
 
 use super::channel::parse_key;
-use super::{Index, Member, Question, ROUTE};
+use super::{Index, Member, Question};
+use crate::contract::PEER_PATH;
 use crate::source::cache::Cache;
 use crate::source::disk::blocking;
 use crate::source::names;
@@ -23,7 +24,7 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 const FRAME: u64 = 128 << 10;
 
 pub fn router(member: Arc<Member>, cache: Arc<Cache>) -> Router {
-    Router::new().route(ROUTE, post(answer)).with_state((member, cache))
+    Router::new().route(PEER_PATH, post(answer)).with_state((member, cache))
 }
 
 async fn answer(

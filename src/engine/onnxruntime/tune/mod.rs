@@ -3,11 +3,12 @@
 
 mod widen;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
+use super::edit::{drop_unread_constants, is_converted};
 use crate::engine::onnx::pb::tensor_proto::DataType;
 use crate::engine::onnx::pb::{GraphProto, ModelProto, NodeProto, TensorProto};
-use crate::engine::onnx::{all_nodes, qualified_name};
+use crate::engine::onnx::qualified_name;
 
 /// The operands of QLinearConv.
 const WEIGHTS: usize = 3;
@@ -15,9 +16,8 @@ const WEIGHT_SCALES: usize = 4;
 const WEIGHT_ZERO_POINTS: usize = 5;
 const BIAS: usize = 8;
 
-/// Other producers' files may hold fields that would be lost in writing them out again.
 pub(super) fn applies_to(model: &ModelProto) -> bool {
-    model.producer_name == env!("CARGO_PKG_NAME") && has_vnni()
+    is_converted(model) && has_vnni()
 }
 
 pub(super) fn has_vnni() -> bool {
@@ -32,13 +32,7 @@ pub(super) fn apply(model: &mut ModelProto) {
     sign_weights(graph);
     widen::colour_convolutions(graph);
     flip_signs_by_adding(graph);
-
-    let read = all_nodes(model).into_iter().flat_map(|node| &node.input);
-    let outputs = model.graph.iter().flat_map(|graph| &graph.output).map(|output| &output.name);
-    let used: HashSet<String> = read.chain(outputs).cloned().collect();
-    if let Some(graph) = &mut model.graph {
-        graph.initializer.retain(|tensor| used.contains(&tensor.name));
-    }
+    drop_unread_constants(model);
 }
 
 fn is_integer_convolution(node: &NodeProto) -> bool {

@@ -3,11 +3,11 @@
 //! The library keeps channels last, where both regroupings cost nothing.
 
 use super::{BIAS, WEIGHT_SCALES, WEIGHT_ZERO_POINTS, WEIGHTS, constant, is_integer_convolution};
-use crate::engine::onnx::pb::attribute_proto::AttributeType;
 use crate::engine::onnx::pb::tensor_proto::DataType;
 use crate::engine::onnx::pb::tensor_shape_proto::dimension::Value as Extent;
-use crate::engine::onnx::pb::{AttributeProto, GraphProto, NodeProto, TensorProto, type_proto};
+use crate::engine::onnx::pb::{GraphProto, NodeProto, TensorProto, type_proto};
 use crate::engine::onnx::{attribute, int_attribute};
+use crate::engine::onnxruntime::edit::{ints, node};
 
 const COLOURS: i64 = 3;
 const STRIDE: i64 = 2;
@@ -131,21 +131,9 @@ fn regroup(from: &str, to: &str, line: [i64; 2], constants: &mut Vec<TensorProto
         int64_data: [[0, 0], line].concat(),
         ..Default::default()
     });
-    let node = |operator: &str, input: &[&str], output: &str, attribute| NodeProto {
-        op_type: operator.to_owned(),
-        input: input.iter().map(|&name| name.to_owned()).collect(),
-        output: vec![output.to_owned()],
-        attribute,
-        ..Default::default()
-    };
     [
         node("Transpose", &[from], &last, vec![ints("perm", &[0, 2, 3, 1])]),
         node("Reshape", &[&last, &shape], &regrouped, Vec::new()),
         node("Transpose", &[&regrouped], to, vec![ints("perm", &[0, 3, 1, 2])]),
     ]
-}
-
-fn ints(name: &str, values: &[i64]) -> AttributeProto {
-    let kind = AttributeType::Ints as i32;
-    AttributeProto { name: name.to_owned(), r#type: kind, ints: values.to_vec(), ..Default::default() }
 }

@@ -1,0 +1,51 @@
+//! What the rewrites for this engine share.
+
+use std::collections::HashSet;
+
+use crate::engine::onnx::all_nodes;
+use crate::engine::onnx::pb::attribute_proto::AttributeType;
+use crate::engine::onnx::pb::{AttributeProto, ModelProto, NodeProto};
+
+/// Whether writing the model out again loses nothing. `pb` lacks some fields of functions and of types
+/// other than tensors, and the converter writes none of those.
+pub(super) fn is_rewritable(model: &ModelProto) -> bool {
+    let is_plain = |attribute: &AttributeProto| {
+        use AttributeType::{Float, Floats, Int, Ints, String, Strings, Tensor};
+        matches!(attribute.r#type(), Float | Floats | Int | Ints | String | Strings | Tensor)
+    };
+    let mut attributes = model.graph.iter().flat_map(|graph| &graph.node).flat_map(|node| &node.attribute);
+    is_converted(model) || (model.functions.is_empty() && attributes.all(is_plain))
+}
+
+pub(super) fn is_converted(model: &ModelProto) -> bool {
+    model.producer_name == env!("CARGO_PKG_NAME")
+}
+
+pub(super) fn drop_unread_constants(model: &mut ModelProto) {
+    let read = all_nodes(model).into_iter().flat_map(|node| &node.input);
+    let ends = model.graph.iter().flat_map(|graph| graph.input.iter().chain(&graph.output));
+    let used: HashSet<String> = read.chain(ends.map(|end| &end.name)).cloned().collect();
+    if let Some(graph) = &mut model.graph {
+        graph.initializer.retain(|tensor| used.contains(&tensor.name));
+    }
+}
+
+pub(super) fn node(
+    operator: &str,
+    inputs: &[&str],
+    output: &str,
+    attribute: Vec<AttributeProto>,
+) -> NodeProto {
+    NodeProto {
+        op_type: operator.to_owned(),
+        input: inputs.iter().map(|&name| name.to_owned()).collect(),
+        output: vec![output.to_owned()],
+        attribute,
+        ..Default::default()
+    }
+}
+
+pub(super) fn ints(name: &str, values: &[i64]) -> AttributeProto {
+    let kind = AttributeType::Ints as i32;
+    AttributeProto { name: name.to_owned(), r#type: kind, ints: values.to_vec(), ..Default::default() }
+}
