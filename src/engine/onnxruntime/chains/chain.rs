@@ -7,7 +7,7 @@ use std::ops::Range;
 use super::layer::{LANES, Layer, Rows, Vector};
 
 /// What a band's buffers may take, unless the weights, which each band reads again, take more.
-const BAND_BYTES: usize = 384 << 10;
+const BAND_BYTES: usize = 512 << 10;
 /// Callers choose the image's width, so a thread keeps no more than this between requests.
 const MOST_KEPT_BYTES: usize = 4 << 20;
 

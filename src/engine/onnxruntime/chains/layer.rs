@@ -1,8 +1,9 @@
 //! One float convolution with its channels last, on AVX-512.
 
 use std::arch::x86_64::{
-    __m512, __mmask16, _mm512_add_ps, _mm512_fmadd_ps, _mm512_load_ps, _mm512_loadu_ps,
-    _mm512_mask_storeu_ps, _mm512_maskz_loadu_ps, _mm512_max_ps, _mm512_min_ps, _mm512_set1_ps,
+    __m512, __mmask16, _MM_HINT_T1, _mm_prefetch, _mm512_add_ps, _mm512_fmadd_ps, _mm512_load_ps,
+    _mm512_loadu_ps, _mm512_mask_storeu_ps, _mm512_maskz_loadu_ps, _mm512_max_ps, _mm512_min_ps,
+    _mm512_set1_ps,
 };
 use std::array;
 use std::ops::Range;
@@ -146,39 +147,35 @@ impl Layer {
         assert!(read <= source.floats.len() && written <= target.floats.len());
         assert!(addend.is_none_or(|addend| written <= addend.len()));
 
-        let mut pixels = Vec::with_capacity(height * width);
+        let mut pixels = Vec::with_capacity(height * width + TILE_PIXELS);
         for row in 0..height {
             pixels.extend((0..width).map(|column| Pixel {
                 source: row * down.stride * source.pitch + column * across.stride * inputs,
                 target: row * target.pitch + column * outputs,
             }));
         }
+        // A short tile repeats its last pixel.
+        pixels.resize(pixels.len().next_multiple_of(TILE_PIXELS), pixels[pixels.len() - 1]);
+        let tiles = pixels.as_chunks().0;
+
         let mut pass = Pass { layer: self, source, target: target.floats, addend };
-        let mut compute = |tile: &[Pixel], panel: Range<usize>| {
-            // SAFETY: `new` saw AVX-512, and the assertions above cover every pixel and panel.
-            unsafe {
-                match panel.len() {
-                    1 => pass.tile::<1>(tile, panel.start),
-                    2 => pass.tile::<2>(tile, panel.start),
-                    _ => pass.tile::<PANEL_VECTORS>(tile, panel.start),
-                }
-            }
-        };
-        // The inner loop keeps in the cache whichever is read most often: pixels or weights.
-        let panels: Vec<_> = self.shape.panels().collect();
-        if depthwise {
-            for tile in pixels.chunks(TILE_PIXELS) {
-                panels.iter().for_each(|panel| compute(tile, panel.clone()));
-            }
-        } else {
-            for panel in panels {
-                pixels.chunks(TILE_PIXELS).for_each(|tile| compute(tile, panel.clone()));
-            }
+        for panel in self.shape.panels() {
+            let compute = match (panel.len(), depthwise) {
+                (1, false) => Pass::panel::<1, false>,
+                (2, false) => Pass::panel::<2, false>,
+                (_, false) => Pass::panel::<PANEL_VECTORS, false>,
+                (1, true) => Pass::panel::<1, true>,
+                (2, true) => Pass::panel::<2, true>,
+                (_, true) => Pass::panel::<PANEL_VECTORS, true>,
+            };
+            // SAFETY: `new` saw AVX-512, and the assertions above cover every pixel.
+            unsafe { compute(&mut pass, tiles, panel.start) };
         }
     }
 }
 
 /// Where an output pixel's window starts, and where it goes.
+#[derive(Clone, Copy)]
 struct Pixel {
     source: usize,
     target: usize,
@@ -195,59 +192,67 @@ impl Pass<'_> {
     /// Computes the `VECTORS` vectors of channels from `first` on.
     ///
     /// # Safety
-    /// Those vectors are one of the layer's panels. Each pixel's window lies in the source with `LANES`
-    /// floats to spare, and its channels lie in the target and the addend.
+    /// Those vectors are one of the layer's panels, and `DEPTHWISE` is true of it. Each pixel's window lies
+    /// in the source with `LANES` floats to spare, and its channels lie in the target and the addend.
     #[target_feature(enable = "avx512f")]
-    unsafe fn tile<const VECTORS: usize>(&mut self, pixels: &[Pixel], first: usize) {
+    unsafe fn panel<const VECTORS: usize, const DEPTHWISE: bool>(
+        &mut self,
+        tiles: &[[Pixel; TILE_PIXELS]],
+        first: usize,
+    ) {
         let Layer { shape, weights, bias, limits } = self.layer;
-        // A short tile repeats its last pixel.
-        let pixels: [&Pixel; TILE_PIXELS] = array::from_fn(|index| &pixels[index.min(pixels.len() - 1)]);
-        let windows = pixels.map(|pixel| self.source.floats.as_ptr().wrapping_add(pixel.source));
         let weights = weights[first * shape.terms()..][..VECTORS * shape.terms()].as_chunks::<VECTORS>().0;
-        let mut sums = [array::from_fn::<_, VECTORS, _>(|vector| bias[first + vector].load()); TILE_PIXELS];
+        let rows = weights.chunks_exact(shape.terms() / shape.down.kernel);
+        let bias: &[Vector; VECTORS] = bias[first..].first_chunk().expect("each vector has a bias");
+        let channel = first * LANES;
+        let last_mask = __mmask16::MAX >> (channel + VECTORS * LANES).saturating_sub(shape.outputs);
+        let (low, high) = (_mm512_set1_ps(limits[0]), _mm512_set1_ps(limits[1]));
+        let (source, pitch, inputs) = (self.source.floats.as_ptr(), self.source.pitch, shape.inputs);
+        let (target, addend) = (self.target.as_mut_ptr(), self.addend.map(<[f32]>::as_ptr));
 
-        let terms_of_a_row = shape.across.kernel * shape.inputs_of_a_filter();
-        for row in 0..shape.down.kernel {
-            let start = row * self.source.pitch;
-            let terms = weights[row * terms_of_a_row..][..terms_of_a_row].iter().enumerate();
-            if shape.depthwise {
-                for (column, weights) in terms {
-                    for (vector, weight) in weights.iter().enumerate() {
-                        let offset = start + column * shape.inputs + (first + vector) * LANES;
-                        for (sums, window) in sums.iter_mut().zip(windows) {
-                            // SAFETY: this starts in the window, and ends within the floats to spare.
-                            let values = unsafe { _mm512_loadu_ps(window.add(offset)) };
-                            sums[vector] = _mm512_fmadd_ps(values, weight.load(), sums[vector]);
-                        }
+        for (number, pixels) in tiles.iter().enumerate() {
+            let mut sums = [bias.each_ref().map(|bias| bias.load()); TILE_PIXELS];
+            // Weights come from memory, so the first tiles each ask for a share of the next panel's.
+            let ahead =
+                weights.as_ptr_range().end.cast::<Vector>().wrapping_add(number % VECTORS * weights.len());
+            for (row, terms) in rows.clone().enumerate() {
+                for (term, weights) in terms.iter().enumerate() {
+                    if !DEPTHWISE {
+                        _mm_prefetch::<_MM_HINT_T1>(ahead.wrapping_add(term).cast());
                     }
-                }
-            } else {
-                for (term, weights) in terms {
-                    for (sums, window) in sums.iter_mut().zip(windows) {
-                        // SAFETY: a row of the window is that many floats long.
-                        let value = _mm512_set1_ps(unsafe { *window.add(start + term) });
-                        for (sum, weight) in sums.iter_mut().zip(weights) {
-                            *sum = _mm512_fmadd_ps(value, weight.load(), *sum);
+                    let offset = row * pitch + if DEPTHWISE { term * inputs + channel } else { term };
+                    for (sums, pixel) in sums.iter_mut().zip(pixels) {
+                        for (vector, (sum, weight)) in sums.iter_mut().zip(weights).enumerate() {
+                            // SAFETY: this starts in the window, and ends within the floats to spare.
+                            let values = unsafe {
+                                let at = source.add(offset).add(pixel.source);
+                                if DEPTHWISE {
+                                    _mm512_loadu_ps(at.add(vector * LANES))
+                                } else {
+                                    _mm512_set1_ps(*at)
+                                }
+                            };
+                            *sum = _mm512_fmadd_ps(values, weight.load(), *sum);
                         }
                     }
                 }
             }
-        }
-
-        let (low, high) = (_mm512_set1_ps(limits[0]), _mm512_set1_ps(limits[1]));
-        let (target, addend) = (self.target.as_mut_ptr(), self.addend.map(<[f32]>::as_ptr));
-        for vector in 0..VECTORS {
-            let channel = (first + vector) * LANES;
-            let mask = __mmask16::MAX >> (channel + LANES).saturating_sub(shape.outputs);
-            for (sums, pixel) in sums.iter().zip(pixels) {
-                let (mut sum, at) = (sums[vector], pixel.target + channel);
-                // SAFETY: the mask leaves out what lies past the pixel's last channel.
-                unsafe {
-                    if let Some(addend) = addend {
-                        sum = _mm512_add_ps(sum, _mm512_maskz_loadu_ps(mask, addend.add(at)));
+            for (sums, pixel) in sums.into_iter().zip(pixels) {
+                for (vector, mut sum) in sums.into_iter().enumerate() {
+                    let at = pixel.target + channel + vector * LANES;
+                    let mask = if vector == VECTORS - 1 { last_mask } else { __mmask16::MAX };
+                    // SAFETY: the mask leaves out what lies past the pixel's last channel.
+                    unsafe {
+                        if let Some(addend) = addend {
+                            sum = _mm512_add_ps(sum, _mm512_maskz_loadu_ps(mask, addend.add(at)));
+                        }
+                        // With the sum as their second operand, these pass a NaN on.
+                        _mm512_mask_storeu_ps(
+                            target.add(at),
+                            mask,
+                            _mm512_min_ps(high, _mm512_max_ps(low, sum)),
+                        );
                     }
-                    // With the sum as their second operand, these pass a NaN on.
-                    _mm512_mask_storeu_ps(target.add(at), mask, _mm512_min_ps(high, _mm512_max_ps(low, sum)));
                 }
             }
         }
