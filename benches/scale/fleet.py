@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 import json
 import ssl
+import sys
 from collections.abc import AsyncIterator
 from datetime import UTC, datetime
 from ipaddress import ip_network
@@ -12,7 +13,7 @@ import aiohttp
 import yaml
 
 from lab import Cluster, Json
-from lab.cluster import CONTROL_PLANE, LAB_DIR
+from lab.cluster import CONTROL_PLANE, LAB_DIR, is_ready
 
 # This process answers for every address in these, on the cluster's own network.
 NODE_RANGE = ip_network("10.80.0.0/16")
@@ -61,17 +62,20 @@ class Api:
 class Fleet:
     def __init__(self, api: Api, tasks: asyncio.TaskGroup) -> None:
         self.api = api
+        # With connections of their own, so that no lease waits behind thousands of pods' reports.
+        self._leases = Api()
         self.nodes: list[str] = []
         self._tasks = tasks
         self._addresses: dict[str, str] = {}  # by the pod's UID
         self._pods: dict[str, Json] = {}  # by address
         self._configs: dict[str, Json] = {}  # by ModelServer
         self._base_configs: dict[str, Json] = {}  # by the pod's UID
-        self._ready: set[str] = set()
+        self._reporting_ready: set[str] = set()
 
     async def run(self) -> None:
         await asyncio.start_server(self._answer, "0.0.0.0", STATUS_PORT, backlog=1024)
-        await asyncio.gather(self._follow_config_maps(), self._follow_pods())
+        async with self._leases.http:
+            await asyncio.gather(self._follow_config_maps(), self._follow_nodes(), self._follow_pods())
 
     async def add_node(self) -> None:
         index = len(self.nodes)
@@ -117,8 +121,15 @@ class Fleet:
         await self.api.call("POST", leases, {"metadata": {"name": node}, "spec": {"renewTime": now(".%f")}})
         await asyncio.sleep(index % LEASE_SECONDS)
         while True:
-            await self.api.call("merge", f"{leases}/{node}", {"spec": {"renewTime": now(".%f")}})
+            await self._leases.call("merge", f"{leases}/{node}", {"spec": {"renewTime": now(".%f")}})
             await asyncio.sleep(LEASE_SECONDS)
+
+    async def _follow_nodes(self) -> None:
+        """A kubelet that was given up for lost says that it is back."""
+        async for node in self.api.watch("/api/v1/nodes"):
+            if not is_ready(node):
+                print(f"{node['metadata']['name']} missed its lease", file=sys.stderr)
+                self._tasks.create_task(self.set_condition(node["metadata"]["name"], "Ready"))
 
     async def _follow_config_maps(self) -> None:
         async for found in self.api.watch("/api/v1/configmaps", labelSelector="modelet.dev/server"):
@@ -133,8 +144,10 @@ class Fleet:
             self._pods[address] = metadata | {"node": pod["spec"]["nodeName"]}
             self._base_configs.setdefault(uid, self._configs[metadata["labels"]["modelet.dev/server"]])
             ready = bool(self._config(metadata)["models"])
-            if is_new or (ready and uid not in self._ready):
-                self._ready |= {uid} if ready else set()
+            if is_ready(pod):
+                self._reporting_ready.discard(uid)
+            elif is_new or (ready and uid not in self._reporting_ready):
+                self._reporting_ready |= {uid} if ready else set()
                 self._tasks.create_task(self._report(metadata, address, ready))
 
     async def _report(self, metadata: Json, address: str, ready: bool) -> None:
