@@ -4,7 +4,6 @@ Every setting is the default. Each node that stays up has two clients that never
 connection, and one opens a new one each time.
 """
 
-import re
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -217,19 +216,12 @@ class Bench:
                 server.patch(models=[model])
                 server.wait("Stalled", saying=reason)
                 eventually(lambda: server.in_service() == nodes, "the first node to return")
-            touched = sum(was_touched(server, node) for node in nodes)
+            touched = len(server.failed_loads().union(server.restarts()))
         assert load.versions == {1}
         yield Row(
             "A model is broken, fails its check, or exceeds memory", "failed requests", len(load.failures), 0
         )
         yield Row("", "nodes touched", touched, 1)
-
-
-def was_touched(server: ModelServer, node: str) -> bool:
-    failures = re.search(
-        r"^modelet_model_load_failures_total\{.*\} [1-9]", server.read(node, "/metrics"), re.MULTILINE
-    )
-    return bool(failures or server.pods()[node]["status"]["containerStatuses"][0]["restartCount"])
 
 
 def main(names: list[str]) -> None:

@@ -31,6 +31,7 @@ MISTAKES = [
     (model(check={}), "give either path"),
     ({"mode": "StaticPod", "access": {"anonymous": True}}, "needs hostPort"),
     ({"mode": "StaticPod", "hostPort": 8500}, "set access.tokenSecretName"),
+    (STATIC | {"access": {"tlsSecretName": "tls"}}, "set access.tokenSecretName"),
     ({"hostPort": 8500}, "hostPort is only for mode StaticPod"),
     ({"service": {"type": "NodePort"}}, "set access.tokenSecretName"),
     ({"access": {"anonymous": True, "tokenSecretName": "token"}}, "not both"),

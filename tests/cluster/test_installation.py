@@ -1,6 +1,10 @@
 """Upgrading and uninstalling, with the real Helm."""
 
+import io
+
+import numpy as np
 import pytest
+from onnx import helper
 
 from lab import eventually
 from lab.cluster import PROJECT, CommandFailed, is_ready, run
@@ -16,6 +20,7 @@ from lab.installation import (
     wait_until_running,
 )
 from lab.resources import Namespace
+from support.graphs import build, floats
 
 pytestmark = pytest.mark.disruptive
 
@@ -33,10 +38,24 @@ def images(server):
     }
 
 
+def model_that_tract_answers_otherwise(store):
+    """An adder with a second output, |x| * 0, which for infinity is NaN on ONNX Runtime and 0 on tract."""
+    nodes = [
+        helper.make_node("Add", ["x", "one"], ["y"]),
+        helper.make_node("Abs", ["x"], ["size"]),
+        helper.make_node("Mul", ["size", "nought"], ["z"]),
+    ]
+    x, y, z = (floats(name, "batch") for name in "xyz")
+    model = build(nodes, [x], [y, z], {"one": np.float32(1), "nought": np.float32(0)})
+    np.savez(check := io.BytesIO(), **{"in/x": np.float32([1, np.inf]), "out/z": np.float32([0, np.nan])})
+    uri = store.put("m.onnx", model.SerializeToString())
+    return {"name": "m", "uri": uri, "check": {"uri": store.put("check.npz", check.getvalue())}}
+
+
 def test_upgrades_drop_no_request_and_a_bad_image_stops_at_one_node(
     cluster, namespace, static_namespace, host_port, store
 ):
-    model = store.model(1) | {"engine": "onnxruntime"}
+    model = model_that_tract_answers_otherwise(store)
     server = namespace.model_server(models=[model], replicas=2)
     static = static_namespace.model_server(
         models=[model], replicas=1, mode="StaticPod", hostPort=host_port, access={"anonymous": True}
@@ -64,7 +83,7 @@ def test_upgrades_drop_no_request_and_a_bad_image_stops_at_one_node(
         static.delete()
         containers = server.containers()
 
-        for tag, cause in ("broken", "ONNX Runtime|onnxruntime"), ("absent", "ImagePullFailed"):
+        for tag, cause in ("broken", "CheckFailed"), ("absent", "ImagePullFailed"):
             helm_upgrade(f"--set=image.tag=next,serverImage.tag={tag}")
             server.wait("Stalled", saying=f"(?=.*node n.)(?=.*({cause}))", timeout=120)
             tried = [

@@ -43,16 +43,6 @@ def wait_until_unused(server, node):
 
 
 @contextmanager
-def dropping(cluster, node, *match):
-    rule = ["FORWARD", *match, "-j", "DROP"]
-    cluster.on(node, "iptables", "--wait", "--insert", *rule)
-    try:
-        yield
-    finally:
-        cluster.on(node, "iptables", "--wait", "--delete", *rule)
-
-
-@contextmanager
 def read_only_disk(cluster, node):
     """A mount with open files cannot be made read-only, so the kubelet's folder gets one of its own."""
     folder = "/var/lib/kubelet"
@@ -117,7 +107,7 @@ def test_blocked_probes_evict_nothing_and_status_says_what_waits(cluster, namesp
     nodes = server.settle()
     containers = server.containers()
     pods = ",".join(server.pod_address(node).ip for node in nodes)
-    with dropping(cluster, leader(cluster)["spec"]["nodeName"], "-d", pods, "-p", "tcp", "--dport", "9090"):
+    with cluster.blocking(leader(cluster)["spec"]["nodeName"], "-d", pods, "-p", "tcp", "--dport", "9090"):
         server.wait("Degraded", saying="ProbesBlocked: .* and 2 more.*NetworkPolicies")
         server.patch(models=[store.model(2)])
         server.wait("Reconciling", saying="ProbesBlocked")
@@ -177,6 +167,31 @@ def test_default_signals_and_a_quarantine_that_outlasts_the_operator(cluster, na
 
 
 @pytest.mark.disruptive
+def test_defaults_are_overridden_and_a_relapse_doubles_the_quarantine(cluster, namespace, store):
+    restarts, delay, recovery = "FrequentDockerRestart", 4, 4
+    rules = [
+        {"type": "KernelDeadlock", "ignore": True},
+        {"type": restarts, "status": "True", "unhealthyAfter": f"{delay}s"},
+    ]
+    server = namespace.model_server(
+        models=[store.model(1)], nodeProblems={"conditions": rules, "recoverAfter": f"{recovery}s"}
+    )
+    ignored, sick, third = server.settle()
+    cluster.set_condition(ignored, "KernelDeadlock")
+
+    def seconds_until(status, *serving):
+        """Counted from a whole second, as conditions are. The default delay would outlast the wait."""
+        start = int(time.time())
+        cluster.set_condition(sick, restarts, status)
+        eventually(lambda: server.in_service() == list(serving), f"{serving} to serve", timeout=50)
+        return time.time() - start
+
+    for quarantine in recovery, 2 * recovery:
+        assert seconds_until("True", ignored, third) >= delay
+        assert seconds_until("False", ignored, sick, third) >= quarantine
+
+
+@pytest.mark.disruptive
 def test_a_cut_off_operator_evicts_nothing_and_a_dead_one_is_succeeded(cluster, namespace, store):
     server = namespace.model_server(models=[store.model(1)])
     nodes = server.settle()
@@ -184,7 +199,7 @@ def test_a_cut_off_operator_evicts_nothing_and_a_dead_one_is_succeeded(cluster, 
     home = operator["spec"]["nodeName"]
     others = [node for node in nodes if node != home]
     far = ",".join(ip for node in others for ip in (cluster.address(node), server.pod_address(node).ip))
-    with dropping(cluster, home, "-s", operator["status"]["podIP"], "-d", far):
+    with cluster.blocking(home, "-s", operator["status"]["podIP"], "-d", far):
         server.wait("Degraded", saying="ProbesBlocked")
         steadily(lambda: server.in_service() == nodes, 6, "every replica serving")
     server.wait("Degraded", "False")

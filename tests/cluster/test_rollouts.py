@@ -12,16 +12,6 @@ from lab.cluster import CommandFailed, run
 MIB = 1 << 20
 
 
-def failed_loads(server):
-    """The nodes on which a load has failed."""
-    pattern = r"^modelet_model_load_failures_total\{.*\} [1-9]"
-    return {node for node in server.pods() if re.search(pattern, server.read(node, "/metrics"), re.MULTILINE)}
-
-
-def restarts(server):
-    return sorted(pod["status"]["containerStatuses"][0]["restartCount"] for pod in server.pods().values())
-
-
 def test_one_node_tries_a_model_out_of_traffic_and_the_rest_get_the_same_bytes(namespace, store):
     server = namespace.model_server(models=[store.model(1)])
     server.settle()
@@ -71,7 +61,7 @@ def test_a_bad_model_stalls_on_one_node_and_a_newer_spec_overtakes_it(namespace,
             status = server.get()["status"]
             assert status["servingRevision"] == good != status["wantedRevision"]
             assert server.condition("Ready")["status"] == "True"
-        assert len(failed_loads(server)) == 1
+        assert len(server.failed_loads()) == 1
 
         namespace.kubectl("scale", "modelserver", server.name, "--replicas=3")
         eventually(lambda: len(server.in_service()) == 3, "a pod that is made during the stall")
@@ -81,6 +71,42 @@ def test_a_bad_model_stalls_on_one_node_and_a_newer_spec_overtakes_it(namespace,
     server.patch(rollout={"allowInterfaceChange": True})
     server.settle()
     assert set(server.versions().values()) == {2}
+
+
+def test_a_revision_that_fails_on_the_last_node_is_taken_back_from_the_others(cluster, namespace, store):
+    server = namespace.model_server(models=[store.model(1)])
+    last = server.settle()[-1]
+    del store.files["v1.onnx"]  # The way back must lie in the caches.
+    to_peers = ["-s", server.pod_address(last).ip, "-p", "tcp", "--dport", "9090"]
+    with cluster.blocking(last, *to_peers, verdict="REJECT"), server.load() as load:
+        # The source changes after the first node has read it, and the last node has no other.
+        model = store.model(2, ballast=MIB)
+        store.bytes_per_second = MIB / 60
+        server.patch(models=[model])
+        eventually(lambda: store.downloads[model["uri"]], "the first download")
+        store.put("v2.onnx", models.adder(3))
+        store.bytes_per_second = None
+        server.wait("Stalled", saying=f"SourceChanged: .*node {last}")
+        eventually(lambda: set(server.versions().values()) == {1}, "the last good model to return")
+    assert (load.failures, load.versions) == ([], {1, 2})
+
+
+def test_a_model_whose_load_ends_the_process_is_not_tried_again(cluster, namespace, store):
+    server = namespace.model_server(models=[store.model(1)], replicas=2)
+    nodes = server.settle(2)
+    endless = {"name": "m", "uri": store.put("endless.onnx", models.endless())}
+    volumes = "/var/lib/kubelet/pods/{uid}/volumes"
+    folders = {node: cluster.file(node, volumes.format(**server.pods()[node]["metadata"])) for node in nodes}
+    with server.load() as load:
+        server.patch(models=[endless | {"check": {"uri": store.put("check.npz", models.check(0))}}])
+        [loading] = eventually(
+            lambda: [node for node in nodes if any(folders[node].glob("*/cache/state/*/attempt"))], "the load"
+        )
+        container = server.containers()[loading].removeprefix("containerd://")
+        cluster.on(loading, "ctr", "--namespace=k8s.io", "tasks", "kill", "--signal=KILL", container)
+        assert "OOMKilled" not in server.wait("Stalled", saying=f"Crashed: .*node {loading}")["message"]
+        eventually(lambda: server.in_service() == nodes, "the first node to return")
+    assert (load.failures, load.versions, server.restarts()) == ([], {1}, {loading: 1})
 
 
 def test_a_node_that_cannot_store_the_model_does_not_condemn_it(cluster, namespace, store):
@@ -117,14 +143,16 @@ def test_a_revision_that_fits_only_alone_is_rolled_by_unloading(namespace, store
 
     server.patch(models=revision(1, 8), replicas=2)
     server.settle(2)
+    earlier = server.restarts()
     with server.load() as load:
         server.patch(models=revision(3, 8))
         server.settle(2, timeout=180)
-        assert restarts(server)[0] == 0, "a second node was touched"
+        assert len(server.restarts() - earlier) == 1, "only the first node may be killed"
+        earlier = server.restarts()
         server.patch(models=revision(4, 18))
         server.wait("Stalled", saying="OOMKilled: .*even with the old model unloaded", timeout=180)
         eventually(lambda: len(server.in_service()) == 2, "the first node to return")
-    assert (load.failures, load.versions, restarts(server)[0]) == ([], {1, 3}, 0)
+    assert (load.failures, load.versions, len(server.restarts() - earlier)) == ([], {1, 3}, 1)
     assert set(server.versions().values()) == {3}
 
 

@@ -5,15 +5,14 @@ import json
 import pytest
 
 from lab import Namespace, eventually, models
-from lab.cluster import CLIENT_IP, LAB_DIR, run
+from lab.cluster import CLIENT_IP, run
 from lab.installation import (
-    IMAGE_ARCHIVE,
     PULL_SECRET,
     RELEASE,
     SYSTEM_NAMESPACE,
     helm_upgrade,
-    install,
     wait_until_running,
+    write_variant,
 )
 from support.registry import PASSWORD, Registry
 
@@ -37,24 +36,14 @@ def model(registry, tmp_path):
     return {"name": "m", "uri": uri, "credentialsSecretName": "login", "check": {"path": "check.npz"}}
 
 
-def uninstall(cluster):
-    run("helm", "uninstall", RELEASE, "--namespace", SYSTEM_NAMESPACE, "--no-hooks")
-    cluster.kubectl("delete", "pods", "--all", "--namespace", SYSTEM_NAMESPACE)
-
-
 @pytest.fixture
 def bare_cluster(cluster):
-    """With neither modelet nor its image. Both are put back afterwards."""
-    uninstall(cluster)
-    for node in cluster.nodes:
-        ctr = ["ctr", "--namespace=k8s.io", "images"]
-        rows = [row.split() for row in cluster.on(node, *ctr, "list").splitlines()]
-        digests = {row[2] for row in rows if "/modelet" in row[0]}
-        cluster.on(node, *ctr, "remove", "--sync", *(row[0] for row in rows if row[2] in digests))
+    """Without modelet, which is put back afterwards."""
+    run("helm", "uninstall", RELEASE, "--namespace", SYSTEM_NAMESPACE, "--no-hooks")
+    cluster.kubectl("delete", "pods", "--all", "--namespace", SYSTEM_NAMESPACE)
     yield cluster
-    (LAB_DIR / "installed").unlink()
     Namespace(cluster, SYSTEM_NAMESPACE).kubectl("delete", "secret", PULL_SECRET, "--ignore-not-found")
-    install(cluster)
+    helm_upgrade()
 
 
 @pytest.mark.disruptive
@@ -62,7 +51,7 @@ def test_one_registry_gives_the_image_and_one_download_and_is_then_not_needed(
     namespace, bare_cluster, registry, model
 ):
     cluster = bare_cluster
-    registry.copy(f"docker-archive:{IMAGE_ARCHIVE}", "modelet:v1")
+    registry.copy(f"docker-archive:{write_variant('v1')}", "modelet:v1")
     manifest = json.loads(registry.oras("manifest", "fetch", f"{registry.address}/modelet:v1"))
     for node in cluster.nodes:
         authority = cluster.file(node, f"/etc/containerd/certs.d/{registry.address}/ca.crt")
@@ -77,7 +66,7 @@ def test_one_registry_gives_the_image_and_one_download_and_is_then_not_needed(
     server = namespace.model_server(models=[model])
     server.settle()
     assert server.versions() == dict.fromkeys(cluster.nodes, 7)
-    assert registry.downloads(manifest["layers"][-1]["digest"]) >= len(cluster.nodes)
+    assert min(registry.downloads(layer["digest"]) for layer in manifest["layers"]) >= len(cluster.nodes)
     assert (registry.downloads(MODEL), registry.downloads(CHECK)) == (1, 1)
 
     registry.off()

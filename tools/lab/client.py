@@ -47,7 +47,10 @@ class Client(HTTPConnection):
         self.sock = self._cluster.socket_on(self._node) if self._node else socket.socket()
         self.sock.settimeout(self.timeout)
         self.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        self.sock.connect((self.host, self.port))
+        try:
+            self.sock.connect((self.host, self.port))
+        except TimeoutError:
+            raise TimeoutError(f"no answer to a connection from port {self.sock.getsockname()[1]}") from None
 
     def call(self, path: str, body: object = None) -> bytes:
         """GET the path, or POST `body` to it as JSON. Any answer but 200 raises Refused."""

@@ -6,7 +6,8 @@ import os
 import socket
 import ssl
 import subprocess
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from datetime import UTC, datetime
 from functools import cached_property
 from http.client import HTTPSConnection
@@ -177,6 +178,16 @@ class Cluster:
 
     def mend(self, host: str) -> None:
         run(LABCLUSTER, "mend", host)
+
+    @contextmanager
+    def blocking(self, node: str, *match: str, verdict: str = "DROP") -> Iterator[None]:
+        """Stop the pods' packets that match, as a NetworkPolicy would."""
+        rule = ["FORWARD", *match, "-j", verdict]
+        self.on(node, "iptables", "--wait", "--insert", *rule)
+        try:
+            yield
+        finally:
+            self.on(node, "iptables", "--wait", "--delete", *rule)
 
     def proc(self, host: str) -> Path:
         """The /proc folder of the host's first process. Its `root` is the host's file system."""

@@ -3,6 +3,7 @@
 import hashlib
 import io
 import json
+import secrets
 import subprocess
 import tarfile
 from collections.abc import Iterator
@@ -73,21 +74,37 @@ def render(*settings: str) -> list[Json]:
     return [found for found in yaml.safe_load_all(run(*command, *(f"--set={s}" for s in settings))) if found]
 
 
-def load_variant(tag: str, *environment: str) -> None:
-    """Give every node the image under another tag, with more variables such as "A=b"."""
-    with tarfile.open(IMAGE_ARCHIVE) as source, tarfile.open(LAB_DIR / "variant.tar", "w") as variant:
+def write_variant(tag: str, *environment: str) -> Path:
+    """An archive of the image under another tag, with more variables such as "A=b".
+
+    It has a first layer of its own, so no node can reuse what it has unpacked of another.
+    """
+    with tarfile.open(IMAGE_ARCHIVE) as source:
         files = {member.name: file.read() for member in source if (file := source.extractfile(member))}
-        [manifest] = json.loads(files["manifest.json"])
-        config = json.loads(files[manifest["Config"]])
-        config["config"]["Env"] += environment
-        manifest |= {"Config": "config.json", "RepoTags": [f"{REPOSITORY}:{tag}"]}
-        documents = {"config.json": config, "manifest.json": [manifest]}
-        files = {name: files[name] for name in manifest["Layers"]}
-        for name, content in (files | {k: json.dumps(v).encode() for k, v in documents.items()}).items():
+    [manifest] = json.loads(files["manifest.json"])
+    config = json.loads(files[manifest["Config"]])
+    layers = {"own.tar": archived({"variant": secrets.token_bytes()})}
+    layers |= {name: files[name] for name in manifest["Layers"]}
+    config["config"]["Env"] += environment
+    config["rootfs"]["diff_ids"].insert(0, f"sha256:{hashlib.sha256(layers['own.tar']).hexdigest()}")
+    config["history"].insert(0, {})
+    manifest = {"Config": "config.json", "RepoTags": [f"{REPOSITORY}:{tag}"], "Layers": list(layers)}
+    documents = {"config.json": json.dumps(config).encode(), "manifest.json": json.dumps([manifest]).encode()}
+    (path := LAB_DIR / "variant.tar").write_bytes(archived(layers | documents))
+    return path
+
+
+def archived(files: dict[str, bytes]) -> bytes:
+    with tarfile.open(fileobj=(content := io.BytesIO()), mode="w") as archive:
+        for name, data in files.items():
             member = tarfile.TarInfo(name)
-            member.size = len(content)
-            variant.addfile(member, io.BytesIO(content))
-    run(LABCLUSTER, "load", LAB_DIR / "variant.tar")
+            member.size = len(data)
+            archive.addfile(member, io.BytesIO(data))
+    return content.getvalue()
+
+
+def load_variant(tag: str, *environment: str) -> None:
+    run(LABCLUSTER, "load", write_variant(tag, *environment))
 
 
 def own_pods(cluster: Cluster, component: str) -> list[Json]:

@@ -3,7 +3,7 @@
 import io
 
 import numpy as np
-from onnx import TensorProto, helper
+from onnx import GraphProto, TensorProto, helper
 
 
 def adder(version: int, output: str = "y", ballast: int = 0) -> bytes:
@@ -23,6 +23,24 @@ def adder(version: int, output: str = "y", ballast: int = 0) -> bytes:
         [helper.make_tensor_value_info(output, TensorProto.FLOAT, ["batch"])],
         [helper.make_tensor("weights", TensorProto.FLOAT, weights.shape, weights.tobytes(), raw=True)],
     )
+    return serialized(graph)
+
+
+def endless() -> bytes:
+    """A model with the adder's tensors that loads, but never answers."""
+    kinds = {"turn": TensorProto.INT64, "goes_on": TensorProto.BOOL, "carried": TensorProto.FLOAT}
+    shapes: dict[str, list[str]] = {"turn": [], "goes_on": [], "carried": ["batch"]}
+    inputs = [helper.make_tensor_value_info(name, kinds[name], shapes[name]) for name in kinds]
+    outputs = [helper.make_tensor_value_info(f"next_{name}", kinds[name], None) for name in list(kinds)[1:]]
+    copies = [helper.make_node("Identity", [name], [f"next_{name}"]) for name in list(kinds)[1:]]
+    body = helper.make_graph(copies, "turn", inputs, outputs)
+    x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, ["batch"]) for name in "xy")
+    turns = helper.make_tensor("turns", TensorProto.INT64, [], [1 << 62])
+    loop = helper.make_node("Loop", ["turns", "", "x"], ["y"], body=body)
+    return serialized(helper.make_graph([loop], "endless", [x], [y], [turns]))
+
+
+def serialized(graph: GraphProto) -> bytes:
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
     return bytes(model.SerializeToString())
 

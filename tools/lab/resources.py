@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
@@ -131,6 +132,18 @@ class ModelServer:
         return {
             node: pod["status"]["containerStatuses"][0]["containerID"] for node, pod in self.pods().items()
         }
+
+    def restarts(self) -> Counter[str]:
+        """By node, leaving out those with none."""
+        counts = {
+            node: pod["status"]["containerStatuses"][0]["restartCount"] for node, pod in self.pods().items()
+        }
+        return +Counter(counts)
+
+    def failed_loads(self) -> set[str]:
+        """The nodes whose process has failed to load a model."""
+        pattern = r"^modelet_model_load_failures_total\{.*\} [1-9]"
+        return {node for node in self.pods() if re.search(pattern, self.read(node, "/metrics"), re.MULTILINE)}
 
     def in_service(self) -> list[str]:
         """The nodes that the Service sends traffic to."""
