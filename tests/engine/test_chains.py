@@ -7,13 +7,15 @@ import numpy as np
 import pytest
 from onnx import helper
 
-from support.graphs import build, floats, reference, save
+from support.graphs import build, declared, reference, save
 from support.serving import Server
 
-HAS_AVX512 = platform.system() == "Linux" and "avx512f" in Path("/proc/cpuinfo").read_text()
+HAS_AVX512 = platform.system() == "Linux" and "avx512_vnni" in Path("/proc/cpuinfo").read_text()
 
 
 class Network:
+    datatype = "f"
+
     def __init__(self, seed=0):
         self.chance = np.random.default_rng(seed)
         self.nodes, self.constants, self.channels = [], {}, {"x": 3}
@@ -26,18 +28,26 @@ class Network:
         return name
 
     def constant(self, value):
-        self.constants[name := f"c{len(self.constants)}"] = np.asarray(value, "f")
+        is_whole = isinstance(value, np.ndarray | np.integer) and value.dtype.kind in "iu"
+        self.constants[name := f"c{len(self.constants)}"] = np.asarray(value, None if is_whole else "f")
         return name
 
     def conv(self, source, channels=None, kernel=(1, 1), bias=True, **attributes):
         """Depthwise, unless it is given a number of channels."""
         inputs = self.channels[source]
         shape = (channels, inputs, *kernel) if channels else (inputs, 1, *kernel)
-        operands = [self.chance.normal(size=shape) * (2 / np.prod(shape[1:])) ** 0.5]
-        operands += [self.chance.normal(size=shape[0]) / 4] if bias else []
+        operator, *operands, offsets = self.convolution(shape)
+        operands += [offsets] if bias else []
         attributes.setdefault("pads", [size // 2 for size in kernel] * 2)
         group = 1 if channels else inputs
-        return self.add("Conv", source, *operands, channels=channels, group=group, **attributes)
+        return self.add(operator, source, *operands, channels=channels, group=group, **attributes)
+
+    def convolution(self, shape):
+        weights = self.chance.normal(size=shape) * (2 / np.prod(shape[1:])) ** 0.5
+        return "Conv", weights, self.chance.normal(size=shape[0]) / 4
+
+    def activated(self, source):
+        return self.add("Relu", source) if self.chance.integers(2) else self.add("Clip", source, -0.5, 2)
 
     def block(self, source, wide, narrow, kernel=(3, 3), **attributes):
         widened = self.add("Clip", self.conv(source, wide), 0, 3)
@@ -49,11 +59,32 @@ class Network:
         return source
 
     def model(self, *outputs):
-        declared = [floats(name, *[None] * 4) for name in outputs]
-        return build(self.nodes, [floats("x", "n", "c", "h", "w")], declared, self.constants)
+        x, *outputs = (declared(name, np.zeros(0, self.datatype), [None] * 4) for name in ("x", *outputs))
+        return build(self.nodes, [x], outputs, self.constants)
 
     def images(self, count, height, width):
         return self.chance.normal(size=(count, 3, height, width)).astype("f")
+
+
+class QuantizedNetwork(Network):
+    datatype = "uint8"
+
+    def convolution(self, shape):
+        """With weights of either type, and with one scale or one for each channel."""
+        kind, middle = [("int8", 0), ("uint8", 128)][self.chance.integers(2)]
+        weights = (self.chance.integers(-128, 128, shape) + middle).astype(kind)
+        scales = (
+            self.chance.uniform(0.005, 0.02, self.chance.choice([1, shape[0]])) / np.prod(shape[1:]) ** 0.5
+        )
+        zero_in, zero_out = self.chance.integers(90, 170, 2).astype("uint8")
+        operands = [0.03, zero_in, weights, scales, np.full(scales.shape, middle, kind), 0.021, zero_out]
+        return "QLinearConv", *operands, self.chance.integers(-3000, 3000, shape[0]).astype("int32")
+
+    def activated(self, source):
+        return source
+
+    def images(self, count, height, width):
+        return self.chance.integers(0, 256, (count, 3, height, width)).astype("uint8")
 
 
 def serve(folder, model, threads=1):
@@ -62,22 +93,25 @@ def serve(folder, model, threads=1):
 
 
 def ask(server, x):
-    tensor = {"name": "x", "datatype": "FP32", "shape": x.shape, "data": x.ravel().tolist()}
+    datatype = "UINT8" if x.dtype == "uint8" else "FP32"
+    tensor = {"name": "x", "datatype": datatype, "shape": x.shape, "data": x.ravel().tolist()}
     return server.infer("m", {"inputs": [tensor]})
 
 
 def assert_same(server, model, x, in_chains=True):
+    """Floats may differ by rounding, and bytes not at all."""
     reply, expected = ask(server, x), reference(model, {"x": x})
     assert reply.status == 200, reply.body
     assert ("in chains" in server.log) == (in_chains and HAS_AVX512)
     for output, wanted in zip(reply.json["outputs"], expected.values(), strict=True):
-        got = np.array(output["data"], "f").reshape(output["shape"])
+        got = np.array(output["data"], x.dtype).reshape(output["shape"])
         np.testing.assert_allclose(got, wanted, rtol=0, atol=2e-5 * np.nanmax(np.abs(wanted)), strict=True)
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_networks_of_any_kernels_strides_pads_and_channels(seed, tmp_path):
-    net = Network(seed)
+@pytest.mark.parametrize("kind", [Network, QuantizedNetwork])
+def test_networks_of_any_kernels_strides_pads_and_channels(kind, seed, tmp_path):
+    net = kind(seed)
 
     def window():
         kernel = net.chance.integers(1, 6, 2).tolist()
@@ -93,8 +127,8 @@ def test_networks_of_any_kernels_strides_pads_and_channels(seed, tmp_path):
 
     value, outputs = "x", []
     for _ in range(3):
-        value = net.add("Relu", net.conv(value, channels(), **window()))
-        value = net.add("Clip", net.conv(value, **window()), -0.5, 2)
+        value = net.activated(net.conv(value, channels(), **window()))
+        value = net.activated(net.conv(value, **window()))
         value = net.conv(value, channels(), **(window() if seed % 2 else {}))
         outputs.append(value)
     model = net.model(*outputs)

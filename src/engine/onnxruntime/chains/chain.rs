@@ -4,7 +4,8 @@ use std::cell::Cell;
 use std::collections::TryReserveError;
 use std::ops::Range;
 
-use super::layer::{LANES, Layer, Rows, Vector};
+use super::arithmetic::{Arithmetic, Vector};
+use super::layer::{Layer, Rows};
 
 /// What a band's buffers may take, unless the weights, which each band reads again, take more.
 const BAND_BYTES: usize = 512 << 10;
@@ -15,13 +16,13 @@ thread_local! {
     static SCRATCH: Cell<Vec<Vector>> = const { Cell::new(Vec::new()) };
 }
 
-pub(super) struct Chain {
-    pub layers: Vec<Layer>,
+pub(super) struct Chain<A> {
+    pub layers: Vec<Layer<A>>,
     /// The input is added to the last layer's sums.
     pub adds_input: bool,
 }
 
-impl Chain {
+impl<A: Arithmetic> Chain<A> {
     /// How many go in and how many come out.
     pub(super) fn channels(&self) -> [usize; 2] {
         [self.layers[0].shape().inputs, self.layers[self.layers.len() - 1].shape().outputs]
@@ -47,9 +48,9 @@ impl Chain {
     pub(super) fn run(
         &self,
         extents: &[[usize; 2]],
-        image: &[f32],
+        image: &[A::Element],
         rows: Range<usize>,
-        target: &mut [f32],
+        target: &mut [A::Element],
     ) -> Result<(), TryReserveError> {
         let room = BAND_BYTES.max(self.layers.iter().map(Layer::weight_bytes).sum()) / size_of::<Vector>();
         let fits = |&band: &usize| self.buffer_sizes(extents, band).iter().sum::<usize>() <= room;
@@ -68,15 +69,21 @@ impl Chain {
                 layer,
                 input: extents[0],
                 output_width: extents[1][1],
-                buffer: Vector::floats(free.split_off_mut(..size).expect("the sizes were summed")),
+                buffer: bytemuck::cast_slice_mut(free.split_off_mut(..size).expect("the sizes were summed")),
                 held: 0..0,
             })
             .collect();
         let pitch = target.len() / rows.len();
-        let image = Rows { floats: image, pitch: image.len() / extents[0][0] };
-        for (start, floats) in rows.step_by(band).zip(target.chunks_mut(band * pitch)) {
-            let addend = self.adds_input.then(|| &image.floats[start * pitch..]);
-            produce(&mut stages, &image, start..start + floats.len() / pitch, Rows { floats, pitch }, addend);
+        let image = Rows { elements: image, pitch: image.len() / extents[0][0] };
+        for (start, elements) in rows.step_by(band).zip(target.chunks_mut(band * pitch)) {
+            let addend = self.adds_input.then(|| &image.elements[start * pitch..]);
+            produce(
+                &mut stages,
+                &image,
+                start..start + elements.len() / pitch,
+                Rows { elements, pitch },
+                addend,
+            );
         }
         if size_of_val(&scratch[..]) <= MOST_KEPT_BYTES {
             SCRATCH.set(scratch);
@@ -90,33 +97,35 @@ impl Chain {
         for (index, shape) in self.layers.iter().map(Layer::shape).enumerate().rev() {
             let [height, width] = extents[index];
             rows = shape.down.reach(rows);
-            sizes[index] = (rows * shape.across.padded(width) * shape.inputs).div_ceil(LANES) + 1;
+            sizes[index] = (rows * shape.across.padded(width) * shape.inputs)
+                .div_ceil(size_of::<Vector>() / size_of::<A::Element>())
+                + 1;
             rows = rows.min(height);
         }
         sizes
     }
 }
 
-struct Stage<'a> {
-    layer: &'a Layer,
+struct Stage<'a, A: Arithmetic> {
+    layer: &'a Layer<A>,
     input: [usize; 2],
     output_width: usize,
-    buffer: &'a mut [f32],
+    buffer: &'a mut [A::Element],
     /// The rows of the padded input that are in the buffer.
     held: Range<usize>,
 }
 
 /// Writes those rows of the last stage's output. Each call must ask for later rows than the one before.
-fn produce(
-    stages: &mut [Stage],
-    image: &Rows<&[f32]>,
+fn produce<A: Arithmetic>(
+    stages: &mut [Stage<A>],
+    image: &Rows<&[A::Element]>,
     rows: Range<usize>,
-    target: Rows<&mut [f32]>,
-    addend: Option<&[f32]>,
+    target: Rows<&mut [A::Element]>,
+    addend: Option<&[A::Element]>,
 ) {
     let Some((stage, earlier)) = stages.split_last_mut() else {
-        for (row, line) in rows.zip(target.floats.chunks_mut(target.pitch)) {
-            line[..image.pitch].copy_from_slice(&image.floats[row * image.pitch..][..image.pitch]);
+        for (row, line) in rows.zip(target.elements.chunks_mut(target.pitch)) {
+            line[..image.pitch].copy_from_slice(&image.elements[row * image.pitch..][..image.pitch]);
         }
         return;
     };
@@ -132,16 +141,21 @@ fn produce(
     let inside = (first + kept).max(top)..needed.end.min(top + height);
     for (row, line) in needed.clone().zip(stage.buffer.chunks_mut(pitch)).skip(kept) {
         if inside.contains(&row) {
-            line[..left].fill(0.0);
-            line[right..].fill(0.0);
+            line[..left].fill(stage.layer.padding());
+            line[right..].fill(stage.layer.padding());
         } else {
-            line.fill(0.0);
+            line.fill(stage.layer.padding());
         }
     }
     if !inside.is_empty() {
-        let floats = &mut stage.buffer[(inside.start - first) * pitch + left..];
-        produce(earlier, image, inside.start - top..inside.end - top, Rows { floats, pitch }, None);
+        let elements = &mut stage.buffer[(inside.start - first) * pitch + left..];
+        produce(earlier, image, inside.start - top..inside.end - top, Rows { elements, pitch }, None);
     }
     stage.held = needed;
-    stage.layer.apply(Rows { floats: stage.buffer, pitch }, target, addend, [rows.len(), stage.output_width]);
+    stage.layer.apply(
+        Rows { elements: stage.buffer, pitch },
+        target,
+        addend,
+        [rows.len(), stage.output_width],
+    );
 }

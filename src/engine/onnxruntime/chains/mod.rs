@@ -1,62 +1,77 @@
-//! Our own operator for the float convolutions of MobileNet and its kin, on processors with AVX-512.
+//! Our own operators for the convolutions of MobileNet and its kin, on processors with AVX-512.
 //!
-//! The library writes each layer's whole output to memory, and clips it in a second pass. These networks
-//! do so little with each value that the two take a quarter of their time.
+//! The library writes each layer's whole output to memory, and clips floats in a second pass. These
+//! networks do so little with each value that this takes much of their time.
 
+mod arithmetic;
 mod chain;
 mod find;
 mod layer;
+mod read;
 mod rewrite;
 
 use std::sync::Arc;
 
 use ort::operator::{BoxedKernel, ComputeContext, KernelContext, Operator, OperatorDomain};
 use ort::operator::{OperatorInput, OperatorOutput};
-use ort::value::TensorElementType::Float32;
+use ort::value::IntoTensorElementType;
 use parking_lot::Mutex;
 
+use self::arithmetic::{Arithmetic, Float, Quantized};
 use self::chain::Chain;
+use self::read::Read;
 use super::edit::is_rewritable;
-use crate::engine::onnx::pb::ModelProto;
+use crate::engine::onnx::pb::{ModelProto, OperatorSetIdProto};
 use crate::engine::panics::contain;
 
 const DOMAIN: &str = "dev.modelet";
-const OPERATOR: &str = "Chain";
 /// The attribute that says which chain a node stands for.
 const INDEX: &str = "index";
 /// Threads share out an image's rows, and the last layers have too few for more.
 const MOST_THREADS: usize = 4;
 
-/// Puts the operator into the model, if it gains by that, and returns what the session must be given.
+/// Puts the operators into the model, if it gains by that, and returns what the session must be given.
 pub(super) fn install(model: &mut ModelProto, threads: usize) -> ort::Result<Option<OperatorDomain>> {
-    let found =
-        if threads <= MOST_THREADS && is_rewritable(model) { find::chains(model) } else { Vec::new() };
-    if found.is_empty() {
+    if !arithmetic::is_available() || threads > MOST_THREADS || !is_rewritable(model) {
         return Ok(None);
     }
-    tracing::debug!(count = found.len(), "running convolutions in chains");
-    let chains = rewrite::replace(model, found).into_iter().map(Arc::new).collect();
-    OperatorDomain::new(DOMAIN)?.add(Chains { chains, threads }).map(Some)
+    let (float, quantized) =
+        (Chains::<Float>::take(model, threads), Chains::<Quantized>::take(model, threads));
+    let count = float.chains.len() + quantized.chains.len();
+    if count == 0 {
+        return Ok(None);
+    }
+    tracing::debug!(count, "running convolutions in chains");
+    model.opset_import.push(OperatorSetIdProto { domain: DOMAIN.to_owned(), version: 1 });
+    OperatorDomain::new(DOMAIN)?.add(float)?.add(quantized).map(Some)
 }
 
-struct Chains {
-    chains: Vec<Arc<Chain>>,
+struct Chains<A> {
+    chains: Vec<Arc<Chain<A>>>,
     threads: usize,
 }
 
-impl Operator for Chains {
+impl<A: Read> Chains<A> {
+    fn take(model: &mut ModelProto, threads: usize) -> Self {
+        let found = find::chains(model);
+        let chains = if found.is_empty() { Vec::new() } else { rewrite::replace(model, found) };
+        Self { chains: chains.into_iter().map(Arc::new).collect(), threads }
+    }
+}
+
+impl<A: Arithmetic> Operator for Chains<A> {
     type Kernel<'attr> = BoxedKernel<'attr>;
 
     fn name(&self) -> &str {
-        OPERATOR
+        A::OPERATOR
     }
 
     fn inputs(&self) -> impl IntoIterator<Item = OperatorInput> {
-        [OperatorInput::required(Float32)]
+        [OperatorInput::required(A::Element::into_tensor_element_type())]
     }
 
     fn outputs(&self) -> impl IntoIterator<Item = OperatorOutput> {
-        [OperatorOutput::required(Float32)]
+        [OperatorOutput::required(A::Element::into_tensor_element_type())]
     }
 
     fn create_kernel<'attr>(&self, node: &KernelContext<'attr>) -> ort::Result<BoxedKernel<'attr>> {
@@ -68,9 +83,9 @@ impl Operator for Chains {
     }
 }
 
-fn compute(chain: &Chain, threads: usize, call: &ComputeContext) -> ort::Result<()> {
+fn compute<A: Arithmetic>(chain: &Chain<A>, threads: usize, call: &ComputeContext) -> ort::Result<()> {
     let input = call.input(0)?.ok_or_else(|| ort::Error::new("a convolution has no input"))?;
-    let (shape, images) = input.try_extract_tensor::<f32>()?;
+    let (shape, images) = input.try_extract_tensor::<A::Element>()?;
     let [inputs, outputs] = chain.channels();
     let misfit = || {
         ort::Error::new(format!(
@@ -88,7 +103,7 @@ fn compute(chain: &Chain, threads: usize, call: &ComputeContext) -> ort::Result<
     if batch == 0 {
         return Ok(());
     }
-    let targets = output.try_extract_tensor_mut::<f32>()?.1;
+    let targets = output.try_extract_tensor_mut::<A::Element>()?.1;
     let (pitch, share) = (width * outputs, height.div_ceil(threads.div_ceil(batch as usize)));
     let mut jobs = Vec::new();
     for (image, target) in

@@ -3,20 +3,27 @@
 
 use std::mem::take;
 
+use super::arithmetic::Arithmetic;
 use super::chain::Chain;
 use super::find::Found;
-use super::{DOMAIN, INDEX, OPERATOR};
+use super::{DOMAIN, INDEX};
 use crate::engine::onnx::pb::attribute_proto::AttributeType;
-use crate::engine::onnx::pb::{AttributeProto, ModelProto, NodeProto, OperatorSetIdProto};
+use crate::engine::onnx::pb::tensor_proto::DataType;
+use crate::engine::onnx::pb::{
+    AttributeProto, ModelProto, NodeProto, TensorShapeProto, TypeProto, ValueInfoProto, type_proto,
+};
 use crate::engine::onnxruntime::edit::{drop_unread_constants, ints, node};
 
 /// Returns the chains, in the order of their nodes' indices.
-pub(super) fn replace(model: &mut ModelProto, found: Vec<Found>) -> Vec<Chain> {
+pub(super) fn replace<A: Arithmetic>(model: &mut ModelProto, found: Vec<Found<A>>) -> Vec<Chain<A>> {
     let graph = model.graph.get_or_insert_default();
+    // These are only hints. Some name values that will be gone, or have a type that `pb` has lost.
+    graph.value_info.retain(|value| value.name.starts_with(DOMAIN));
     let mut places: Vec<Vec<NodeProto>> = take(&mut graph.node).into_iter().map(|node| vec![node]).collect();
     let mut chains = Vec::new();
     for Found { chain, nodes, input, output } in found {
-        let [before, after] = ["input", "output"].map(|end| format!("{DOMAIN}/{}/{end}", chains.len()));
+        let [before, after] =
+            ["input", "output"].map(|end| format!("{DOMAIN}/{}/{}/{end}", A::OPERATOR, chains.len()));
         let index = AttributeProto {
             name: INDEX.to_owned(),
             r#type: AttributeType::Int as i32,
@@ -26,15 +33,20 @@ pub(super) fn replace(model: &mut ModelProto, found: Vec<Found>) -> Vec<Chain> {
         nodes.iter().for_each(|&node| places[node].clear());
         places[nodes[0]] = vec![
             node("Transpose", &[&input], &before, vec![ints("perm", &[0, 2, 3, 1])]),
-            NodeProto { domain: DOMAIN.to_owned(), ..node(OPERATOR, &[&before], &after, vec![index]) },
+            NodeProto { domain: DOMAIN.to_owned(), ..node(A::OPERATOR, &[&before], &after, vec![index]) },
             node("Transpose", &[&after], &output, vec![ints("perm", &[0, 3, 1, 2])]),
         ];
+        graph.value_info.push(image(after, A::DATATYPE));
         chains.push(chain);
     }
     graph.node = places.into_iter().flatten().collect();
-    // These are only hints, and some name values that are gone.
-    graph.value_info.clear();
-    model.opset_import.push(OperatorSetIdProto { domain: DOMAIN.to_owned(), version: 1 });
     drop_unread_constants(model);
     chains
+}
+
+/// The library moves transposes only past values whose rank it knows.
+fn image(name: String, datatype: DataType) -> ValueInfoProto {
+    let shape = Some(TensorShapeProto { dim: vec![Default::default(); 4] });
+    let value = Some(type_proto::Value::TensorType(type_proto::Tensor { elem_type: datatype as i32, shape }));
+    ValueInfoProto { name, r#type: Some(TypeProto { value, ..Default::default() }), ..Default::default() }
 }

@@ -1,0 +1,152 @@
+//! Reads one convolution node as a layer, if it is of a kind that chains compute.
+
+use std::collections::HashMap;
+
+use super::arithmetic::{Arithmetic, Float, Quantized, Vector};
+use super::layer::{Axis, Layer, Shape, UNLIMITED};
+use crate::engine::onnx::pb::tensor_proto::DataType;
+use crate::engine::onnx::pb::{GraphProto, NodeProto, TensorProto};
+use crate::engine::onnx::{attribute, is_standard_domain};
+
+const LARGEST_KERNEL: i64 = 16;
+
+pub(super) trait Read: Arithmetic + Sized {
+    const CONVOLUTION: &str;
+    /// How many layers it takes to repay an input that no chain made, whose layout must change.
+    const LAYERS_PER_ENTRY: usize;
+
+    fn layer(node: &NodeProto, constants: &Constants) -> Option<Layer<Self>>;
+}
+
+impl Read for Float {
+    const CONVOLUTION: &str = "Conv";
+    const LAYERS_PER_ENTRY: usize = 8;
+
+    fn layer(node: &NodeProto, constants: &Constants) -> Option<Layer<Self>> {
+        let [_, weights, bias @ ..] = &node.input[..] else { return None };
+        let shape = shape(node, constants.0.get(weights.as_str())?)?;
+        // Padding is multiplied here, and would turn an infinite weight into NaN.
+        let weights = constants.words(weights, DataType::Float)?;
+        let is_finite = weights.iter().all(|&weight| f32::from_bits(weight).is_finite());
+        let bias = constants.bias(bias, DataType::Float, shape).filter(|_| is_finite)?;
+        Layer::new(shape, Self, &weights, &bias, UNLIMITED)
+    }
+}
+
+impl Read for Quantized {
+    const CONVOLUTION: &str = "QLinearConv";
+    /// The library keeps quantized channels last too.
+    const LAYERS_PER_ENTRY: usize = 0;
+
+    fn layer(node: &NodeProto, constants: &Constants) -> Option<Layer<Self>> {
+        let [_, scale_in, zero_in, weights, scales, zeros, scale_out, zero_out, bias @ ..] = &node.input[..]
+        else {
+            return None;
+        };
+        let tensor = constants.0.get(weights.as_str())?;
+        let shape = shape(node, tensor)?;
+        let (datatype, middle) = [(DataType::Int8, 0), (DataType::Uint8, 128)]
+            .into_iter()
+            .find(|&(datatype, _)| tensor.data_type == datatype as i32)?;
+        constants.bytes(zeros, datatype).filter(|zeros| zeros.iter().all(|&zero| zero == middle))?;
+        let weights: Vec<_> =
+            constants.bytes(weights, datatype)?.iter().map(|byte| u32::from(byte ^ middle)).collect();
+
+        let zero = |name| Some(<[u8; 1]>::try_from(constants.bytes(name, DataType::Uint8)?).ok()?[0]);
+        let (input_zero, output_zero) = (zero(zero_in)?, zero(zero_out)?);
+        let (scale_in, scale_out) = (constants.number(scale_in)?, constants.number(scale_out)?);
+        let scales = constants.words(scales, DataType::Float)?;
+        let scales: Vec<_> =
+            scales.into_iter().map(|scale| scale_in * f32::from_bits(scale) / scale_out).collect();
+        if ![1, shape.outputs].contains(&scales.len()) || !scales.iter().all(|scale| scale.is_finite()) {
+            return None;
+        }
+        let scales = Vector::all(scales.into_iter().map(f32::to_bits).cycle().take(shape.outputs));
+
+        // The kernel multiplies values as they are, so the bias takes their zero point out.
+        let mut bias = constants.bias(bias, DataType::Int32, shape)?;
+        for (bias, filter) in bias.iter_mut().zip(weights.chunks(shape.terms())) {
+            let sum = filter.iter().fold(0u32, |sum, &weight| sum.wrapping_add_signed((weight as i8).into()));
+            *bias = bias.wrapping_sub(sum.wrapping_mul(input_zero.into()));
+        }
+        let limits = [u8::MIN, u8::MAX].map(|end| f32::from(end) - f32::from(output_zero));
+        Layer::new(shape, Self { input_zero, output_zero, scales }, &weights, &bias, limits)
+    }
+}
+
+pub(super) struct Constants<'a>(HashMap<&'a str, &'a TensorProto>);
+
+impl<'a> Constants<'a> {
+    pub(super) fn of(graph: &'a GraphProto) -> Self {
+        let mut constants: HashMap<_, _> =
+            graph.initializer.iter().map(|tensor| (tensor.name.as_str(), tensor)).collect();
+        // A caller may give another value for these, as it does for state.
+        for input in &graph.input {
+            constants.remove(input.name.as_str());
+        }
+        for node in graph.node.iter().filter(|node| is(node, "Constant")) {
+            let value = attribute(node, "value").and_then(|value| value.t.as_ref());
+            constants.extend(node.output.first().map(String::as_str).zip(value));
+        }
+        Self(constants)
+    }
+
+    pub(super) fn number(&self, name: &str) -> Option<f32> {
+        Some(f32::from_bits(<[u32; 1]>::try_from(self.words(name, DataType::Float)?).ok()?[0]))
+    }
+
+    /// Exporters write constants as raw bytes. A graph that lists their numbers is left to the library.
+    fn bytes(&self, name: &str, datatype: DataType) -> Option<&'a [u8]> {
+        let tensor = self.0.get(name).filter(|tensor| tensor.data_type == datatype as i32)?;
+        Some(&tensor.raw_data[..]).filter(|bytes| !bytes.is_empty() && tensor.external_data.is_empty())
+    }
+
+    fn words(&self, name: &str, datatype: DataType) -> Option<Vec<u32>> {
+        Some(self.bytes(name, datatype)?.as_chunks().0.iter().map(|&word| u32::from_le_bytes(word)).collect())
+    }
+
+    fn bias(&self, operands: &[String], datatype: DataType, shape: Shape) -> Option<Vec<u32>> {
+        match operands {
+            [name] if !name.is_empty() => self.words(name, datatype),
+            [] | [_] => Some(vec![0; shape.outputs]),
+            _ => None,
+        }
+    }
+}
+
+pub(super) fn is(node: &NodeProto, operator: &str) -> bool {
+    node.op_type == operator && is_standard_domain(&node.domain) && node.output.len() == 1
+}
+
+fn shape(node: &NodeProto, weights: &TensorProto) -> Option<Shape> {
+    let &[outputs @ 1..=0xffff, per_group @ 1..=0xffff, rows, columns] = &weights.dims[..] else {
+        return None;
+    };
+    let (mut strides, mut pads, mut depthwise) = ([1; 2], [0; 4], false);
+    for attribute in &node.attribute {
+        match (attribute.name.as_str(), &attribute.ints[..]) {
+            ("strides", &[down, across]) => strides = [down, across],
+            ("pads", &[top, left, bottom, right]) => pads = [top, left, bottom, right],
+            ("group", _) if attribute.i == 1 => {}
+            ("group", _) if (attribute.i, per_group) == (outputs, 1) => depthwise = true,
+            ("kernel_shape", kernel) if kernel == [rows, columns] => {}
+            ("dilations", [1, 1]) => {}
+            ("auto_pad", _) if attribute.s == b"NOTSET" => {}
+            _ => return None,
+        }
+    }
+    Some(Shape {
+        down: axis(rows, strides[0], pads[0], pads[2])?,
+        across: axis(columns, strides[1], pads[1], pads[3])?,
+        inputs: if depthwise { outputs } else { per_group } as usize,
+        outputs: outputs as usize,
+        depthwise,
+    })
+}
+
+fn axis(kernel: i64, stride: i64, before: i64, after: i64) -> Option<Axis> {
+    let is_usual = [kernel, stride].iter().all(|size| (1..=LARGEST_KERNEL).contains(size))
+        && [before, after].iter().all(|pad| (0..kernel).contains(pad));
+    let [kernel, stride, before, after] = [kernel, stride, before, after].map(|size| size as usize);
+    is_usual.then_some(Axis { kernel, stride, before, after })
+}
