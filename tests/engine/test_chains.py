@@ -185,3 +185,18 @@ def test_the_library_keeps_a_network_whose_chains_would_be_short(tmp_path):
     model = net.model(value)
     with serve(tmp_path, model) as server:
         assert_same(server, model, net.images(1, 8, 8), in_chains=False)
+
+
+@pytest.mark.parametrize("axes", [[2, 3, 0, 1], [-2, -1]])
+@pytest.mark.parametrize("operator", ["Pad", "Resize"])
+def test_no_transpose_is_moved_past_an_operator_that_names_its_axes(operator, axes, tmp_path):
+    net = Network()
+    value = net.add("Transpose", net.blocks(net.conv("x", 8)), perm=[0, 1, 3, 2])
+    if operator == "Pad":
+        pads = [1] + [0] * len(axes) + [2] + [0] * (len(axes) - 2)
+        value = net.add("Pad", value, np.array(pads), "", np.array(axes))
+    else:
+        value = net.add("Resize", value, "", [2, 3, 1, 1][: len(axes)], axes=axes)
+    model = net.model(net.blocks(net.add("Transpose", value, perm=[0, 1, 3, 2])))
+    with serve(tmp_path, model) as server:
+        assert_same(server, model, net.images(1, 8, 8), in_chains=False)

@@ -4,6 +4,7 @@
 mod chains;
 mod edit;
 mod library;
+mod optimizers;
 mod tune;
 mod values;
 
@@ -98,8 +99,7 @@ fn open(
         // Without VNNI, x86 sums products of unsigned and signed bytes in 16 bits, which saturate.
         // The library would take its slower, precise kernels on any x86 processor.
         .with_config_entry("session.x64quantprecision", if tune::has_vnni() { "0" } else { "1" })?
-        // It turns a Gather over a descending Range into an empty Slice.
-        .with_disabled_optimizers("GatherToSliceFusion")?
+        .with_disabled_optimizers(optimizers::disabled(&graph.proto))?
         // A layout is kept for every shape that was ever seen, and callers choose the shapes.
         .with_memory_pattern(graph.profile().row_elements.is_some())?;
     let Graph { mut proto, mut file, folder, external_locations, .. } = graph;

@@ -96,7 +96,7 @@ impl<'a> Search<'a> {
         node: &NodeProto,
     ) -> Option<()> {
         let last = chain.layers.len() - 1;
-        // A quantized layer always is, so it takes in neither a sum nor a clip.
+        // A quantized layer is always clipped, so it takes in neither a sum nor a clip.
         let is_clipped = chain.layers[last].limits != UNLIMITED;
         if is(node, "Add") {
             let adds_input = node.input == [input.as_str(), output] || node.input == [output.as_str(), input];

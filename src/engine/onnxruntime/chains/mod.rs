@@ -21,6 +21,7 @@ use self::arithmetic::{Arithmetic, Float, Quantized};
 use self::chain::Chain;
 use self::read::Read;
 use super::edit::is_rewritable;
+use super::optimizers::may_move_transposes;
 use crate::engine::onnx::pb::{ModelProto, OperatorSetIdProto};
 use crate::engine::panics::contain;
 
@@ -32,7 +33,11 @@ const MOST_THREADS: usize = 4;
 
 /// Puts the operators into the model, if it gains by that, and returns what the session must be given.
 pub(super) fn install(model: &mut ModelProto, threads: usize) -> ort::Result<Option<OperatorDomain>> {
-    if !arithmetic::is_available() || threads > MOST_THREADS || !is_rewritable(model) {
+    if !arithmetic::is_available()
+        || threads > MOST_THREADS
+        || !is_rewritable(model)
+        || !may_move_transposes(model)
+    {
         return Ok(None);
     }
     let (float, quantized) =
