@@ -1,6 +1,7 @@
 """Upgrading and uninstalling, with the real Helm."""
 
 import io
+from functools import partial
 
 import numpy as np
 import pytest
@@ -36,6 +37,11 @@ def images(server):
     return {
         pod["spec"]["containers"][0]["image"].removeprefix(f"{REPOSITORY}:") for pod in server.owned("pods")
     }
+
+
+def nodes_that_tried(namespace, tag):
+    events = [event for event in namespace.items("events") if f"{REPOSITORY}:{tag}" in event["message"]]
+    return {event["source"]["host"] for event in events if "host" in event["source"]}
 
 
 def model_that_tract_answers_otherwise(store):
@@ -86,10 +92,7 @@ def test_upgrades_drop_no_request_and_a_bad_image_stops_at_one_node(
         for tag, cause in ("broken", "CheckFailed"), ("absent", "ImagePullFailed"):
             helm_upgrade(f"--set=image.tag=next,serverImage.tag={tag}")
             server.wait("Stalled", saying=f"(?=.*node n.)(?=.*({cause}))", timeout=120)
-            tried = [
-                event for event in namespace.items("events") if f"{REPOSITORY}:{tag}" in event["message"]
-            ]
-            assert len({event["source"]["host"] for event in tried if "host" in event["source"]}) == 1
+            assert len(eventually(partial(nodes_that_tried, namespace, tag), "the kubelet's events")) == 1
         eventually(lambda: server.containers() == containers, "the good pods to be left alone")
     assert not load.failures and load.versions == {1}
 

@@ -112,7 +112,7 @@ def test_power_cuts_leave_the_old_model_or_the_new(cluster, edge, store):
         return version
 
     # During a download.
-    store.bytes_per_second = BALLAST / 4
+    store.bytes_per_second = BALLAST / 60
     second = store.model(2, BALLAST)
     edge.server.patch(models=[second])
     cut_when(lambda: store.downloads[second["uri"]], within=3)

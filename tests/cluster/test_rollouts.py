@@ -19,10 +19,10 @@ def test_one_node_tries_a_model_out_of_traffic_and_the_rest_get_the_same_bytes(n
     with server.load() as load:
         model = store.model(2, ballast=MIB)
         model["check"] = {"uri": store.put("check.npz", models.check(2))}
-        store.bytes_per_second = MIB / 20
+        store.bytes_per_second = MIB / 60
         server.patch(models=[model])
         eventually(lambda: store.downloads[model["uri"]], "the first download")
-        assert len(server.in_service()) == 2
+        eventually(lambda: len(server.in_service()) == 2, "the first node to be out of traffic")
 
         # The download is cut, and the first node is left to try again by itself.
         store.off()

@@ -165,5 +165,11 @@ def test_no_answer_is_wrong_and_only_a_lost_node_fails_requests(
         lambda: not any(server.owned(kind) for server in soak.servers for kind in kinds), "objects to go"
     )
     eventually(lambda: not any(NodeFiles(static, node).present() for node in cluster.nodes), "files to go")
-    labels = [label for node in cluster.items("nodes") for label in node["metadata"]["labels"]]
-    assert not [label for label in labels if ".modelet." in label]
+    eventually(
+        lambda: (
+            not any(
+                ".modelet." in key for node in cluster.items("nodes") for key in node["metadata"]["labels"]
+            )
+        ),
+        "node labels to go",
+    )

@@ -98,7 +98,8 @@ def test_pods_change_node_by_node_and_a_bad_one_is_taken_back(cluster, static_na
     before = server.containers()
 
     def changed():
-        assert server.in_service(), "every replica is out at once"
+        if not server.in_service():
+            pytest.fail("every replica is out at once")
         return not set(before.values()) & set(server.containers().values()) and server.settle(
             nodes, timeout=0
         )
@@ -134,7 +135,7 @@ def test_the_mode_changes_in_both_directions_under_load(static_namespace, host_p
         eventually(lambda: modes() == ["DaemonSet"], timeout=120)
         server.settle([node])
     assert not load.failures
-    assert not NodeFiles(server, node).present()
+    eventually(lambda: not NodeFiles(server, node).present(), "the static pod's files to go")
 
 
 def test_each_refusal_says_what_to_change(cluster, namespace, static_namespace, host_port, store):
@@ -179,8 +180,11 @@ def test_the_kubelets_own_refusal_is_passed_on(cluster, static_namespace, host_p
             **static(host_port, models=[store.model(1)], nodeSelector=on_n2)
         )
         server.wait("Stalled", saying="PodRefused: node n2: .*port")
+        server.delete()
     finally:
         manifest.unlink()
+    # It has no mirror, so nothing else would keep the next test from the port.
+    eventually(lambda: f":{host_port} " not in cluster.on("n2", "ss", "-ltn"), "the squatter to go")
 
 
 @pytest.mark.disruptive
