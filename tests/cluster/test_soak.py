@@ -1,10 +1,12 @@
 """Both modes under load, through a seeded series of faults. `make soak` runs it for twenty minutes."""
 
 import itertools
+import math
 import os
 import random
 import time
 from contextlib import suppress
+from ipaddress import ip_network
 
 import pytest
 
@@ -18,6 +20,9 @@ SEED = int(os.environ.get("LAB_SEED", "1"))
 WRONG = 1_000_000
 # A request that was under way when its node was lost fails too, and kube-proxy lags behind the Service.
 MARGIN = 5
+# Kubernetes' own components wait longer after each lost watch, up to a minute, until two minutes pass
+# without one. A node controller that waits so long gives healthy nodes up, and empties every Service.
+API_SERVER_REST = 140
 
 
 class Soak:
@@ -26,6 +31,8 @@ class Soak:
         self.chance = random.Random(SEED)
         self.version = 1
         self.excused = []  # (from, until, the clients' node or None for all)
+        self.api_server_restarted = -math.inf
+        self.canaries = itertools.cycle(ip_network("10.78.200.0/24").hosts())
 
     def roll_good_model(self):
         self.version += 1
@@ -67,6 +74,7 @@ class Soak:
         pid = self.cluster.on("cp", "pgrep", "--exact", "kube-apiserver")
         self.cluster.on("cp", "kill", "-KILL", pid.strip())
         eventually(lambda: self.cluster.items("nodes"), "the API server", timeout=120)
+        self.api_server_restarted = time.monotonic()
 
     def cut_power(self):
         self.lose_node(self.cluster.off, self.cluster.boot)
@@ -107,9 +115,31 @@ class Soak:
 
     def converge(self):
         wait_until_running(self.cluster)
+        self.wait_for_proxies()
         for server, replicas in zip(self.servers, [2, None], strict=True):
             server.settle(replicas, timeout=400)
             eventually(lambda server=server: set(server.versions().values()) == {self.version})
+
+    def wait_for_proxies(self):
+        """A kube-proxy that has yet to renew its watch still leads to pods that the next fault removes."""
+        address = str(next(self.canaries))
+        service = {"apiVersion": "v1", "kind": "Service", "spec": {"ports": [{"port": 80}]}}
+        endpoints = {
+            "apiVersion": "discovery.k8s.io/v1",
+            "kind": "EndpointSlice",
+            "addressType": "IPv4",
+            "ports": [{"name": "", "port": 80}],
+            "endpoints": [{"addresses": [address]}],
+        }
+        metadata = {"metadata": {"name": "canary", "labels": {"kubernetes.io/service-name": "canary"}}}
+        self.servers[0].namespace.apply(service | metadata, endpoints | metadata)
+        eventually(
+            lambda: all(
+                f"{address}:80" in self.cluster.on(node, "iptables-save") for node in self.cluster.nodes
+            ),
+            "every kube-proxy to be up to date",
+            timeout=120,
+        )
 
     def is_excused(self, failure):
         return any(
@@ -124,6 +154,9 @@ class Soak:
             for fault in self.chance.sample(faults, len(faults)):
                 if time.monotonic() - start > SECONDS:
                     return
+                is_rested = time.monotonic() - self.api_server_restarted > API_SERVER_REST
+                if fault == self.restart_api_server and not is_rested:
+                    continue
                 during_rollout = self.chance.random() < 0.5
                 print(
                     f"{time.monotonic():.0f}: {fault.__name__}, during a rollout: {during_rollout}",
