@@ -28,6 +28,8 @@ from lab.installation import (
 CLUSTERS = 3
 WORKERS_PER_CLUSTER = 2
 FIRST_HOST_PORT = 20000
+# A test may sit through several of the kubelet's back-offs, of a minute or more each.
+LONGEST_TEST = 900
 # Nothing can be installed from inside the cluster's network.
 PROGRAMS = ["prometheus", "luajit", "docker-registry", "oras"]
 
@@ -55,6 +57,8 @@ def pytest_cmdline_main(config):
 
 
 def pytest_collection_modifyitems(items):
+    for item in items:
+        item.add_marker(pytest.mark.timeout(LONGEST_TEST))
     items.sort(key=lambda item: item.get_closest_marker("disruptive") is not None)
 
 

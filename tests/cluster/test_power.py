@@ -97,8 +97,6 @@ def test_a_node_boots_and_serves_with_no_control_plane_and_no_store(cluster, edg
     cluster.on(edge.node, "umount", cache)
 
 
-# Three times, a kubelet that was refused waits up to a minute before it asks again.
-@pytest.mark.timeout(900)
 def test_power_cuts_leave_the_old_model_or_the_new(cluster, edge, store):
     chance = random.Random(SEED)
 
