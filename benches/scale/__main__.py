@@ -6,6 +6,7 @@ measures one operator process at each size.
 
 import asyncio
 import json
+import os
 import re
 import subprocess
 import sys
@@ -15,7 +16,7 @@ from pathlib import Path
 from urllib.request import urlopen
 
 from lab import Cluster, Json
-from lab.cluster import LABCLUSTER, PROJECT, condition, in_network, run, run_in_network
+from lab.cluster import CONTROL_PLANE, LABCLUSTER, PROJECT, condition, in_network, run, run_in_network
 
 from .fleet import NODE_RANGE, POD_RANGE, Api, Fleet
 
@@ -43,6 +44,14 @@ class Operator:
     def peak_mebibytes(self) -> float:
         [size] = re.findall(r"VmHWM:\s+(\d+)", Path(f"/proc/{self.process.pid}/status").read_text())
         return int(size) / 1024
+
+
+def kubernetes_seconds(cluster: Cluster) -> float:
+    """The processor time of every process of the control plane."""
+    ticks = 0
+    for stat in cluster.file(CONTROL_PLANE, "/proc").glob("[0-9]*/stat"):
+        ticks += sum(map(int, stat.read_text().rsplit(")", 1)[1].split()[11:13]))
+    return ticks / os.sysconf("SC_CLK_TCK")
 
 
 async def until(check: Callable[[], Awaitable[bool]], interval: float) -> float:
@@ -89,12 +98,14 @@ async def measure(fleet: Fleet, operator: Operator, size: int, bad: int) -> Json
     figures["Idle CPU, % of a core"] = 100 * cpu / (time.monotonic() - start)
     figures |= {"Idle writes": writes, "Passes caused by heartbeats": passes}
 
-    before = counts()
+    before, cluster = counts(), Cluster()
+    kubernetes = kubernetes_seconds(cluster)
     await fleet.api.call("merge", f"{RESOURCES}/modelservers/{SERVERS[0]}", {"spec": models(size)})
     figures["One server's rollout, s"] = await until(lambda: converged(bad), 0.5)
     await until(quiet, 0)
     cpu, writes, _ = (now - then for now, then in zip(counts(), before, strict=True))
-    figures |= {"Its CPU, s": cpu, "Its writes for each replica": writes / size}
+    figures["Its CPU in the control plane, s"] = kubernetes_seconds(cluster) - kubernetes
+    figures |= {"Its CPU in the operator, s": cpu, "Its writes for each replica": writes / size}
 
     async def has_left() -> bool:
         return fleet.in_traffic(fleet.nodes[-1]) == 0

@@ -10,6 +10,8 @@ use crate::contract::{Peer, Peers};
 const SOURCES_FOR_EACH: usize = 3;
 /// Bounds a source's load, and the size of its annotation.
 const READERS_FOR_EACH: usize = 64;
+/// Each source that is drawn on costs two writes, so it takes this many readers before the next is.
+const READERS_AT_A_TIME: usize = 8;
 
 struct Source<'a> {
     pod: &'a str,
@@ -54,7 +56,7 @@ pub fn introduce<'a>(slots: &[Slot<'a>]) -> BTreeMap<&'a str, Peers> {
             open.retain(|source| known.contains(&source.peer));
             open.sort_by_key(|source| known.iter().position(|peer| *peer == source.peer));
         } else {
-            open.sort_by_key(|source| (source.sick, source.readers.len()));
+            open.sort_by_key(|source| (source.sick, source.readers.len() / READERS_AT_A_TIME));
         }
         let chosen = open.into_iter().take(SOURCES_FOR_EACH).map(|source| {
             source.readers.push(key.clone());
