@@ -152,7 +152,9 @@ def triton(path: Path, cores: list[int], workload: Workload, outputs: Tensors) -
     packages = next(environment("triton").glob("lib/python*/site-packages"))
     home, port, grpc_port = packages / "pytriton/tritonserver", free_port(), free_port()
     stubs = home / "python_backend_stubs" / packages.parent.name.removeprefix("python")
-    shutil.copy(stubs / "triton_python_backend_stub", home / "backends/python")
+    stub = home / "backends/python/triton_python_backend_stub"
+    stub.unlink(missing_ok=True)  # The last Triton's may still be running, and then cannot be written.
+    shutil.copy(stubs / stub.name, stub)
     libraries = f"{sysconfig.get_config_var('LIBDIR')}:{packages}/nvidia_pytriton.libs"
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "m/1").mkdir(parents=True)
