@@ -164,6 +164,12 @@ pub struct TensorSpec {
     pub column_labels: Vec<String>,
 }
 
+/// A declared shape as the protocols write it, with -1 for a dynamic extent.
+pub fn shape_text(spec: &TensorSpec) -> String {
+    let Some(shape) = &spec.shape else { return "of any shape".to_owned() };
+    format!("{:?}", shape.iter().map(|fixed| fixed.map_or(-1, |extent| extent as i64)).collect::<Vec<_>>())
+}
+
 /// What callers see of a model.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Interface {

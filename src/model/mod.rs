@@ -14,6 +14,7 @@ use crate::contract::EngineChoice;
 use crate::convert::ConvertError;
 use crate::engine::onnx::{Graph, OnnxError, Profile, Signature};
 use crate::engine::{Engine, EngineError, Kind, candidates};
+pub use crate::tensor::shape_text;
 use crate::tensor::{Interface, Tensor, TensorSpec};
 
 #[derive(Clone, Debug, Default)]
@@ -150,22 +151,6 @@ impl Model {
         Ok(outputs)
     }
 
-    /// Repeats the trial run of loading, because engines lay out their memory on the second call.
-    pub fn warm_up(&self) -> Result<(), RunError> {
-        if !self.has_answered.load(Ordering::Relaxed) {
-            return Ok(());
-        }
-        self.try_out().map_err(|error| RunError::Engine(error.to_string()))
-    }
-
-    fn try_out(&self) -> Result<(), EngineError> {
-        // A loop's length depends on its inputs, so made-up ones might never end it.
-        if self.profile.operators.contains_key("Loop") {
-            return Ok(());
-        }
-        warm_up::try_out(&self.signature, |inputs| self.call(inputs, self.initial_state()).map(drop))
-    }
-
     fn call(&self, mut inputs: Vec<Tensor>, state: State) -> Result<(Vec<Tensor>, State), EngineError> {
         inputs.extend(state.0);
         let mut outputs = self.engine.run(inputs)?;
@@ -231,10 +216,4 @@ fn fits(spec: &TensorSpec, tensor: &Tensor) -> bool {
                 .all(|(fixed, &extent)| fixed.is_none_or(|fixed| fixed == extent))
     };
     spec.datatype == tensor.datatype() && spec.shape.as_ref().is_none_or(shape_fits)
-}
-
-/// A declared shape as the protocols write it, with -1 for a dynamic extent.
-pub fn shape_text(spec: &TensorSpec) -> String {
-    let Some(shape) = &spec.shape else { return "of any shape".to_owned() };
-    format!("{:?}", shape.iter().map(|fixed| fixed.map_or(-1, |extent| extent as i64)).collect::<Vec<_>>())
 }

@@ -1,15 +1,36 @@
 //! Made-up inputs, for a first run that pays an engine's one-time costs and finds what it lacks.
 
+use std::sync::atomic::Ordering;
+
 use half::{bf16, f16};
 
+use super::{Model, RunError};
 use crate::engine::EngineError;
 use crate::engine::onnx::Signature;
 use crate::tensor::{Data, DataType, Tensor, TensorSpec, element_count};
 
 const MAX_ELEMENTS: usize = 1 << 24;
 
+impl Model {
+    /// Repeats the trial run of loading, because engines lay out their memory on the second call.
+    pub fn warm_up(&self) -> Result<(), RunError> {
+        if !self.has_answered.load(Ordering::Relaxed) {
+            return Ok(());
+        }
+        self.try_out().map_err(|error| RunError::Engine(error.to_string()))
+    }
+
+    pub(super) fn try_out(&self) -> Result<(), EngineError> {
+        // A loop's length depends on its inputs, so made-up ones might never end it.
+        if self.profile.operators.contains_key("Loop") {
+            return Ok(());
+        }
+        run_guesses(&self.signature, |inputs| self.call(inputs, self.initial_state()).map(drop))
+    }
+}
+
 /// Runs made-up inputs until some are answered. It fails only where they cannot be the cause.
-pub(super) fn try_out(
+fn run_guesses(
     signature: &Signature,
     run: impl Fn(Vec<Tensor>) -> Result<(), EngineError>,
 ) -> Result<(), EngineError> {
