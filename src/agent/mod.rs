@@ -124,6 +124,7 @@ impl Agent {
             image: self.settings.server_image.clone(),
             pod_hash: object.spec.static_pod.as_ref().map(|pod| pod.hash()),
             refusal,
+            contract_version: crate::contract::VERSION,
         };
         if object.status.as_ref().and_then(|status| status.agent.as_ref()) == Some(&status) {
             return;

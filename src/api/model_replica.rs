@@ -129,4 +129,7 @@ pub struct AgentStatus {
     /// Why that pod does not run, and what to change.
     #[serde(default, skip_serializing_if = "is_default")]
     pub refusal: Option<Cause>,
+    /// The agent's contract version, which says what a config may ask of it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub contract_version: u32,
 }

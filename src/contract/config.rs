@@ -1,9 +1,11 @@
 //! The config file: which models a server should serve.
 
+use std::collections::BTreeMap;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::is_default;
+use super::{Baseline, is_default};
 
 /// A set of models that is swapped in whole or not at all.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -22,6 +24,12 @@ pub struct Config {
     #[serde(default, skip_serializing_if = "is_default")]
     pub unload_first: bool,
     pub models: Vec<ModelConfig>,
+    /// A server or agent with a lower contract version refuses the whole config.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub min_contract_version: u32,
+    /// What the callers of each model rely on, by its name. It wins over what the server remembers.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub baselines: BTreeMap<String, Baseline>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -1,13 +1,21 @@
 //! All that the server shares with the operator and the agent: the files it is told to watch, and
 //! the status document it answers with.
 
+mod baseline;
 mod config;
 mod peers;
 mod status;
 
+pub use baseline::Baseline;
 pub use config::{Check, Config, EngineChoice, ModelConfig};
 pub use peers::{Peer, Peers};
 pub use status::{Failure, FailureReason, Fault, Progress, ServedModel, Serving, Status};
+
+/// How much of this contract the program knows. Raise it with each config field that an older program must
+/// not ignore, and have the configs that use the field ask for it in `min_contract_version`.
+///
+/// Programs that report no version have version 0.
+pub const VERSION: u32 = 1;
 
 /// Routes of the status port.
 pub const STATUS_PATH: &str = "/status";

@@ -3,6 +3,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::{Baseline, is_default};
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Status {
@@ -20,6 +22,8 @@ pub struct Status {
     pub in_traffic: bool,
     /// The public key by which other replicas know this one.
     pub peer_key: Option<String>,
+    /// The server's [`super::VERSION`].
+    pub contract_version: u32,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -40,6 +44,11 @@ pub struct ServedModel {
     pub engine: String,
     /// Whether it carries state along a sequence of requests.
     pub stateful: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub baseline: Option<Baseline>,
+    /// Whether a caller asked this model name for an inference in the last five minutes.
+    #[serde(skip_serializing_if = "is_default")]
+    pub recently_called: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -79,6 +88,10 @@ pub enum FailureReason {
     InvalidModel,
     CheckFailed,
     InterfaceChanged,
+    /// The config drops a model that is still being called.
+    ModelInUse,
+    /// The config needs a later contract version than this program has.
+    ImageTooOld,
     /// The process ended while it was loading this config.
     Crashed,
     /// A reason that only a later release knows.

@@ -180,6 +180,7 @@ impl Server {
             failure: news.failure.clone(),
             in_traffic: self.lifecycle.borrow().in_traffic(),
             peer_key: self.fetcher.peer_key(),
+            contract_version: contract::VERSION,
         }
     }
 }

@@ -6,7 +6,7 @@ use std::time::Instant;
 use super::interface::breaking_changes;
 use super::reuse::Origin;
 use super::{Loaded, Problem};
-use crate::contract::{FailureReason, ServedModel};
+use crate::contract::{Baseline, FailureReason, ServedModel};
 use crate::model::{self, Model};
 use crate::server::inference::Slot;
 use crate::server::state::{Served, Server};
@@ -85,6 +85,8 @@ impl Candidate {
             check_digest: files.check.map(|check| check.digest),
             engine: slot.model().engine().to_owned(),
             stateful: slot.model().is_stateful(),
+            baseline: Some(Baseline::new(slot.interface(), false)),
+            recently_called: false,
         };
         Ok(Loaded { origin, served: Served { report, slot } })
     }
