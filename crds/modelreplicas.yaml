@@ -57,9 +57,98 @@ spec:
                     format: uint32
                     minimum: 0.0
                     type: integer
+                  baselines:
+                    additionalProperties:
+                      description: What a model's callers rely on.
+                      properties:
+                        answeredWarmUp:
+                          description: Whether the model answered the made-up inputs of its warm-up.
+                          type: boolean
+                        inputs:
+                          items:
+                            properties:
+                              datatype:
+                                type: string
+                              labels:
+                                description: A digest of the column labels.
+                                nullable: true
+                                type: string
+                              name:
+                                type: string
+                              quantization:
+                                nullable: true
+                                type: string
+                              shape:
+                                type: string
+                            required:
+                            - datatype
+                            - name
+                            - shape
+                            type: object
+                          type: array
+                        outputs:
+                          items:
+                            properties:
+                              datatype:
+                                type: string
+                              labels:
+                                description: A digest of the column labels.
+                                nullable: true
+                                type: string
+                              name:
+                                type: string
+                              quantization:
+                                nullable: true
+                                type: string
+                              shape:
+                                type: string
+                            required:
+                            - datatype
+                            - name
+                            - shape
+                            type: object
+                          type: array
+                        unlistedInputs:
+                          description: The inputs for which the list had no room.
+                          nullable: true
+                          properties:
+                            count:
+                              format: uint32
+                              minimum: 0.0
+                              type: integer
+                            digest:
+                              description: A digest of their summaries, in the order of their names.
+                              type: string
+                          required:
+                          - count
+                          - digest
+                          type: object
+                        unlistedOutputs:
+                          description: The outputs for which the list had no room.
+                          nullable: true
+                          properties:
+                            count:
+                              format: uint32
+                              minimum: 0.0
+                              type: integer
+                            digest:
+                              description: A digest of their summaries, in the order of their names.
+                              type: string
+                          required:
+                          - count
+                          - digest
+                          type: object
+                      type: object
+                    description: What the callers of each model rely on, by its name. It wins over what the server remembers.
+                    type: object
                   keepInterface:
                     description: Refuse a model whose tensors would break the callers of the one it replaces.
                     type: boolean
+                  minContractVersion:
+                    description: A server or agent with a lower contract version refuses the whole config.
+                    format: uint32
+                    minimum: 0.0
+                    type: integer
                   models:
                     items:
                       properties:
@@ -308,6 +397,11 @@ spec:
                 description: What the node's agent made of `spec.staticPod`.
                 nullable: true
                 properties:
+                  contractVersion:
+                    description: The agent's contract version, which says what a config may ask of it.
+                    format: uint32
+                    minimum: 0.0
+                    type: integer
                   image:
                     description: The server image that the agent has on its node and will run.
                     type: string
