@@ -10,6 +10,7 @@ mod contract;
 mod convert;
 mod engine;
 mod model;
+mod onnx;
 mod operator;
 mod server;
 mod source;

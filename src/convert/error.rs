@@ -9,11 +9,14 @@ pub enum ConvertError {
     Io { path: PathBuf, source: std::io::Error },
     #[error("{} is {what}; {advice}", path.display())]
     NotAModel { path: PathBuf, what: &'static str, advice: &'static str },
+    /// A model in a framework's own format, such as PyTorch's, which that framework must export first.
+    #[error("{} is {what}; {advice}", path.display())]
+    NeedsExport { path: PathBuf, what: &'static str, advice: &'static str },
     /// The file contradicts its own format.
     #[error("the model is damaged or incomplete: {0}")]
     Corrupt(String),
     #[error(transparent)]
-    Onnx(#[from] crate::engine::onnx::OnnxError),
+    Onnx(#[from] crate::onnx::OnnxError),
     /// The signature or the outputs that were asked for do not fit the model.
     #[error("{0}")]
     Selection(String),

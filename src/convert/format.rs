@@ -5,8 +5,9 @@ use std::fs::{self, File};
 use std::io::{self, BufReader, Read, Seek};
 use std::path::{Path, PathBuf};
 
+use self::WrongFile::{NeedsExport, NotAModel};
 use super::ConvertError;
-use crate::engine::onnx::external_files;
+use crate::onnx::external_files;
 
 pub const SAVED_MODEL: &str = "saved_model.pb";
 const FORMATS: &str = "modelet serves ONNX and TFLite files, SavedModel folders and frozen TensorFlow graphs";
@@ -31,11 +32,20 @@ impl fmt::Display for Format {
     }
 }
 
-/// What a wrong file is, and the way forward.
-type Stranger = (&'static str, &'static str);
+/// A file that cannot be served: what it is, and what the user should do.
+enum WrongFile {
+    NotAModel(&'static str, &'static str),
+    NeedsExport(&'static str, &'static str),
+}
 
-fn not_a_model(path: &Path, (what, advice): Stranger) -> ConvertError {
-    ConvertError::NotAModel { path: path.to_owned(), what, advice }
+impl WrongFile {
+    fn at(self, path: &Path) -> ConvertError {
+        let path = path.to_owned();
+        match self {
+            NotAModel(what, advice) => ConvertError::NotAModel { path, what, advice },
+            NeedsExport(what, advice) => ConvertError::NeedsExport { path, what, advice },
+        }
+    }
 }
 
 /// Says which format `path` holds, reading only headers.
@@ -45,10 +55,10 @@ pub fn recognise(path: &Path) -> Result<Format, ConvertError> {
         return saved_model_folder(path).map(|_| Format::SavedModel);
     }
     if !metadata.is_file() {
-        return Err(not_a_model(path, ("a device or a pipe", "save the model as a file first")));
+        return Err(NotAModel("a device or a pipe", "save the model as a file first").at(path));
     }
     let found = File::open(path).and_then(|file| identify(BufReader::new(file), metadata.len()));
-    found.map_err(ConvertError::io(path))?.map_err(|stranger| not_a_model(path, stranger))
+    found.map_err(ConvertError::io(path))?.map_err(|wrong| wrong.at(path))
 }
 
 /// The folder that holds saved_model.pb: `path`, its highest numbered version, or the file's own.
@@ -58,20 +68,24 @@ pub fn saved_model_folder(path: &Path) -> Result<PathBuf, ConvertError> {
         return Ok(path.to_owned());
     }
     if path.is_file() {
-        let stray = ("part of a SavedModel", "give the folder that holds saved_model.pb and variables/");
+        let stray =
+            NotAModel("part of a SavedModel", "give the folder that holds saved_model.pb and variables/");
         let folder = path.parent().filter(|_| path.ends_with(SAVED_MODEL));
-        return folder.map(Path::to_owned).ok_or_else(|| not_a_model(path, stray));
+        return folder.map(Path::to_owned).ok_or_else(|| stray.at(path));
     }
     let number = |folder: &Path| folder.file_name()?.to_str()?.parse::<u64>().ok();
     let versions =
         entries(path)?.into_iter().filter(|folder| number(folder).is_some() && holds_model(folder));
     versions.max_by_key(|folder| number(folder)).ok_or_else(|| {
-        let stranger = if path.join("saved_model.pbtxt").is_file() {
-            ("a SavedModel in text form", "save it again without as_text")
+        let wrong = if path.join("saved_model.pbtxt").is_file() {
+            NotAModel("a SavedModel in text form", "save it again without as_text")
         } else {
-            ("a folder with no saved_model.pb", "name the model file in it, or a SavedModel's folder")
+            NotAModel(
+                "a folder with no saved_model.pb",
+                "name the model file in it, or a SavedModel's folder",
+            )
         };
-        not_a_model(path, stranger)
+        wrong.at(path)
     })
 }
 
@@ -106,7 +120,7 @@ fn entries(folder: &Path) -> Result<Vec<PathBuf>, ConvertError> {
     Ok(paths)
 }
 
-fn identify(mut file: impl Read + Seek, size: u64) -> io::Result<Result<Format, Stranger>> {
+fn identify(mut file: impl Read + Seek, size: u64) -> io::Result<Result<Format, WrongFile>> {
     let mut head = Vec::new();
     file.by_ref().take(512).read_to_end(&mut head)?;
     if head.get(4..8) == Some(b"TFL3") {
@@ -123,9 +137,9 @@ fn identify(mut file: impl Read + Seek, size: u64) -> io::Result<Result<Format, 
     };
     Ok(match format {
         Some(format) if whole => Ok(format),
-        Some(Format::Onnx) => Err(("a truncated or damaged ONNX model", FETCH_AGAIN)),
-        Some(_) => Err(("a truncated or damaged TensorFlow graph", FETCH_AGAIN)),
-        None => Err(stranger(&head)),
+        Some(Format::Onnx) => Err(NotAModel("a truncated or damaged ONNX model", FETCH_AGAIN)),
+        Some(_) => Err(NotAModel("a truncated or damaged TensorFlow graph", FETCH_AGAIN)),
+        None => Err(wrong_file(&head)),
     })
 }
 
@@ -171,7 +185,7 @@ fn varint(bytes: &mut impl Read) -> Option<u64> {
     None
 }
 
-fn stranger(head: &[u8]) -> Stranger {
+fn wrong_file(head: &[u8]) -> WrongFile {
     const FROM_PYTORCH: &str = "export it with torch.onnx.export and serve the .onnx file";
     const FROM_KERAS: &str = "load it in Keras, call model.export(FOLDER) and serve that folder";
     const UNPACK: &str = "unpack it and give the model inside";
@@ -179,40 +193,44 @@ fn stranger(head: &[u8]) -> Stranger {
     let text = String::from_utf8_lossy(head).to_lowercase();
     let text = text.trim_start_matches('\u{feff}').trim_start();
     match head {
-        [] => ("empty", FETCH_AGAIN),
+        [] => NotAModel("empty", FETCH_AGAIN),
         [b'P', b'K', 3, 4, ..] if holds(b".pkl") || holds(b"/data/") || holds(b"/version") => {
-            ("a PyTorch file", FROM_PYTORCH)
+            NeedsExport("a PyTorch file", FROM_PYTORCH)
         }
         [b'P', b'K', 3, 4, ..] if holds(b"metadata.json") || holds(b"config.json") => {
-            ("a Keras file", FROM_KERAS)
+            NeedsExport("a Keras file", FROM_KERAS)
         }
-        [b'P', b'K', 3, 4, ..] | [0, 0, b'P', b'K', ..] => ("a zip archive", UNPACK),
-        [0x1f, 0x8b, ..] => ("a gzip archive", UNPACK),
-        _ if head.get(257..262) == Some(b"ustar") => ("a tar archive", UNPACK),
-        [0x89, b'H', b'D', b'F', ..] => ("a Keras HDF5 file", FROM_KERAS),
-        [0x80, 2, 0x8a, 0x0a, ..] => ("a PyTorch file", FROM_PYTORCH),
+        [b'P', b'K', 3, 4, ..] | [0, 0, b'P', b'K', ..] => NotAModel("a zip archive", UNPACK),
+        [0x1f, 0x8b, ..] => NotAModel("a gzip archive", UNPACK),
+        _ if head.get(257..262) == Some(b"ustar") => NotAModel("a tar archive", UNPACK),
+        [0x89, b'H', b'D', b'F', ..] => NeedsExport("a Keras HDF5 file", FROM_KERAS),
+        [0x80, 2, 0x8a, 0x0a, ..] => NeedsExport("a PyTorch file", FROM_PYTORCH),
         [0x80, 2..=5, ..] if head.get(8) != Some(&b'{') => {
-            ("a Python pickle", "export it to ONNX, with torch.onnx.export or skl2onnx")
+            NeedsExport("a Python pickle", "export it to ONNX, with torch.onnx.export or skl2onnx")
         }
         [b'G', b'G', b'U', b'F', ..] => {
-            ("a GGUF file", "serve it with llama.cpp, or export the original model to ONNX")
+            NeedsExport("a GGUF file", "serve it with llama.cpp, or export the original model to ONNX")
         }
         [_, _, _, _, 0, 0, 0, 0, b'{', ..] => {
-            ("a safetensors file, which holds weights but no graph", "export the model to ONNX")
+            NeedsExport("a safetensors file, which holds weights but no graph", "export the model to ONNX")
         }
         [_, _, _, _, b'O', b'R', b'T', b'M', ..] => {
-            ("an ONNX Runtime .ort file", "serve the .onnx file that it was made from")
+            NotAModel("an ONNX Runtime .ort file", "serve the .onnx file that it was made from")
         }
         _ if text.starts_with("version https://git-lfs") => {
-            ("a Git LFS pointer", "run `git lfs pull`, or use the address of the file's content")
+            NotAModel("a Git LFS pointer", "run `git lfs pull`, or use the address of the file's content")
         }
-        _ if text.starts_with("<?xml") => ("an XML document, perhaps an error reply", "check the address"),
+        _ if text.starts_with("<?xml") => {
+            NotAModel("an XML document, perhaps an error reply", "check the address")
+        }
         _ if text.starts_with('<') => {
-            ("an HTML page, perhaps an error or a login", "use the address of the file itself")
+            NotAModel("an HTML page, perhaps an error or a login", "use the address of the file itself")
         }
-        _ if text.starts_with('{') => ("a JSON document", FORMATS),
-        _ if text.starts_with("node {") => ("a TensorFlow graph in text form", "write it with as_text=False"),
-        [0x08, _, 0x12, ..] => ("a truncated or damaged model", FETCH_AGAIN),
-        _ => ("not a model in a known format", FORMATS),
+        _ if text.starts_with('{') => NotAModel("a JSON document", FORMATS),
+        _ if text.starts_with("node {") => {
+            NotAModel("a TensorFlow graph in text form", "write it with as_text=False")
+        }
+        [0x08, _, 0x12, ..] => NotAModel("a truncated or damaged model", FETCH_AGAIN),
+        _ => NotAModel("not a model in a known format", FORMATS),
     }
 }

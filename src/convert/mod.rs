@@ -20,7 +20,7 @@ use graph::{Builder, Lowered};
 pub use tensorflow::operators as tensorflow_operators;
 pub use tflite::operators as tflite_operators;
 
-use crate::engine::onnx::pb;
+use crate::onnx::pb;
 
 /// Raised whenever a model would convert differently, so that cached conversions are made again.
 pub const VERSION: u32 = 1;

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::graph::{Attr, Builder, Graph, Lowered, Node, StatePort, Value, elements, invalid, signed};
-use crate::engine::onnx::pb::{self, attribute_proto::AttributeType, tensor_shape_proto, type_proto};
-use crate::engine::onnx::{QUANTIZATION_KEY, STATE_KEY};
+use crate::onnx::pb::{self, attribute_proto::AttributeType, tensor_shape_proto, type_proto};
+use crate::onnx::{QUANTIZATION_KEY, STATE_KEY};
 use crate::tensor::{Data, DataType, Tensor};
 
 const OPSET: i64 = 18;

@@ -1,8 +1,8 @@
 //! Which engine `auto` tries first. docs/engines.md has the measurements behind the rule.
 
 use super::Kind;
-use super::onnx::Profile;
 use crate::contract::EngineChoice;
+use crate::onnx::Profile;
 
 /// What tabular models are made of.
 #[rustfmt::skip]

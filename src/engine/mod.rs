@@ -2,7 +2,6 @@
 
 mod choice;
 pub(crate) mod elements;
-pub mod onnx;
 mod onnxruntime;
 mod panics;
 mod tract;
@@ -10,11 +9,11 @@ mod tract;
 pub use choice::candidates;
 pub use onnxruntime::disable_usage_reports;
 
+use crate::onnx::Graph;
 use crate::tensor::Tensor;
-use onnx::Graph;
 use panics::contain;
 
-/// A loaded graph. Tensors come and go in the order of its [`onnx::Signature`], state last.
+/// A loaded graph. Tensors come and go in the order of its [`crate::onnx::Signature`], state last.
 pub trait Engine: Send + Sync {
     fn run(&self, inputs: Vec<Tensor>) -> Result<Vec<Tensor>, EngineError>;
 }

@@ -8,7 +8,7 @@ use sha2::{Digest, Sha256};
 
 use super::{LoadError, Options};
 use crate::convert::{self, Format};
-use crate::engine::onnx::{Graph, pb};
+use crate::onnx::{Graph, pb};
 
 /// Converts the model if it is not ONNX, unless an earlier conversion was kept.
 pub fn read_graph(path: &Path, options: &Options) -> Result<Graph, LoadError> {

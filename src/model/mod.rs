@@ -12,8 +12,8 @@ pub use file::read_graph;
 
 use crate::contract::EngineChoice;
 use crate::convert::ConvertError;
-use crate::engine::onnx::{Graph, OnnxError, Profile, Signature};
 use crate::engine::{Engine, EngineError, Kind, candidates};
+use crate::onnx::{Graph, OnnxError, Profile, Signature};
 pub use crate::tensor::shape_text;
 use crate::tensor::{Interface, Tensor, TensorSpec};
 

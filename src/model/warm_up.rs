@@ -6,7 +6,7 @@ use half::{bf16, f16};
 
 use super::{Model, RunError};
 use crate::engine::EngineError;
-use crate::engine::onnx::Signature;
+use crate::onnx::Signature;
 use crate::tensor::{Data, DataType, Tensor, TensorSpec, element_count};
 
 const MAX_ELEMENTS: usize = 1 << 24;

@@ -13,7 +13,7 @@ use aws_lc_rs::digest::{Context, SHA256};
 use super::error::{Result, SourceError};
 use super::names;
 use crate::convert;
-use crate::engine::onnx::external_locations;
+use crate::onnx::external_locations;
 
 #[derive(Clone)]
 pub struct Hasher(Context);

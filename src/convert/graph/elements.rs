@@ -2,7 +2,7 @@
 
 use half::{bf16, f16};
 
-use crate::engine::onnx::pb::tensor_proto::DataType as Onnx;
+use crate::onnx::pb::tensor_proto::DataType as Onnx;
 use crate::tensor::{Data, DataType, Tensor};
 
 pub fn is_float(datatype: DataType) -> bool {

@@ -2,9 +2,9 @@
 
 use std::collections::HashSet;
 
-use crate::engine::onnx::all_nodes;
-use crate::engine::onnx::pb::attribute_proto::AttributeType;
-use crate::engine::onnx::pb::{AttributeProto, ModelProto, NodeProto};
+use crate::onnx::all_nodes;
+use crate::onnx::pb::attribute_proto::AttributeType;
+use crate::onnx::pb::{AttributeProto, ModelProto, NodeProto};
 
 /// Whether writing the model out again loses nothing. `pb` lacks some fields of functions and of types
 /// other than tensors, and the converter writes none of those.

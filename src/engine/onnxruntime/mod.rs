@@ -16,8 +16,8 @@ use ort::{AsPointer, ErrorCode};
 
 pub use library::disable_usage_reports;
 
-use super::onnx::Graph;
 use super::{Engine, EngineError};
+use crate::onnx::Graph;
 use crate::tensor::{DataType, Tensor};
 use values::{Value, call};
 

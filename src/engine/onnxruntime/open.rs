@@ -7,7 +7,7 @@ use prost::Message;
 #[cfg(target_arch = "x86_64")]
 use super::chains;
 use super::{optimizers, tune};
-use crate::engine::onnx::Graph;
+use crate::onnx::Graph;
 
 pub(super) fn open(builder: SessionBuilder, graph: Graph, threads: usize) -> ort::Result<Session> {
     let mut builder = builder

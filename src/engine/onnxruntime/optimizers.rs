@@ -1,7 +1,7 @@
 //! The library's own graph rewrites that change some models' answers.
 
-use crate::engine::onnx::pb::ModelProto;
-use crate::engine::onnx::{all_nodes, attribute, qualified_name};
+use crate::onnx::pb::ModelProto;
+use crate::onnx::{all_nodes, attribute, qualified_name};
 
 /// It turns a Gather over a descending Range into an empty Slice.
 const ALWAYS_OFF: &str = "GatherToSliceFusion";

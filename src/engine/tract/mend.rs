@@ -4,7 +4,7 @@ use tract_onnx::model::OnnxOpRegister;
 use tract_onnx::tract_core::ops::cast::cast;
 use tract_onnx::tract_hir::internal::*;
 
-use crate::engine::onnx::{int_attribute, pb};
+use crate::onnx::{int_attribute, pb};
 
 const CAST_TO_INT64: &str = "modelet.CastToInt64";
 const AS_NUMBERS: &str = "modelet.AsNumbers";

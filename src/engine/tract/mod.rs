@@ -4,13 +4,13 @@ mod mend;
 mod ml;
 mod plans;
 mod support;
-pub(super) mod values;
+mod values;
 
 use tract_onnx::data_resolver::FopenDataResolver;
 use tract_onnx::prelude::*;
 
-use super::onnx::Graph;
 use super::{Engine, EngineError, contain};
+use crate::onnx::Graph;
 use crate::tensor::{DataType, Tensor};
 use plans::Plans;
 

@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use tract_onnx::tract_hir::internal::*;
 
 use crate::engine::contain;
-use crate::engine::onnx::Graph;
+use crate::onnx::Graph;
 
 /// Each plan packs its own copy of the weights, so the cache is bounded by their size.
 const CACHE_BYTES: usize = 64 << 20;

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::engine::onnx::{all_nodes, attribute, int_attribute, is_standard_domain, pb, qualified_name};
+use crate::onnx::{all_nodes, attribute, int_attribute, is_standard_domain, pb, qualified_name};
 
 /// The opsets whose operators tract reads as they are meant. Older ones broadcast differently.
 const OPSETS: std::ops::RangeInclusive<i64> = 7..=25;

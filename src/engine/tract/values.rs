@@ -13,7 +13,7 @@ pub(super) fn to_tract(tensor: Tensor) -> TractResult<tract::Tensor> {
     })
 }
 
-pub(in crate::engine) fn from_tract(tensor: &tract::Tensor, datatype: DataType) -> TractResult<Tensor> {
+pub(super) fn from_tract(tensor: &tract::Tensor, datatype: DataType) -> TractResult<Tensor> {
     fn copied<T: Datum>(tensor: &tract::Tensor) -> TractResult<Vec<T>> {
         Ok(tensor.try_as_plain_ram()?.as_slice::<T>()?.to_vec())
     }

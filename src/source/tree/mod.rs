@@ -16,7 +16,7 @@ use super::origin::{Item, Listing, Origin};
 use super::progress::Progress;
 use super::retry::patiently;
 use crate::convert::{self, ConvertError, Format};
-use crate::engine;
+use crate::onnx;
 
 pub struct Tree {
     origin: Box<dyn Origin>,
@@ -139,7 +139,7 @@ impl Tree {
         let file = self.root.join(&name);
         // What is wrong with a file that is no model is reported once its digest is known.
         let external = blocking(move || match convert::recognise(&file) {
-            Ok(Format::Onnx) => engine::onnx::external_locations(&file).unwrap_or_default(),
+            Ok(Format::Onnx) => onnx::external_locations(&file).unwrap_or_default(),
             _ => BTreeSet::new(),
         });
         let beside = |data: &String| Ok(names::child(names::split(&name).0, &names::contained(data)?));
@@ -153,7 +153,7 @@ impl Tree {
     fn foreign_format(&self, known: &BTreeSet<String>) -> Option<SourceError> {
         let blob = self.downloaded.values().next().filter(|_| names::models(known, "").is_empty())?;
         match convert::recognise(&blob.path) {
-            Err(ConvertError::NotAModel { what, advice, .. }) if advice.contains("export") => {
+            Err(ConvertError::NeedsExport { what, advice, .. }) => {
                 Some(SourceError::invalid(format!("it is {what}; {advice}")))
             }
             _ => None,

@@ -10,7 +10,7 @@ use std::arch::x86_64::{
 use bytemuck::{Pod, Zeroable};
 use ort::value::PrimitiveTensorElementType;
 
-use crate::engine::onnx::pb::tensor_proto::DataType;
+use crate::onnx::pb::tensor_proto::DataType;
 
 pub(super) const LANES: usize = 16;
 

@@ -6,8 +6,8 @@ use std::collections::{HashMap, HashSet};
 use super::chain::Chain;
 use super::layer::{Layer, UNLIMITED};
 use super::read::{Constants, Read, is};
-use crate::engine::onnx::pb::{GraphProto, ModelProto, NodeProto};
-use crate::engine::onnx::{all_nodes, int_attribute};
+use crate::onnx::pb::{GraphProto, ModelProto, NodeProto};
+use crate::onnx::{all_nodes, int_attribute};
 
 /// With fewer depthwise layers than one in this many, the library's kernels are as good.
 const LAYERS_PER_DEPTHWISE: usize = 4;

@@ -22,8 +22,8 @@ use self::chain::Chain;
 use self::read::Read;
 use super::edit::is_rewritable;
 use super::optimizers::may_move_transposes;
-use crate::engine::onnx::pb::{ModelProto, OperatorSetIdProto};
 use crate::engine::panics::contain;
+use crate::onnx::pb::{ModelProto, OperatorSetIdProto};
 
 const DOMAIN: &str = "dev.modelet";
 /// The attribute that says which chain a node stands for.

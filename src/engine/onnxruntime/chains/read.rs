@@ -4,9 +4,9 @@ use std::collections::HashMap;
 
 use super::arithmetic::{Arithmetic, Float, Quantized, Vector};
 use super::layer::{Axis, Layer, Shape, UNLIMITED};
-use crate::engine::onnx::pb::tensor_proto::DataType;
-use crate::engine::onnx::pb::{GraphProto, NodeProto, TensorProto};
-use crate::engine::onnx::{attribute, is_standard_domain};
+use crate::onnx::pb::tensor_proto::DataType;
+use crate::onnx::pb::{GraphProto, NodeProto, TensorProto};
+use crate::onnx::{attribute, is_standard_domain};
 
 const LARGEST_KERNEL: i64 = 16;
 

@@ -7,12 +7,12 @@ use super::arithmetic::Arithmetic;
 use super::chain::Chain;
 use super::find::Found;
 use super::{DOMAIN, INDEX};
-use crate::engine::onnx::pb::attribute_proto::AttributeType;
-use crate::engine::onnx::pb::tensor_proto::DataType;
-use crate::engine::onnx::pb::{
+use crate::engine::onnxruntime::edit::{drop_unread_constants, ints, node};
+use crate::onnx::pb::attribute_proto::AttributeType;
+use crate::onnx::pb::tensor_proto::DataType;
+use crate::onnx::pb::{
     AttributeProto, ModelProto, NodeProto, TensorShapeProto, TypeProto, ValueInfoProto, type_proto,
 };
-use crate::engine::onnxruntime::edit::{drop_unread_constants, ints, node};
 
 /// Returns the chains, in the order of their nodes' indices.
 pub(super) fn replace<A: Arithmetic>(model: &mut ModelProto, found: Vec<Found<A>>) -> Vec<Chain<A>> {

@@ -6,9 +6,9 @@ mod widen;
 use std::collections::HashMap;
 
 use super::edit::{drop_unread_constants, is_converted};
-use crate::engine::onnx::pb::tensor_proto::DataType;
-use crate::engine::onnx::pb::{GraphProto, ModelProto, NodeProto, TensorProto};
-use crate::engine::onnx::qualified_name;
+use crate::onnx::pb::tensor_proto::DataType;
+use crate::onnx::pb::{GraphProto, ModelProto, NodeProto, TensorProto};
+use crate::onnx::qualified_name;
 
 /// The operands of QLinearConv.
 const WEIGHTS: usize = 3;

@@ -3,11 +3,11 @@
 //! The library keeps channels last, where both regroupings cost nothing.
 
 use super::{BIAS, WEIGHT_SCALES, WEIGHT_ZERO_POINTS, WEIGHTS, constant, is_integer_convolution};
-use crate::engine::onnx::pb::tensor_proto::DataType;
-use crate::engine::onnx::pb::tensor_shape_proto::dimension::Value as Extent;
-use crate::engine::onnx::pb::{GraphProto, NodeProto, TensorProto, type_proto};
-use crate::engine::onnx::{attribute, int_attribute};
 use crate::engine::onnxruntime::edit::{ints, node};
+use crate::onnx::pb::tensor_proto::DataType;
+use crate::onnx::pb::tensor_shape_proto::dimension::Value as Extent;
+use crate::onnx::pb::{GraphProto, NodeProto, TensorProto, type_proto};
+use crate::onnx::{attribute, int_attribute};
 
 const COLOURS: i64 = 3;
 const STRIDE: i64 = 2;

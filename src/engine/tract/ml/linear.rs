@@ -5,7 +5,7 @@ use tract_onnx::tract_hir::internal::*;
 use super::op::RowOp;
 use super::transform::Transform;
 use super::{NodeProto, floats, highest, labels, text};
-use crate::engine::onnx::int_attribute;
+use crate::onnx::int_attribute;
 
 struct Linear {
     coefficients: Vec<f32>,

@@ -11,7 +11,7 @@ mod trees;
 use tract_onnx::model::OnnxOpRegister;
 use tract_onnx::tract_hir::internal::*;
 
-use crate::engine::onnx::{attribute, pb::NodeProto};
+use crate::onnx::{attribute, pb::NodeProto};
 use op::RowOp;
 
 pub(super) fn register(operators: &mut OnnxOpRegister) {

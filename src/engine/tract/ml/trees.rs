@@ -6,7 +6,7 @@ use super::forest::Forest;
 use super::op::RowOp;
 use super::transform::Transform;
 use super::{NodeProto, floats, highest, labels, text};
-use crate::engine::onnx::int_attribute;
+use crate::onnx::int_attribute;
 
 type Extreme = fn(f32, f32) -> f32;
 

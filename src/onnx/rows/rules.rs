@@ -1,7 +1,7 @@
 //! The operators that can keep rows apart, and the conditions under which they do.
 
 use super::{Row, Value, require};
-use crate::engine::onnx::{attribute, int_attribute, integers, pb, qualified_name};
+use crate::onnx::{attribute, int_attribute, integers, pb, qualified_name};
 use crate::tensor::element_count;
 
 /// They read one element of each operand, after broadcasting.

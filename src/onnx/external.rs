@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::{Component, Path, PathBuf};
 
-use super::pb::tensor_proto::DataLocation;
+use super::tensor::is_external;
 use super::{OnnxError, all_nodes, external_locations, pb, subgraphs};
 
 /// The files that hold a model's external data, relative to its folder, sorted, and all inside it.
@@ -25,7 +25,7 @@ pub(super) fn require_listed(model: &pb::ModelProto, listed: &BTreeSet<String>) 
     let tensors =
         graphs.flat_map(|graph| &graph.initializer).chain(attributes.flat_map(|attribute| &attribute.t));
     let unlisted = tensors
-        .filter(|tensor| tensor.data_location == Some(DataLocation::External as i32))
+        .filter(|tensor| is_external(tensor))
         .flat_map(|tensor| &tensor.external_data)
         .find(|entry| entry.key == "location" && !listed.contains(&entry.value));
     unlisted.map_or(Ok(()), |entry| Err(OnnxError::Unlisted(entry.value.clone())))

@@ -5,12 +5,11 @@ use std::path::Path;
 
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use tract_onnx::data_resolver::FopenDataResolver;
 
 use super::pb::tensor_proto::DataType as OnnxType;
 use super::pb::tensor_shape_proto::dimension::Value as Extent;
+use super::tensor::{self, datatype};
 use super::{OnnxError, pb};
-use crate::engine::tract::values::from_tract;
 use crate::tensor::{DataType, Interface, Quantization, Tensor, TensorSpec};
 
 /// Model metadata: `{"TENSOR": {"scale": 0.5, "zeroPoint": 3}}`.
@@ -136,9 +135,11 @@ fn take_variable(
     let position = graph.initializer.iter().position(|tensor| tensor.name == input);
     let stored =
         graph.initializer.remove(position.ok_or_else(|| wrong(format!("{input:?} has no initializer")))?);
-    let initial = tract_onnx::tensor::load_tensor(&FopenDataResolver, &stored, folder.and_then(Path::to_str))
-        .and_then(|tensor| from_tract(&tensor, datatype))
+    let initial = tensor::read(&stored, folder)
         .map_err(|error| wrong(format!("the first value of {input:?} cannot be read: {error}")))?;
+    if initial.datatype() != datatype {
+        return Err(wrong(format!("{input:?} and its initializer have different datatypes")));
+    }
     Ok(Variable { input, output, initial })
 }
 
@@ -162,25 +163,5 @@ fn spec(info: &pb::ValueInfoProto) -> Result<TensorSpec, OnnxError> {
         shape: tensor.shape.as_ref().map(|shape| shape.dim.iter().map(extent).collect()),
         quantization: None,
         column_labels: Vec::new(),
-    })
-}
-
-fn datatype(code: i32) -> Option<DataType> {
-    Some(match OnnxType::try_from(code).ok()? {
-        OnnxType::Bool => DataType::Bool,
-        OnnxType::Uint8 => DataType::U8,
-        OnnxType::Uint16 => DataType::U16,
-        OnnxType::Uint32 => DataType::U32,
-        OnnxType::Uint64 => DataType::U64,
-        OnnxType::Int8 => DataType::I8,
-        OnnxType::Int16 => DataType::I16,
-        OnnxType::Int32 => DataType::I32,
-        OnnxType::Int64 => DataType::I64,
-        OnnxType::Float16 => DataType::F16,
-        OnnxType::Bfloat16 => DataType::Bf16,
-        OnnxType::Float => DataType::F32,
-        OnnxType::Double => DataType::F64,
-        OnnxType::String => DataType::Bytes,
-        _ => return None,
     })
 }

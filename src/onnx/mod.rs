@@ -1,10 +1,11 @@
-//! What modelet itself reads from an ONNX graph, whichever engine runs it.
+//! ONNX's schema, and what modelet reads from a graph whichever engine runs it.
 
 mod external;
 mod profile;
 mod rows;
 mod scan;
 mod signature;
+mod tensor;
 mod zipmap;
 
 use std::collections::BTreeSet;
@@ -48,14 +49,14 @@ pub enum OnnxError {
 
 /// A model that is ready for an engine: state is passed in and out, and every output is a tensor.
 pub struct Graph {
-    pub(super) proto: pb::ModelProto,
+    pub proto: pb::ModelProto,
     /// The file that still says the same as `proto`. `pb` drops fields that it does not know, so an
     /// engine that can read the file should.
-    pub(super) file: Option<PathBuf>,
+    pub file: Option<PathBuf>,
     /// Where external data lies.
-    pub(super) folder: Option<PathBuf>,
+    pub folder: Option<PathBuf>,
     /// The names that the graph gives those files.
-    pub(super) external_locations: BTreeSet<String>,
+    pub external_locations: BTreeSet<String>,
     pub signature: Signature,
 }
 

@@ -7,6 +7,8 @@ use prost::Message;
 use super::{Signature, all_nodes, pb, qualified_name, rows};
 use crate::tensor::TensorSpec;
 
+const CONVOLUTIONS: [&str; 4] = ["Conv", "ConvInteger", "ConvTranspose", "QLinearConv"];
+
 #[derive(Clone, Debug, Default)]
 pub struct Profile {
     /// How often each operator occurs, in subgraphs and functions too.
@@ -31,7 +33,7 @@ impl Profile {
         let inputs = &signature.interface.inputs;
         let row_elements = inputs.iter().try_fold(0usize, |sum, spec| sum.checked_add(row_elements(spec)?));
         Self {
-            convolves: operators.keys().any(|name| name.contains("Conv")),
+            convolves: operators.keys().any(|name| CONVOLUTIONS.contains(&name.as_str())),
             operators,
             weight_bytes: initializers.chain(in_nodes).map(size).fold(0, usize::saturating_add),
             row_elements,
