@@ -39,12 +39,56 @@ def build(nodes, inputs, outputs, constants=None, opset=18) -> onnx.ModelProto:
     return helper.make_model(graph, opset_imports=opsets, ir_version=10)
 
 
+# Where ONNX Runtime multiplies unsigned by signed bytes: the positions of the operand that may be
+# unsigned (or of its zero point), of the one that may be signed, and of the latter's zero point.
+BYTE_PRODUCTS = {
+    "ConvInteger": (1, 0, 2),
+    "MatMulInteger": (0, 1, 3),
+    "QLinearConv": (2, 3, 5),
+    "QLinearMatMul": (2, 3, 5),
+}
+
+
+def without_mixed_signs(model) -> onnx.ModelProto:
+    """The same sums, from unsigned bytes alone. Without VNNI, sums of unsigned by signed bytes saturate."""
+    if not any(node.op_type in BYTE_PRODUCTS for node in model.graph.node):
+        return model
+    model = onnx.shape_inference.infer_shapes(model)
+    graph, nodes = model.graph, []
+    types = {value.name: value.type.tensor_type.elem_type for value in [*graph.input, *graph.value_info]}
+    types |= {tensor.name: tensor.data_type for tensor in graph.initializer}
+    graph.initializer.append(numpy_helper.from_array(np.array(128, "int32"), "offset"))
+
+    def unsigned(name):
+        wide, moved, result = (f"unsigned/{len(nodes)}/{step}" for step in range(3))
+        if name:
+            nodes.append(helper.make_node("Cast", [name], [wide], to=onnx.TensorProto.INT32))
+            nodes.append(helper.make_node("Add", [wide, "offset"], [moved]))
+        nodes.append(
+            helper.make_node("Cast", [moved if name else "offset"], [result], to=onnx.TensorProto.UINT8)
+        )
+        return result
+
+    for node in graph.node:
+        if node.op_type in BYTE_PRODUCTS:
+            left, right, zero = BYTE_PRODUCTS[node.op_type]
+            pair = types[node.input[left]], types[node.input[right]]
+            if pair == (onnx.TensorProto.UINT8, onnx.TensorProto.INT8):
+                node.input.extend([""] * (zero + 1 - len(node.input)))
+                node.input[right], node.input[zero] = unsigned(node.input[right]), unsigned(node.input[zero])
+        nodes.append(node)
+    ordered = onnx.GraphProto(node=nodes)
+    del graph.node[:]
+    graph.node.extend(ordered.node)
+    return model
+
+
 def reference(model, inputs) -> dict:
+    """What ONNX Runtime answers with none of its graph rewrites, and with exact integer sums."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.add_session_config_entry("session.x64quantprecision", "1")
-    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
+    session = onnxruntime.InferenceSession(without_mixed_signs(model).SerializeToString(), options)
     names = [output.name for output in session.get_outputs()]
     return dict(zip(names, session.run(names, inputs), strict=True))
 
