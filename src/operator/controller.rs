@@ -1,54 +1,38 @@
-//! The leader's loop. It takes one server at a time, so each plan sees what the last one claimed.
+//! The leader's loop. It owns the store, and plans for one server at a time, so that each plan sees
+//! what the others have claimed. It never waits for a write: those of all servers run side by side.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use jiff::Timestamp;
 use kube::Client;
 use tokio::sync::mpsc;
-use tokio::task::JoinSet;
-use tokio::time::{Instant, timeout_at};
+use tokio::task::{JoinSet, yield_now};
+use tokio::time::{Instant, sleep_until};
 
 use super::Settings;
-use super::apply::{self, Applied, Failure, Pass, Writer};
+use super::apply::Writer;
 use super::metrics::Metrics;
 use super::observe::{Key, Store, Update, start_watches};
-use super::plan::observed::{Admission, Policy};
-use super::plan::{Plan, plan};
 use super::probe::Prober;
-use crate::api::Cause;
+use super::reconciler::{Context, Reconciler, Response};
+use super::schedule::Urgency;
+use crate::api::labels;
 
 const QUEUE_LENGTH: usize = 1024;
-/// Changes come in bursts, and one pass serves a whole burst.
-const GATHERING_TIME: Duration = Duration::from_millis(20);
-/// The loop rests this many times as long as it planned, which bounds its share of a core.
+/// Changes come in bursts. The loop waits this long after the first, so that one plan covers them all.
+const DEBOUNCE: Duration = Duration::from_millis(20);
+/// After a round the loop rests this many times as long as it planned, which bounds its share of a core.
 const REST_FACTOR: u32 = 4;
-const FIRST_RETRY: Duration = Duration::from_millis(250);
-const LONGEST_RETRY: Duration = Duration::from_secs(10);
-const LONGEST_SLEEP: Duration = Duration::from_secs(3600);
 
 pub struct Controller<'a> {
-    policy: &'a Policy,
-    writer: Writer,
-    store: Store,
-    prober: Prober,
+    context: Context<'a>,
     updates: mpsc::Receiver<Update>,
-    servers: BTreeMap<Key, Memory>,
-    sweep_at: Option<Instant>,
-    planning_time: Duration,
+    reconcilers: BTreeMap<Key, Reconciler>,
+    /// When the store first had a change that no round has taken yet.
+    changed_at: Option<Instant>,
+    rest_until: Instant,
     _watches: JoinSet<()>,
-}
-
-/// What the loop keeps about a server between passes. It saves work, and no decision needs it.
-#[derive(Default)]
-struct Memory {
-    applied: Applied,
-    obstacle: Option<Cause>,
-    /// Passes in a row in which a write failed.
-    setbacks: u32,
-    short_of_room: bool,
-    wake: Option<Instant>,
 }
 
 impl<'a> Controller<'a> {
@@ -60,144 +44,111 @@ impl<'a> Controller<'a> {
     ) -> Self {
         let (sender, updates) = mpsc::channel(QUEUE_LENGTH);
         Self {
-            policy: &settings.policy,
             _watches: start_watches(&client, &sender),
-            prober: Prober::new(http, sender, metrics.clone()),
-            writer: Writer { client, metrics, identity: settings.identity.clone() },
-            store: Store::default(),
+            context: Context {
+                policy: &settings.policy,
+                prober: Prober::new(http, sender, metrics.clone()),
+                writer: Arc::new(Writer { client, metrics, identity: settings.identity.clone() }),
+                store: Store::default(),
+                requests: JoinSet::new(),
+            },
             updates,
-            servers: BTreeMap::new(),
-            sweep_at: None,
-            planning_time: Duration::ZERO,
+            reconcilers: BTreeMap::new(),
+            changed_at: None,
+            rest_until: Instant::now(),
         }
     }
 
     pub async fn run(mut self) {
         loop {
-            let wakes = self.servers.values().filter_map(|memory| memory.wake).chain(self.sweep_at);
-            let mut deadline = wakes.min().unwrap_or_else(|| Instant::now() + LONGEST_SLEEP);
-            let rest = GATHERING_TIME.max(std::mem::take(&mut self.planning_time) * REST_FACTOR);
-            let rested = Instant::now() + rest;
-            loop {
-                if self.store.is_complete() && !self.store.concerns.is_empty() {
-                    deadline = deadline.min(rested.max(Instant::now() + GATHERING_TIME));
-                }
-                // A ready update wins over the deadline, so a busy cluster must not be waited out.
-                let Ok(Some(update)) = timeout_at(deadline, self.updates.recv()).await else { break };
-                update(&mut self.store);
-                if Instant::now() >= deadline {
-                    break;
-                }
-            }
-            if self.store.is_complete() {
-                self.round().await;
+            let round = self.next_round();
+            tokio::select! {
+                Some(update) = self.updates.recv() => update(&mut self.context.store),
+                Some(joined) = self.context.requests.join_next() => self.take_response(joined),
+                () = sleep_until(round.unwrap_or(self.rest_until)), if round.is_some() => self.round().await,
             }
         }
     }
 
+    fn next_round(&mut self) -> Option<Instant> {
+        let store = &self.context.store;
+        if !store.is_complete() {
+            return None;
+        }
+        if !store.concerns.is_empty() {
+            self.changed_at.get_or_insert_with(Instant::now);
+        }
+        let due = self.reconcilers.values().filter_map(Reconciler::due);
+        Some(due.chain(self.changed_at.map(|at| at + DEBOUNCE)).min()?.max(self.rest_until))
+    }
+
+    /// Reconciles every server that is due.
     async fn round(&mut self) {
-        let (concerns, now) = (std::mem::take(&mut self.store.concerns), Instant::now());
-        if concerns.all_servers {
-            self.prober.choose_witnesses(&self.store, self.policy.own_node.as_deref());
-        }
-        let is_due = |memory: &Memory| {
-            concerns.all_servers
-                || (concerns.room && memory.short_of_room)
-                || memory.wake.is_some_and(|wake| wake <= now)
-        };
-        let mut due: BTreeSet<Key> =
-            self.servers.iter().filter(|(_, memory)| is_due(memory)).map(|(key, _)| key.clone()).collect();
-        due.extend(concerns.servers.iter().cloned());
-        for key in &due {
-            for _ in 0..self.updates.len() {
-                self.updates.try_recv().into_iter().for_each(|update| update(&mut self.store));
-            }
-            self.store.concerns.servers.remove(key);
-            self.pass(key).await;
-        }
-        if concerns.node_labels || self.sweep_at.is_some_and(|at| at <= Instant::now()) {
-            let clean = apply::sweep_node_labels(&self.writer, &mut self.store).await;
-            self.sweep_at = (!clean).then(|| Instant::now() + LONGEST_RETRY);
-        }
-    }
-
-    async fn pass(&mut self, key: &Key) {
-        let began = Instant::now();
-        let Some(server) = self.store.servers.get(key).cloned() else { return self.forget(key) };
-        let mut memory = self.servers.remove(key).unwrap_or_default();
-        let mut failures = Vec::new();
-        let Some(mut plan) = self.plan(key, &memory, None) else { return };
-        let mut refused = false;
-        // A dry run can hang on a webhook, so a replica that must leave traffic does so first.
-        if let Some(pod) = plan.wants_dry_run.as_ref().filter(|_| plan.changes.out_of_traffic.is_empty()) {
-            match self.writer.dry_run(key, pod).await {
-                Ok(admission) => {
-                    refused = matches!(admission, Admission::Refused(_));
-                    plan = self.plan(key, &memory, Some(admission)).unwrap_or(plan);
-                }
-                Err(failure) => failures.push(failure),
-            }
-        }
-        self.prober.aim(&self.store, key, plan.in_motion);
-        memory.short_of_room = plan.short_of_room;
-        let (wake, status) = (plan.wake, plan.status.clone());
-
-        let (writer, store, applied) = (&self.writer, &mut self.store, &mut memory.applied);
-        let mut pass = Pass { writer, store, applied, key, server: &server, failures };
-        let finished = pass.apply(plan).await;
-        let failures = pass.failures;
-        if finished {
-            let obstacle = failures.iter().find_map(Failure::refusal).cloned();
-            if obstacle != memory.obstacle {
-                memory.obstacle = obstacle;
-                self.store.concerns.servers.insert(key.clone());
-            }
-        }
-        let worth_logging = |failure: &&Failure| {
-            matches!(failure, Failure::Unavailable(_)) || (!finished && failure.refusal().is_some())
-        };
-        if let Some(failure) = failures.iter().find(worth_logging) {
-            tracing::warn!(server = %key, %failure, "a write failed, and will be tried again");
-        }
-
-        // No watch shows that a quota, a policy or a stranger's object has changed.
-        memory.setbacks = if failures.is_empty() && !refused { 0 } else { memory.setbacks.saturating_add(1) };
-        let retry = memory
-            .setbacks
-            .checked_sub(1)
-            .map(|n| FIRST_RETRY.saturating_mul(2u32.saturating_pow(n)).min(LONGEST_RETRY));
-        let timer =
-            wake.map(|at| Duration::try_from(at.duration_since(Timestamp::now())).unwrap_or_default());
-        memory.wake =
-            retry.into_iter().chain(timer).min().map(|delay| Instant::now() + delay.min(LONGEST_SLEEP));
-        self.servers.insert(key.clone(), memory);
-
-        let metrics = &self.writer.metrics;
-        let states: Vec<_> = self
-            .store
-            .replicas_of(key, &server)
-            .filter_map(|replica| replica.status.as_ref()?.state)
+        let now = Instant::now();
+        self.schedule_changed_servers(now);
+        let is_due = |reconciler: &Reconciler| reconciler.due().is_some_and(|due| due <= now);
+        let due: Vec<Key> = self
+            .reconcilers
+            .iter()
+            .filter(|(_, reconciler)| is_due(reconciler))
+            .map(|(key, _)| key.clone())
             .collect();
-        metrics.describe(key, &status, &states);
-        metrics.passes.inc();
-        metrics.pass_time.observe(began.elapsed().as_secs_f64());
+        let mut planning_time = now.elapsed();
+        for key in due {
+            self.catch_up();
+            let began = Instant::now();
+            if let Some(reconciler) = self.reconcilers.get_mut(&key).filter(|reconciler| is_due(reconciler)) {
+                reconciler.reconcile(&mut self.context);
+            }
+            planning_time += began.elapsed();
+            // This server's first writes, and the renewal of the lease, need not wait for the other plans.
+            yield_now().await;
+        }
+        self.reconcilers.retain(|_, reconciler| !reconciler.is_finished(&self.context.store));
+        self.rest_until = Instant::now() + DEBOUNCE.max(planning_time * REST_FACTOR);
     }
 
-    fn plan(&mut self, key: &Key, memory: &Memory, admission: Option<Admission>) -> Option<Plan> {
-        let began = Instant::now();
-        let mut observed = self.store.observed(key, self.policy)?;
-        observed.admission = admission;
-        observed.obstacle.clone_from(&memory.obstacle);
-        let plan = plan(&observed, Timestamp::now());
-        self.planning_time += began.elapsed();
-        Some(plan)
+    fn schedule_changed_servers(&mut self, now: Instant) {
+        let Context { store, prober, policy, .. } = &mut self.context;
+        let concerns = std::mem::take(&mut store.concerns);
+        self.changed_at = None;
+        let mut servers = concerns.servers;
+        if concerns.node_labels {
+            let orphans = store.orphaned_labels().into_iter().flat_map(|(_, labels)| labels);
+            servers.extend(orphans.filter_map(|label| {
+                labels::placement_owner(&label).map(|(namespace, name)| Key::new(namespace, name))
+            }));
+        }
+        if concerns.all_servers {
+            prober.choose_witnesses(store, policy.own_node.as_deref());
+        }
+        for key in &servers {
+            self.reconcilers.entry(key.clone()).or_insert_with(|| Reconciler::new(key.clone()));
+        }
+        for (key, reconciler) in &mut self.reconcilers {
+            if concerns.all_servers || concerns.urgent.contains(key) {
+                reconciler.schedule.note_change(Urgency::Urgent, now);
+            } else if servers.contains(key) || (concerns.room && reconciler.short_of_room) {
+                reconciler.schedule.note_change(Urgency::Routine, now);
+            }
+        }
     }
 
-    fn forget(&mut self, key: &Key) {
-        if self.servers.remove(key).is_some() {
-            self.prober.aim(&self.store, key, false);
-            self.writer.metrics.forget(key);
-            self.sweep_at = Some(Instant::now());
+    /// Takes in what has arrived, so that no plan is made from a store that lacks a finished write.
+    fn catch_up(&mut self) {
+        for _ in 0..self.updates.len() {
+            self.updates.try_recv().into_iter().for_each(|update| update(&mut self.context.store));
+        }
+        while let Some(joined) = self.context.requests.try_join_next() {
+            self.take_response(joined);
+        }
+    }
+
+    fn take_response(&mut self, joined: Result<(Key, Response), tokio::task::JoinError>) {
+        // Requests are cancelled only when the controller is dropped, so an error here is a panic.
+        let (key, response) = joined.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()));
+        if let Some(reconciler) = self.reconcilers.get_mut(&key) {
+            reconciler.take_response(response, &mut self.context);
         }
     }
 }

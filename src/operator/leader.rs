@@ -16,18 +16,18 @@ use super::metrics::Metrics;
 
 const NAME: &str = "modelet-operator";
 /// How long a lease must stand unchanged before another may take it.
-const TERM: Duration = Duration::from_secs(12);
-/// A leader that has not renewed for this long stops, well before anyone may succeed it.
-const GIVE_UP_AFTER: Duration = Duration::from_secs(9);
+const LEASE_DURATION: Duration = Duration::from_secs(12);
+/// A leader that has not renewed for this long stops, well before another may take over.
+const RENEW_DEADLINE: Duration = Duration::from_secs(9);
 const RENEW_EVERY: Duration = Duration::from_secs(2);
-const ASK_EVERY: Duration = Duration::from_secs(1);
-const REQUEST_TIME: Duration = Duration::from_secs(4);
+const RETRY_EVERY: Duration = Duration::from_secs(1);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(4);
 
 pub struct Election {
     api: Api<Lease>,
     identity: String,
     metrics: Arc<Metrics>,
-    /// The lease as last seen, and when it was first seen so.
+    /// The lease as last seen, and when it last changed.
     seen: Option<(Lease, Instant)>,
     /// When the last successful renewal was sent.
     renewed: Instant,
@@ -48,32 +48,32 @@ impl Election {
         }
     }
 
-    pub async fn win(&mut self) {
+    pub async fn acquire(&mut self) {
         while self.attempt().await != Some(true) {
-            sleep(ASK_EVERY).await;
+            sleep(RETRY_EVERY).await;
         }
         self.metrics.lead();
     }
 
-    /// Returns when the lease is lost, or may be.
-    pub async fn hold(&mut self) {
+    /// Returns when the lease is lost, or could not be renewed in time.
+    pub async fn keep_renewing(&mut self) {
         let mut pause = RENEW_EVERY;
         loop {
-            let deadline = self.renewed + GIVE_UP_AFTER;
+            let deadline = self.renewed + RENEW_DEADLINE;
             let renewal = async {
                 sleep(pause).await;
                 self.attempt().await
             };
             pause = match timeout_at(deadline, renewal).await {
                 Ok(Some(true)) => RENEW_EVERY,
-                Ok(None) => ASK_EVERY,
+                Ok(None) => RETRY_EVERY,
                 Ok(Some(false)) | Err(_) => return,
             };
         }
     }
 
-    /// Frees the lease, so that the standby need not wait out the term.
-    pub async fn resign(&self) {
+    /// Frees the lease, so that the standby need not wait for it to expire.
+    pub async fn release(&self) {
         let release = async {
             let mut lease = self.api.get(NAME).await?;
             if holder(&lease) == Some(&self.identity) {
@@ -82,14 +82,14 @@ impl Election {
             }
             kube::Result::<()>::Ok(())
         };
-        if !matches!(timeout(REQUEST_TIME, release).await, Ok(Ok(()))) {
-            tracing::warn!("could not hand the lease on; it runs out by itself");
+        if !matches!(timeout(REQUEST_TIMEOUT, release).await, Ok(Ok(()))) {
+            tracing::warn!("could not release the lease; it will expire");
         }
     }
 
     /// Whether this process leads, or `None` if the API server did not say.
     async fn attempt(&mut self) -> Option<bool> {
-        let error = match timeout(REQUEST_TIME, self.claim()).await {
+        let error = match timeout(REQUEST_TIMEOUT, self.acquire_or_renew()).await {
             Ok(Ok(leads)) => {
                 self.failing = false;
                 self.metrics.reached_api_server();
@@ -107,10 +107,10 @@ impl Election {
         None
     }
 
-    async fn claim(&mut self) -> kube::Result<bool> {
+    async fn acquire_or_renew(&mut self) -> kube::Result<bool> {
         let sent = Instant::now();
         let written = match self.api.get_opt(NAME).await? {
-            // A lease that someone deleted may still have a holder who has not noticed.
+            // If someone deleted the lease, its holder may not have noticed yet.
             None if self
                 .seen
                 .as_ref()
@@ -139,7 +139,7 @@ impl Election {
     fn held(&self, lease: Lease) -> Lease {
         let spec = LeaseSpec {
             holder_identity: Some(self.identity.clone()),
-            lease_duration_seconds: Some(TERM.as_secs() as i32),
+            lease_duration_seconds: Some(LEASE_DURATION.as_secs() as i32),
             renew_time: Some(MicroTime(Timestamp::now())),
             ..Default::default()
         };
@@ -152,7 +152,7 @@ fn holder(lease: &Lease) -> Option<&String> {
 }
 
 fn may_take(lease: &Lease, identity: &str, unchanged_for: Duration) -> bool {
-    holder(lease).is_none_or(|holder| holder == identity) || unchanged_for >= TERM
+    holder(lease).is_none_or(|holder| holder == identity) || unchanged_for >= LEASE_DURATION
 }
 
 #[cfg(test)]
@@ -160,7 +160,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn another_holders_lease_is_taken_only_after_a_whole_term_whatever_its_timestamps_say() {
+    fn another_holders_lease_is_taken_only_after_a_whole_duration_whatever_its_timestamps_say() {
         let lease = |holder: &str| Lease {
             spec: Some(LeaseSpec {
                 holder_identity: Some(holder.into()),
@@ -169,8 +169,8 @@ mod tests {
             }),
             ..Default::default()
         };
-        assert!(!may_take(&lease("other"), "me", GIVE_UP_AFTER));
-        assert!(may_take(&lease("other"), "me", TERM));
+        assert!(!may_take(&lease("other"), "me", RENEW_DEADLINE));
+        assert!(may_take(&lease("other"), "me", LEASE_DURATION));
         assert!(may_take(&lease("me"), "me", Duration::ZERO));
         assert!(may_take(&lease(""), "me", Duration::ZERO));
     }

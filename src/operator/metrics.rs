@@ -9,6 +9,7 @@ use axum::extract::State;
 use axum::routing::get;
 use http::{StatusCode, header};
 use parking_lot::Mutex;
+use prometheus::core::Collector;
 use prometheus::{
     Histogram, HistogramOpts, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry, TextEncoder,
 };
@@ -18,7 +19,6 @@ use super::observe::Key;
 use super::plan::{Notice, NoticeKind};
 use crate::api::{ModelServerStatus, ReplicaState};
 use crate::contract::{LIVENESS_PATH, READINESS_PATH};
-use crate::server::metrics::register;
 
 const STATES: [ReplicaState; 7] = {
     use ReplicaState::*;
@@ -41,12 +41,12 @@ pub struct Metrics {
     conditions: IntGaugeVec,
     moves: IntCounterVec,
     rollouts: IntCounterVec,
-    /// The four series above are filled from this at each scrape, so that they end with their server.
-    servers: Mutex<BTreeMap<Key, Figures>>,
+    /// The four series above are filled from this at each scrape, so that a deleted server leaves none.
+    servers: Mutex<BTreeMap<Key, ServerMetrics>>,
 }
 
 #[derive(Default)]
-struct Figures {
+struct ServerMetrics {
     replicas: [usize; STATES.len()],
     conditions: Vec<(String, bool)>,
     moves: BTreeMap<String, u64>,
@@ -120,7 +120,7 @@ impl Metrics {
         self.leader.set(1);
     }
 
-    /// What a standby knew of the servers is out of date, and would be counted twice.
+    /// Drops the servers' series, which the new leader now reports.
     pub fn stand_by(&self) {
         self.leader.set(0);
         self.servers.lock().clear();
@@ -128,19 +128,20 @@ impl Metrics {
 
     pub fn describe(&self, server: &Key, status: &ModelServerStatus, states: &[ReplicaState]) {
         let mut servers = self.servers.lock();
-        let figures = servers.entry(server.clone()).or_default();
-        figures.replicas = STATES.map(|wanted| states.iter().filter(|&&state| state == wanted).count());
-        figures.conditions =
+        let server_metrics = servers.entry(server.clone()).or_default();
+        server_metrics.replicas =
+            STATES.map(|wanted| states.iter().filter(|&&state| state == wanted).count());
+        server_metrics.conditions =
             status.conditions.iter().map(|c| (c.type_.clone(), c.status == "True")).collect();
     }
 
     pub fn count(&self, server: &Key, notice: &Notice) {
         let mut servers = self.servers.lock();
-        let figures = servers.entry(server.clone()).or_default();
+        let server_metrics = servers.entry(server.clone()).or_default();
         match notice.kind {
-            NoticeKind::Move => *figures.moves.entry(notice.cause.reason.clone()).or_default() += 1,
-            NoticeKind::Settled => figures.rollouts[0] += 1,
-            NoticeKind::Stalled => figures.rollouts[1] += 1,
+            NoticeKind::Move => *server_metrics.moves.entry(notice.cause.reason.clone()).or_default() += 1,
+            NoticeKind::Settled => server_metrics.rollouts[0] += 1,
+            NoticeKind::Stalled => server_metrics.rollouts[1] += 1,
             NoticeKind::Normal | NoticeKind::Warning => {}
         }
     }
@@ -153,18 +154,18 @@ impl Metrics {
         let servers = self.servers.lock();
         [&self.replicas, &self.conditions].into_iter().for_each(IntGaugeVec::reset);
         [&self.moves, &self.rollouts].into_iter().for_each(IntCounterVec::reset);
-        for (Key { namespace, name }, figures) in servers.iter() {
+        for (Key { namespace, name }, server_metrics) in servers.iter() {
             let of = |value: &str| [namespace.clone(), name.clone(), value.to_owned()];
-            for (state, count) in STATES.iter().zip(figures.replicas) {
+            for (state, count) in STATES.iter().zip(server_metrics.replicas) {
                 self.replicas.with_label_values(&of(&format!("{state:?}"))).set(count as i64);
             }
-            for (kind, holds) in &figures.conditions {
+            for (kind, holds) in &server_metrics.conditions {
                 self.conditions.with_label_values(&of(kind)).set((*holds).into());
             }
-            for (reason, &count) in &figures.moves {
+            for (reason, &count) in &server_metrics.moves {
                 self.moves.with_label_values(&of(reason)).inc_by(count);
             }
-            for (outcome, count) in OUTCOMES.iter().zip(figures.rollouts) {
+            for (outcome, count) in OUTCOMES.iter().zip(server_metrics.rollouts) {
                 self.rollouts.with_label_values(&of(outcome)).inc_by(count);
             }
         }
@@ -172,6 +173,12 @@ impl Metrics {
             .encode_to_string(&self.registry.gather())
             .expect("gathered families are never empty")
     }
+}
+
+fn register<C: Collector + Clone + 'static>(registry: &Registry, collector: prometheus::Result<C>) -> C {
+    let collector = collector.expect("metric names are constant and valid");
+    registry.register(Box::new(collector.clone())).expect("metric names are distinct");
+    collector
 }
 
 pub async fn serve(listener: TcpListener, metrics: Arc<Metrics>) -> std::io::Result<()> {

@@ -1,5 +1,5 @@
 //! The operator. While it holds the lease it observes the cluster, plans for each ModelServer whose
-//! inputs changed, and applies the plan. It keeps nothing that a successor could not read back.
+//! inputs changed, and applies the plan. A new leader can read back all that it needs.
 
 mod apply;
 mod controller;
@@ -8,6 +8,8 @@ mod metrics;
 mod observe;
 mod plan;
 mod probe;
+mod reconciler;
+mod schedule;
 
 use std::future::Future;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
@@ -40,7 +42,7 @@ pub enum Error {
     Probes(#[from] reqwest::Error),
 }
 
-/// Runs until `stop`, and then hands the lease on.
+/// Runs until `stop`, and then releases the lease.
 pub async fn run(client: Client, settings: Settings, stop: impl Future) -> Result<(), Error> {
     let any = [Ipv6Addr::UNSPECIFIED.into(), Ipv4Addr::UNSPECIFIED.into()];
     let listener = TcpListener::bind(&any.map(|address| SocketAddr::new(address, settings.port))[..]).await;
@@ -50,23 +52,23 @@ pub async fn run(client: Client, settings: Settings, stop: impl Future) -> Resul
     let http = probe::client()?;
 
     let mut election = Election::new(client.clone(), &settings, metrics.clone());
-    let terms = async {
+    let lead_when_elected = async {
         loop {
-            election.win().await;
+            election.acquire().await;
             tracing::info!("leading");
-            // Losing the lease drops the controller, with every write that it has under way.
+            // Losing the lease drops the controller, which cancels every write in flight.
             let controller = Controller::start(client.clone(), http.clone(), &settings, metrics.clone());
             tokio::select! {
-                () = election.hold() => tracing::warn!("lost the lease; standing by, while serving goes on as it was"),
+                () = election.keep_renewing() => tracing::warn!("lost the lease; standing by, while serving goes on as it was"),
                 () = controller.run() => {}
             }
             metrics.stand_by();
         }
     };
     tokio::select! {
-        () = terms => {}
+        () = lead_when_elected => {}
         _ = stop => {}
     }
-    election.resign().await;
+    election.release().await;
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! Asks whether a namespace would admit a static pod's mirror. A pod whose mirror is refused runs unseen.
+//! Asks whether a namespace would admit a static pod's mirror. If not, the pod would run but not show in the API.
 
 use std::path::Path;
 
@@ -13,7 +13,7 @@ use crate::operator::plan::observed::Admission;
 
 impl Writer {
     pub async fn dry_run(&self, server: &Key, settings: &PodSettings) -> Result<Admission, Failure> {
-        // The folders are the agent's to choose, and Pod Security asks only whether there are any.
+        // The agent chooses the real folders. Pod Security checks only whether a pod has host folders at all.
         let folder = Path::new("/var/lib/modelet");
         let folders = HostFolders { config: folder, cache: folder, live: folder };
         let mut pod = static_pod(&server.namespace, &server.name, settings, &folders);
@@ -21,7 +21,7 @@ impl Writer {
 
         let (pods, quotas) =
             (self.api::<Pod>(&server.namespace), self.api::<ResourceQuota>(&server.namespace));
-        match writer::read(
+        match writer::request(
             "mirror pod",
             pods.create(&PostParams { dry_run: true, field_manager: None }, &pod),
         )
@@ -44,7 +44,7 @@ impl Writer {
             admitted => {
                 admitted?;
                 let quotas =
-                    writer::read("ResourceQuota", quotas.list_metadata(&ListParams::default().limit(1)))
+                    writer::request("ResourceQuota", quotas.list_metadata(&ListParams::default().limit(1)))
                         .await?;
                 Ok(Admission::Admitted { under_quota: !quotas.items.is_empty() })
             }
@@ -52,7 +52,7 @@ impl Writer {
     }
 }
 
-/// The name differs at each try, which would make each refusal a new status.
+/// Replaces the pod's generated name with the server's. Otherwise every refusal would change the status.
 fn without_generated_name(message: &str, server: &str) -> String {
     let generated = |part: &str| part.starts_with(&server[..server.len().min(50)]) && !part.contains(' ');
     let mut parts: Vec<_> = message.split('"').collect();

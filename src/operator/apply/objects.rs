@@ -1,4 +1,4 @@
-//! The objects that a plan stands for, as they are sent.
+//! Builds the objects that the operator sends.
 
 use jiff::Timestamp;
 use k8s_openapi::api::events::v1::Event;

@@ -2,121 +2,137 @@
 
 use std::collections::BTreeMap;
 
+use jiff::Timestamp;
 use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::core::v1::{ConfigMap, Service};
 use kube::api::{DeleteParams, ObjectMeta, Patch};
 use kube::{Resource, ResourceExt};
 use serde_json::{Value, json};
 
-use super::Pass;
 use super::objects::{self, object};
+use super::sender::{Reply, Sender};
 use super::writer::{self, Failure, MANAGER, forced, merged};
 use crate::api::{Cause, ModelServer, PodSettings, fingerprint, labels, reason};
 use crate::contract::Config;
 use crate::operator::observe::OwnedKind;
 use crate::operator::plan::ServicePlan;
 
-/// What spares a server's objects from being applied again. Losing it costs one idle write each.
+/// `kubectl rollout restart` sets this annotation in the pod template. It is the one edit that stays.
+const RESTARTED_AT: &str = "kubectl.kubernetes.io/restartedAt";
+/// An annotation of the DaemonSet itself, so that changing it replaces no pod.
+const NUDGED_AT: &str = "modelet.dev/nudged-at";
+
+/// What was last applied for a server, so that it is not applied again. A new leader starts without
+/// this, and applies each object once.
 #[derive(Default)]
 pub struct Applied {
-    /// By kind: fingerprints of what was sent, and of the object that came of it.
+    /// By kind: the fingerprints of what was sent, and of the object that the API server made of it.
+    /// The two differ by defaults and by the work of mutating webhooks, which are accepted.
     objects: BTreeMap<String, (String, String)>,
-    /// Kubernetes before 1.34 knows only `PreferClose`.
+    /// Kubernetes before 1.34 rejects `PreferSameNode`, and gets `PreferClose`.
     same_node_rejected: bool,
 }
 
-impl Pass<'_> {
-    pub(super) async fn config_map(&mut self, config: &Config) -> Result<(), Failure> {
+impl Sender {
+    pub(super) async fn config_map(&self, config: &Config) -> Result<Reply, Failure> {
         let wanted = object::<ConfigMap>(
             &self.key.name,
-            objects::owned_metadata(self.server),
+            objects::owned_metadata(&self.server),
             "data",
             objects::config_map_data(config),
         );
-        self.ensure::<ConfigMap>(&wanted).await.map(drop)
+        let applied = self.apply_if_changed::<ConfigMap>(&wanted).await?;
+        Ok(self.remember(&wanted, applied))
     }
 
-    pub(super) async fn service(&mut self, plan: ServicePlan) -> Result<(), Failure> {
-        let mut metadata = objects::owned_metadata(self.server);
+    pub(super) async fn service(&self, plan: ServicePlan) -> Result<Reply, Failure> {
+        let mut metadata = objects::owned_metadata(&self.server);
         metadata["annotations"] = json!(self.server.spec.service.annotations);
         loop {
-            let distribution = if self.applied.same_node_rejected { "PreferClose" } else { "PreferSameNode" };
+            let same_node_rejected = self.applied.lock().same_node_rejected;
+            let distribution = if same_node_rejected { "PreferClose" } else { "PreferSameNode" };
             let wanted = object::<Service>(
                 &self.key.name,
                 metadata.clone(),
                 "spec",
-                objects::service_spec(self.server, plan, distribution),
+                objects::service_spec(&self.server, plan, distribution),
             );
-            match self.ensure::<Service>(&wanted).await {
+            match self.apply_if_changed::<Service>(&wanted).await {
                 Err(Failure::Refused(cause))
-                    if cause.message.contains("trafficDistribution") && !self.applied.same_node_rejected =>
+                    if cause.message.contains("trafficDistribution") && !same_node_rejected =>
                 {
-                    self.applied.same_node_rejected = true;
+                    self.applied.lock().same_node_rejected = true;
                 }
-                // Ports merge by number, so one that was renumbered by hand stands beside ours, under its name.
+                // An apply merges ports by number. If someone changed ours, it would add a second port
+                // of the same name, so the whole list is replaced instead.
                 Err(Failure::Refused(cause)) if cause.message.contains("Duplicate value") => {
-                    let (api, patch) = (
-                        self.writer.api::<Service>(&self.key.namespace),
-                        json!({"spec": {"ports": wanted["spec"]["ports"]}}),
-                    );
-                    let patched = self
-                        .writer
-                        .write("Service", api.patch(&self.key.name, &merged(), &Patch::Merge(patch)))
-                        .await?;
-                    self.store.record(patched);
-                    return Ok(());
+                    let patch = Patch::Merge(json!({"spec": {"ports": wanted["spec"]["ports"]}}));
+                    return self.patch::<Service>(&patch).await.map(Reply::written);
                 }
-                result => return result.map(drop),
+                applied => return Ok(self.remember(&wanted, applied?)),
             }
         }
     }
 
-    pub(super) async fn daemon_set(&mut self, settings: Option<&PodSettings>) -> Result<(), Failure> {
-        let (key, api) = (self.key, self.writer.api::<DaemonSet>(&self.key.namespace));
-        let Some(settings) = settings else {
-            if self.store.daemon_sets.get(key).is_some() && self.claim::<DaemonSet>().await.is_ok() {
-                self.writer
-                    .write("DaemonSet", api.delete_opt(&key.name, &DeleteParams::background()))
-                    .await?;
-                self.store.forget::<DaemonSet>(key);
+    pub(super) async fn daemon_set(&self, settings: &PodSettings) -> Result<Reply, Failure> {
+        let spec = objects::daemon_set_spec(&self.server, settings);
+        let wanted =
+            object::<DaemonSet>(&self.key.name, objects::owned_metadata(&self.server), "spec", &spec);
+        let mut applied = self.apply_if_changed::<DaemonSet>(&wanted).await?;
+        // An apply restores the fields that someone changed, but keeps those that someone added.
+        if let Some(edited) = applied.as_ref().filter(|applied| has_template_edits(&applied.metadata)) {
+            let mut template = spec["template"].clone();
+            template["$patch"] = "replace".into();
+            if let Some(time) = restarted_at(edited) {
+                template["metadata"]["annotations"][RESTARTED_AT] = time.into();
             }
-            return Ok(());
-        };
-        let spec = objects::daemon_set_spec(self.server, settings);
-        let wanted = object::<DaemonSet>(&self.key.name, objects::owned_metadata(self.server), "spec", &spec);
-        // An apply restores what was changed, but keeps what was added.
-        if self.ensure::<DaemonSet>(&wanted).await?.is_some_and(|applied| has_foreign_pod_fields(&applied)) {
-            let mut pod_spec = spec["template"]["spec"].clone();
-            pod_spec["$patch"] = "replace".into();
-            let patch = Patch::Strategic(json!({"spec": {"template": {"spec": pod_spec}}}));
-            let replaced = self.writer.write("DaemonSet", api.patch(&key.name, &merged(), &patch)).await?;
-            self.remember(&wanted, replaced);
+            applied = Some(self.patch(&Patch::Strategic(json!({"spec": {"template": template}}))).await?);
         }
-        Ok(())
+        Ok(self.remember(&wanted, applied))
     }
 
-    /// Applies the object if it or the plan has changed, and then returns its metadata.
-    async fn ensure<K: OwnedKind>(&mut self, wanted: &Value) -> Result<Option<ObjectMeta>, Failure> {
+    pub(super) async fn delete_daemon_set(&self) -> Result<Reply, Failure> {
+        if self.stored.get::<DaemonSet>().is_none() {
+            return Ok(Reply::Nothing);
+        }
+        match self.check_ownership::<DaemonSet>().await {
+            Err(Failure::Refused(cause)) if cause.reason == reason::NAME_TAKEN => return Ok(Reply::Nothing),
+            checked => checked?,
+        }
+        let api = self.writer.api::<DaemonSet>(&self.key.namespace);
+        self.writer.write("DaemonSet", api.delete_opt(&self.key.name, &DeleteParams::background())).await?;
+        Ok(Reply::deleted::<DaemonSet>(self.key.clone()))
+    }
+
+    pub(super) async fn nudge_daemon_set(&self) -> Result<Reply, Failure> {
+        self.check_ownership::<DaemonSet>().await?;
+        tracing::info!(server = %self.key, "the DaemonSet overlooks a labelled node; making it look again");
+        let patch = Patch::Merge(json!({"metadata": {"annotations": {NUDGED_AT: Timestamp::now()}}}));
+        self.patch::<DaemonSet>(&patch).await.map(Reply::written)
+    }
+
+    /// Returns `None` if neither the object nor what is wanted has changed since the last apply.
+    async fn apply_if_changed<K: OwnedKind>(&self, wanted: &Value) -> Result<Option<K>, Failure> {
         let kind = K::kind(&());
-        let live =
-            K::table(self.store).get(self.key).map(|owned| (fingerprint(wanted), owned.fingerprint.clone()));
-        if live.is_some() && live.as_ref() == self.applied.objects.get(&*kind) {
+        let current = self.stored.get::<K>().map(|stored| (fingerprint(wanted), stored.to_owned()));
+        if current.is_some() && current.as_ref() == self.applied.lock().objects.get(&*kind) {
             return Ok(None);
         }
-        self.claim::<K>().await?;
+        self.check_ownership::<K>().await?;
         let api = self.writer.api::<K>(&self.key.namespace);
-        let applied =
-            self.writer.write(&kind, api.patch(&self.key.name, &forced(), &Patch::Apply(wanted))).await?;
-        let metadata = applied.meta().clone();
-        self.remember(wanted, applied);
-        Ok(Some(metadata))
+        self.writer.write(&kind, api.patch(&self.key.name, &forced(), &Patch::Apply(wanted))).await.map(Some)
     }
 
-    /// The watch shows only objects with our label, so a stranger's must be asked for.
-    async fn claim<K: OwnedKind>(&self) -> Result<(), Failure> {
+    async fn patch<K: OwnedKind>(&self, patch: &Patch<Value>) -> Result<K, Failure> {
+        let api = self.writer.api::<K>(&self.key.namespace);
+        self.writer.write(&K::kind(&()), api.patch(&self.key.name, &merged(), patch)).await
+    }
+
+    /// This asks the API server, because the store holds only objects that have our label.
+    async fn check_ownership<K: OwnedKind>(&self) -> Result<(), Failure> {
         let (kind, api) = (K::kind(&()), self.writer.api::<K>(&self.key.namespace));
-        let existing = writer::read(&kind, api.get_metadata_opt(&self.key.name)).await?;
-        if existing.is_none_or(|existing| is_ours(&existing.metadata, self.server)) {
+        let existing = writer::request(&kind, api.get_metadata_opt(&self.key.name)).await?;
+        if existing.is_none_or(|existing| is_ours(&existing.metadata, &self.server)) {
             return Ok(());
         }
         let message = format!(
@@ -126,13 +142,12 @@ impl Pass<'_> {
         Err(Failure::Refused(Cause::new(reason::NAME_TAKEN, message)))
     }
 
-    fn remember<K: OwnedKind>(&mut self, wanted: &Value, answer: K) {
-        self.store.record(answer);
-        if let Some(owned) = K::table(self.store).get(self.key) {
-            self.applied
-                .objects
-                .insert(K::kind(&()).into(), (fingerprint(wanted), owned.fingerprint.clone()));
+    fn remember<K: OwnedKind>(&self, wanted: &Value, applied: Option<K>) -> Reply {
+        let Some(applied) = applied else { return Reply::Nothing };
+        if let Some(row) = applied.clone().into_row() {
+            self.applied.lock().objects.insert(K::kind(&()).into(), (fingerprint(wanted), row.fingerprint));
         }
+        Reply::written(applied)
     }
 }
 
@@ -147,14 +162,25 @@ fn is_ours(metadata: &ObjectMeta, server: &ModelServer) -> bool {
     }
 }
 
-/// The pod's annotations are not looked at, so that `kubectl rollout restart` works.
-fn has_foreign_pod_fields(metadata: &ObjectMeta) -> bool {
-    (metadata.managed_fields.iter().flatten()).filter(|entry| entry.manager.as_deref() != Some(MANAGER)).any(
-        |entry| {
-            entry
-                .fields_v1
-                .as_ref()
-                .is_some_and(|fields| fields.0.pointer("/f:spec/f:template/f:spec").is_some())
-        },
-    )
+/// Whether another client has set a field in the pod template. `managedFields` names the client that
+/// set each field. Defaults and mutating webhooks are not clients, so they never count as edits.
+fn has_template_edits(metadata: &ObjectMeta) -> bool {
+    (metadata.managed_fields.iter().flatten())
+        .filter(|entry| entry.manager.as_deref() != Some(MANAGER))
+        .filter_map(|entry| entry.fields_v1.as_ref()?.0.pointer("/f:spec/f:template"))
+        .any(names_an_edit)
+}
+
+/// `fields` is a tree with a key for each field, such as `f:labels`. The key `.` stands for its parent.
+fn names_an_edit(fields: &Value) -> bool {
+    fields.as_object().into_iter().flatten().any(|(key, inner)| match key.strip_prefix("f:") {
+        Some("metadata" | "annotations") => names_an_edit(inner),
+        Some(name) => name != RESTARTED_AT,
+        None => key != ".",
+    })
+}
+
+fn restarted_at(daemon_set: &DaemonSet) -> Option<&str> {
+    let annotations = daemon_set.spec.as_ref()?.template.metadata.as_ref()?.annotations.as_ref()?;
+    annotations.get(RESTARTED_AT).map(String::as_str)
 }

@@ -13,7 +13,7 @@ use crate::operator::metrics::Metrics;
 use crate::operator::plan::observed::abridged;
 
 pub const MANAGER: &str = "modelet-operator";
-const REQUEST_TIME: Duration = Duration::from_secs(10);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
@@ -59,10 +59,10 @@ impl Writer {
     pub async fn write<T>(
         &self,
         kind: &str,
-        request: impl Future<Output = kube::Result<T>>,
+        call: impl Future<Output = kube::Result<T>>,
     ) -> Result<T, Failure> {
         self.metrics.writes.with_label_values(&[kind]).inc();
-        let result = read(kind, request).await;
+        let result = request(kind, call).await;
         if matches!(result, Err(Failure::Refused(_) | Failure::Unavailable(_))) {
             self.metrics.write_errors.with_label_values(&[kind]).inc();
         }
@@ -70,10 +70,11 @@ impl Writer {
     }
 }
 
-pub async fn read<T>(kind: &str, request: impl Future<Output = kube::Result<T>>) -> Result<T, Failure> {
-    match tokio::time::timeout(REQUEST_TIME, request).await {
+/// Unlike [`Writer::write`], this is not counted in the metrics.
+pub async fn request<T>(kind: &str, call: impl Future<Output = kube::Result<T>>) -> Result<T, Failure> {
+    match tokio::time::timeout(REQUEST_TIMEOUT, call).await {
         Ok(Ok(answer)) => Ok(answer),
-        // A patch that names the UID of a pod since replaced is refused as invalid.
+        // If a pod was replaced, a patch that names the old one's UID is refused as invalid.
         Ok(Err(kube::Error::Api(status)))
             if status.is_conflict() || status.is_not_found() || status.message.contains("metadata.uid") =>
         {

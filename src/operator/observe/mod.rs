@@ -3,6 +3,7 @@
 //! Objects are cut down to what the planner reads as they arrive. A change that leaves that equal,
 //! such as a node's heartbeat, concerns no one.
 
+mod claims;
 mod event;
 mod node;
 mod owned;
@@ -12,22 +13,22 @@ mod table;
 mod view;
 mod watch;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fmt::Debug;
 
 use kube::{Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 
 use owned::Owned;
-pub use owned::OwnedKind;
+pub use owned::{OwnedFingerprints, OwnedKind};
 pub use table::Key;
 use table::Table;
 pub use watch::start_watches;
 
-use super::plan::observed::{Node, Probe};
+use super::plan::observed::{Contact, Node, Probe};
 use crate::api::{ModelReplica, ModelServer};
 
-/// News for the store, from a watch or a probe.
+/// A change to the store, from a watch, a probe or the answer to a write.
 pub type Update = Box<dyn FnOnce(&mut Store) + Send>;
 
 #[derive(Default)]
@@ -42,6 +43,8 @@ pub struct Store {
     pub daemon_sets: Table<Owned>,
     /// By the pod's UID.
     probes: HashMap<String, Probe>,
+    /// By the server that made them.
+    claims: BTreeMap<Key, Vec<claims::Claim>>,
     pub concerns: Concerns,
 }
 
@@ -49,6 +52,9 @@ pub struct Store {
 #[derive(Default)]
 pub struct Concerns {
     pub servers: BTreeSet<Key>,
+    /// Those of `servers` that were edited, or may have lost a replica. Their next plan is not put off.
+    pub urgent: BTreeSet<Key>,
+    /// A node changed, which is urgent for every server.
     pub all_servers: bool,
     /// Some node has more or less room than it had.
     pub room: bool,
@@ -66,16 +72,21 @@ impl Concerns {
 pub trait Watched: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static {
     type Row: PartialEq + Send + 'static;
 
-    /// What is worth keeping, if anything.
+    /// The part of the object that the store keeps, or `None` to ignore the object.
     fn into_row(self) -> Option<Self::Row>;
 
     fn table(store: &mut Store) -> &mut Table<Self::Row>;
 
-    /// Lets a row take over what only its predecessor knew.
+    /// Copies into the new row what only the old one knows.
     fn succeed(_old: &Self::Row, _new: &mut Self::Row) {}
 
     /// Called for the old row and for the new when they differ.
     fn note_change(key: &Key, row: &Self::Row, concerns: &mut Concerns);
+
+    /// Whether the change is urgent for the server with the row's key.
+    fn is_urgent(_old: &Self::Row, _new: Option<&Self::Row>) -> bool {
+        false
+    }
 }
 
 fn version(object: &impl Resource) -> u64 {
@@ -93,6 +104,10 @@ impl Store {
             && owned.into_iter().all(Table::is_complete)
     }
 
+    pub fn replica_count(&self, key: &Key) -> usize {
+        self.servers.get(key).map_or(0, |server| self.replicas_of(key, server).count())
+    }
+
     /// Takes in the answer to a write, so that the next plan does not wait for the watch to show it.
     pub fn record<K: Watched>(&mut self, object: K) {
         self.put::<K>(&Key::of(object.meta()), version(&object), object.into_row());
@@ -103,6 +118,11 @@ impl Store {
     }
 
     pub fn record_probe(&mut self, server: Key, pod_uid: String, probe: Probe) {
+        let old = self.probes.get(&pod_uid).map(|old| old.contact).unwrap_or_default();
+        // A report from a replica that answers is routine. Losing or regaining contact is not.
+        if old != probe.contact && (old, probe.contact) != (Contact::Untried, Contact::Answering) {
+            self.concerns.urgent.insert(server.clone());
+        }
         self.probes.insert(pod_uid, probe);
         self.concerns.servers.insert(server);
     }
@@ -118,6 +138,9 @@ impl Store {
             let old = table.get(key);
             if let Some((old, new)) = old.zip(row.as_mut()) {
                 K::succeed(old, new);
+            }
+            if old.is_some_and(|old| K::is_urgent(old, row.as_ref())) {
+                concerns.urgent.insert(key.clone());
             }
             if old != row.as_ref() {
                 old.into_iter().chain(&row).for_each(|row| K::note_change(key, row, &mut concerns));

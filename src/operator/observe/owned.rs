@@ -1,8 +1,12 @@
 //! The ConfigMap, Service and DaemonSet of a server, reduced to what shows that one was edited.
 
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+
 use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::core::v1::{ConfigMap, Service};
+use kube::Resource;
 use kube::api::ObjectMeta;
 use serde::Serialize;
 
@@ -13,12 +17,14 @@ use crate::contract::Config;
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Owned {
-    /// Of all but its status.
+    /// Changes when anything but the status does.
     pub fingerprint: String,
     /// What a ConfigMap holds.
     pub config: Option<Config>,
     /// Whether a Service is open beyond the cluster.
     pub exposed: bool,
+    /// How many pods a DaemonSet's controller wants.
+    pub desired_pods: usize,
 }
 
 impl Owned {
@@ -28,6 +34,27 @@ impl Owned {
             fingerprint: fingerprint(&(uid, labels, annotations, owner_references, content)),
             ..Self::default()
         }
+    }
+}
+
+/// The fingerprints of those of a server's objects that exist, by kind.
+pub struct OwnedFingerprints(BTreeMap<Cow<'static, str>, String>);
+
+impl OwnedFingerprints {
+    pub fn get<K: OwnedKind>(&self) -> Option<&str> {
+        self.0.get(&K::kind(&())).map(String::as_str)
+    }
+}
+
+impl Store {
+    pub fn owned_fingerprints(&self, server: &Key) -> OwnedFingerprints {
+        let tables = [
+            (ConfigMap::kind(&()), &self.config_maps),
+            (Service::kind(&()), &self.services),
+            (DaemonSet::kind(&()), &self.daemon_sets),
+        ];
+        let found = tables.map(|(kind, table)| Some((kind, table.get(server)?.fingerprint.clone())));
+        OwnedFingerprints(found.into_iter().flatten().collect())
     }
 }
 
@@ -73,7 +100,9 @@ impl Watched for DaemonSet {
     type Row = Owned;
 
     fn into_row(self) -> Option<Owned> {
-        Some(Owned::new(&self.metadata, &self.spec))
+        let desired = self.status.as_ref().map_or(0, |status| status.desired_number_scheduled);
+        let desired_pods = desired.try_into().unwrap_or(0);
+        Some(Owned { desired_pods, ..Owned::new(&self.metadata, &self.spec) })
     }
 
     fn table(store: &mut Store) -> &mut Table<Owned> {

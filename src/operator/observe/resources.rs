@@ -8,7 +8,7 @@ use crate::api::{ModelReplica, ModelServer, labels};
 impl Watched for ModelServer {
     type Row = Self;
 
-    /// A server that is being deleted is gone: its objects are the garbage collector's.
+    /// A server that is being deleted counts as gone. The garbage collector removes its objects.
     fn into_row(self) -> Option<Self> {
         let ObjectMeta { name, namespace, uid, generation, mut annotations, deletion_timestamp, .. } =
             self.metadata;
@@ -23,6 +23,11 @@ impl Watched for ModelServer {
 
     fn note_change(key: &Key, _: &Self, concerns: &mut Concerns) {
         concerns.servers.insert(key.clone());
+    }
+
+    /// Any change but one to the status, which the operator itself writes.
+    fn is_urgent(old: &Self, new: Option<&Self>) -> bool {
+        new.is_none_or(|new| new.metadata != old.metadata)
     }
 }
 

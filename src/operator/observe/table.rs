@@ -30,7 +30,7 @@ impl std::fmt::Display for Key {
 pub struct Table<T> {
     /// Each row with its resourceVersion.
     rows: BTreeMap<Key, (u64, Box<T>)>,
-    /// Rows that the list under way has not shown yet.
+    /// Rows that the list in progress has not shown yet.
     unlisted: BTreeSet<Key>,
     complete: bool,
 }
@@ -59,8 +59,8 @@ impl<T> Table<T> {
         self.rows.iter().map(|(key, (_, row))| (key, &**row))
     }
 
-    /// A watch lags behind the answers to our own writes. A list is believed whatever its versions,
-    /// which a restored etcd turns back.
+    /// Whether the table has a newer version, as it may when a watch lags behind our own writes. What a
+    /// list shows is never stale, because restoring etcd from a backup lowers the versions.
     pub fn is_stale(&self, key: &Key, version: u64) -> bool {
         !self.unlisted.contains(key) && self.version(key).is_some_and(|known| version < known)
     }

@@ -12,9 +12,9 @@ use tokio::task::JoinSet;
 use super::{Key, Store, Update, Watched, version};
 use crate::api::{ModelReplica, ModelServer, is_expired_watch, labels};
 
-/// A page is held whole, so it sets the operator's peak memory.
+/// A whole page of a list is in memory at once, so this sets the operator's peak memory.
 const PAGE_SIZE: u32 = 100;
-/// A connection that died in silence is given up after this long.
+/// Each watch is renewed this often, which replaces a connection that died unnoticed.
 const WATCH_SECONDS: u32 = 60;
 
 /// The watches end when the result is dropped.

@@ -1,0 +1,65 @@
+//! Room and host ports that a server's plan has taken, while its ModelReplicas are still being written.
+//!
+//! Other servers plan meanwhile. Without claims they would see the same room as free.
+
+use super::{Key, Store};
+use crate::api::ModelReplicaSpec;
+use crate::operator::plan::observed::Observed;
+use crate::operator::plan::{ReplicaChange, ReplicaWrite};
+
+#[derive(Debug, PartialEq)]
+pub struct Claim {
+    replica: Key,
+    node: String,
+    host_ports: Option<[i32; 2]>,
+}
+
+fn host_ports(spec: &ModelReplicaSpec) -> Option<[i32; 2]> {
+    spec.static_pod.as_ref()?.host_ports()
+}
+
+impl Store {
+    /// Replaces the server's claims with those that these changes make.
+    pub fn set_claims(&mut self, server: &Key, changes: &[ReplicaChange]) {
+        let claim = |change: &ReplicaChange| {
+            let (ReplicaWrite::Create { spec, .. } | ReplicaWrite::Update { spec: Some(spec), .. }) =
+                &change.write
+            else {
+                return None;
+            };
+            let replica = Key::new(&server.namespace, &change.name);
+            spec.placed.then(|| Claim { replica, node: spec.node.clone(), host_ports: host_ports(spec) })
+        };
+        let claims: Vec<_> =
+            changes.iter().filter_map(claim).filter(|claim| !self.is_written(claim)).collect();
+        let old = self.claims.remove(server).unwrap_or_default();
+        self.concerns.room |= old.iter().any(|claim| !self.is_written(claim) && !claims.contains(claim));
+        if !claims.is_empty() {
+            self.claims.insert(server.clone(), claims);
+        }
+    }
+
+    /// Takes other servers' claims out of the room and the ports that this server sees as free.
+    pub fn subtract_claims(&self, server: &Key, observed: &mut Observed) {
+        for (owner, claims) in self.claims.iter().filter(|(owner, _)| *owner != server) {
+            let Some(owner) = self.servers.get(owner) else { continue };
+            for claim in claims {
+                let found = observed.nodes.binary_search_by(|view| view.node.name.cmp(&claim.node));
+                let Ok(view) = found.map(|index| &mut observed.nodes[index]) else { continue };
+                view.taken_ports.extend(claim.host_ports.into_iter().flatten());
+                // The room of a replica that the store shows as placed has been subtracted already.
+                if self.placed_spec(claim).is_none() {
+                    view.free = view.free - owner.spec.resources.footprint();
+                }
+            }
+        }
+    }
+
+    fn placed_spec(&self, claim: &Claim) -> Option<&ModelReplicaSpec> {
+        self.replicas.get(&claim.replica).map(|replica| &replica.spec).filter(|spec| spec.placed)
+    }
+
+    fn is_written(&self, claim: &Claim) -> bool {
+        self.placed_spec(claim).is_some_and(|spec| host_ports(spec) == claim.host_ports)
+    }
+}
