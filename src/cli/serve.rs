@@ -111,6 +111,9 @@ struct LimitArgs {
     /// How long an idle sequence is kept.
     #[arg(long, value_name = "TIME", default_value = "5m", value_parser = humantime::parse_duration)]
     sequence_idle: Duration,
+    /// How long a model must go without a call before a config with `keepInterface` may drop it.
+    #[arg(long, value_name = "TIME", default_value = "5m", value_parser = humantime::parse_duration)]
+    model_idle: Duration,
 }
 
 #[derive(clap::Args)]
@@ -163,6 +166,7 @@ pub fn run(args: Args) -> Outcome {
         token_file,
         tls_dir,
         drain: pod.drain,
+        model_idle: limits.model_idle,
         limits: Limits {
             // The standard library reads the cgroup's CPU quota and the affinity mask.
             threads: limits

@@ -111,3 +111,28 @@ fn digest(value: &impl Serialize) -> String {
 fn json(value: &impl Serialize) -> Vec<u8> {
     serde_json::to_vec(value).expect("it has only string keys")
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::contract::LARGEST_STATUS;
+    use crate::tensor::{DataType, Quantization};
+
+    #[test]
+    fn the_baselines_of_the_largest_model_server_fill_under_a_third_of_a_status() {
+        const MOST_MODELS: usize = 32;
+        for (name_length, rank) in [(1, 1), (90, 4), (5000, 5000)] {
+            let spec = |number| TensorSpec {
+                name: format!("{}{number}", "\"".repeat(name_length)),
+                datatype: DataType::I8,
+                shape: Some(vec![None; rank]),
+                quantization: Some(Quantization { scale: f32::MIN_POSITIVE, zero_point: i64::MIN }),
+                column_labels: vec!["label".to_owned(); 2000],
+            };
+            let specs: Vec<_> = (0..40).map(spec).collect();
+            let baseline = Baseline::new(&Interface { inputs: specs.clone(), outputs: specs }, true);
+            assert!(json(&baseline).len() * MOST_MODELS < LARGEST_STATUS / 3, "{baseline:?}");
+            assert_eq!(serde_json::from_slice::<Baseline>(&json(&baseline)).unwrap(), baseline);
+        }
+    }
+}

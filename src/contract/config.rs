@@ -1,4 +1,7 @@
 //! The config file: which models a server should serve.
+//!
+//! These types skip keys that they do not know, since a later release may have written them. The server
+//! looks for such keys itself in a file that a person wrote, where they are typos.
 
 use std::collections::BTreeMap;
 
@@ -9,7 +12,7 @@ use super::{Baseline, is_default};
 
 /// A set of models that is swapped in whole or not at all.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[serde(rename_all = "camelCase")]
 pub struct Config {
     /// A name for this set of models, which status repeats.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -33,7 +36,7 @@ pub struct Config {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[serde(rename_all = "camelCase")]
 pub struct ModelConfig {
     pub name: String,
     pub uri: String,
@@ -67,7 +70,7 @@ pub struct ModelConfig {
 
 /// Recorded inputs and outputs that a model must reproduce before it serves.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[serde(rename_all = "camelCase")]
 pub struct Check {
     /// An .npz file inside the model's own source.
     #[serde(default, skip_serializing_if = "is_default")]

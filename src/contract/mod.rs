@@ -6,7 +6,7 @@ mod config;
 mod peers;
 mod status;
 
-pub use baseline::Baseline;
+pub use baseline::{Baseline, TensorSummary, Unlisted};
 pub use config::{Check, Config, EngineChoice, ModelConfig};
 pub use peers::{Peer, Peers};
 pub use status::{Failure, FailureReason, Fault, Progress, ServedModel, Serving, Status};
@@ -16,6 +16,17 @@ pub use status::{Failure, FailureReason, Fault, Progress, ServedModel, Serving, 
 ///
 /// Programs that report no version have version 0.
 pub const VERSION: u32 = 1;
+
+#[derive(Debug, thiserror::Error)]
+#[error("the config needs contract version {needed}, and this image has {VERSION}; upgrade the image")]
+pub struct ImageTooOld {
+    needed: u32,
+}
+
+/// Whether this program can apply the whole of a config with this `min_contract_version`.
+pub fn check_version(needed: u32) -> Result<(), ImageTooOld> {
+    if needed <= VERSION { Ok(()) } else { Err(ImageTooOld { needed }) }
+}
 
 /// Routes of the status port.
 pub const STATUS_PATH: &str = "/status";

@@ -55,8 +55,11 @@ pub struct ServedModel {
 #[serde(rename_all = "camelCase", default)]
 pub struct Progress {
     pub revision: String,
+    /// The model that is being fetched, loaded or checked.
     pub model: String,
+    /// Summed over the revision's models, so it grows while any download advances and at no other time.
     pub fetched_bytes: u64,
+    /// The size of the files that are known to be needed so far.
     pub total_bytes: Option<u64>,
 }
 

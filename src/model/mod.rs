@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 
 pub use file::read_graph;
+pub use warm_up::WarmUp;
 
 use crate::contract::EngineChoice;
 use crate::convert::ConvertError;

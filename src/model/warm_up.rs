@@ -1,58 +1,86 @@
 //! Made-up inputs, for a first run that pays an engine's one-time costs and finds what it lacks.
 
-use std::sync::atomic::Ordering;
-
 use half::{bf16, f16};
 
-use super::{Model, RunError};
+use super::Model;
 use crate::engine::EngineError;
 use crate::onnx::Signature;
 use crate::tensor::{Data, DataType, Tensor, TensorSpec, element_count};
 
 const MAX_ELEMENTS: usize = 1 << 24;
 
+/// What came of running a model on made-up inputs.
+#[derive(Clone, Debug, PartialEq)]
+pub enum WarmUp {
+    Answered,
+    /// Nothing was run, because the run might never end or the inputs would be too large.
+    Skipped,
+    Rejected {
+        why: String,
+        /// Whether only the batch size had to be guessed, so that a sound model should have answered.
+        inputs_were_valid: bool,
+    },
+}
+
 impl Model {
     /// Repeats the trial run of loading, because engines lay out their memory on the second call.
-    pub fn warm_up(&self) -> Result<(), RunError> {
-        if !self.has_answered.load(Ordering::Relaxed) {
-            return Ok(());
-        }
-        self.try_out().map_err(|error| RunError::Engine(error.to_string()))
-    }
-
-    pub(super) fn try_out(&self) -> Result<(), EngineError> {
+    pub fn warm_up(&self) -> Result<WarmUp, EngineError> {
         // A loop's length depends on its inputs, so made-up ones might never end it.
         if self.profile.operators.contains_key("Loop") {
-            return Ok(());
+            return Ok(WarmUp::Skipped);
         }
         run_guesses(&self.signature, |inputs| self.call(inputs, self.initial_state()).map(drop))
     }
+
+    /// Fails if a trial run shows that the engine cannot run the model.
+    pub(super) fn try_out(&self) -> Result<(), EngineError> {
+        self.warm_up().map(drop)
+    }
 }
 
-/// Runs made-up inputs until some are answered. It fails only where they cannot be the cause.
+/// Runs inputs of one guessed shape after another, until some are answered. It returns an error only where
+/// the guessing cannot be the cause.
 fn run_guesses(
     signature: &Signature,
     run: impl Fn(Vec<Tensor>) -> Result<(), EngineError>,
-) -> Result<(), EngineError> {
+) -> Result<WarmUp, EngineError> {
     let specs = &signature.interface.inputs;
+    let mut first_rejection = None;
     for shapes in signature.guessed_shapes() {
         let inputs = specs.iter().zip(&shapes).map(|(spec, shape)| filled(spec.datatype, shape));
         let Some(inputs) = inputs.collect() else { continue };
         match run(inputs) {
             Err(EngineError::Rejected(why)) if !specs.iter().all(leaves_nothing_to_guess) => {
                 tracing::debug!(?shapes, why, "made-up inputs did not suit the model");
+                first_rejection.get_or_insert(why);
             }
-            outcome => return outcome,
+            outcome => return outcome.map(|()| WarmUp::Answered),
         }
     }
-    Ok(())
+    let inputs_were_valid = specs.iter().all(leaves_only_the_batch_to_guess);
+    Ok(first_rejection.map_or(WarmUp::Skipped, |why| WarmUp::Rejected { why, inputs_were_valid }))
 }
 
-/// Integers and strings may be indices, shapes or keys, of which only some are valid.
 fn leaves_nothing_to_guess(spec: &TensorSpec) -> bool {
-    let measured = matches!(spec.datatype, DataType::F16 | DataType::Bf16 | DataType::F32 | DataType::F64);
-    let fixed = spec.shape.as_ref().is_some_and(|shape| shape.iter().all(Option::is_some));
-    fixed && (measured || spec.quantization.is_some())
+    holds_real_numbers(spec) && spec.shape.as_deref().is_some_and(is_fixed)
+}
+
+/// A tensor's only axis is not taken for a batch, since it is as often the length of a signal.
+fn leaves_only_the_batch_to_guess(spec: &TensorSpec) -> bool {
+    match spec.shape.as_deref() {
+        Some([_batch, row @ ..]) if !row.is_empty() => holds_real_numbers(spec) && is_fixed(row),
+        _ => leaves_nothing_to_guess(spec),
+    }
+}
+
+/// Plain integers and strings may be indices, shapes or keys, of which only some are valid.
+fn holds_real_numbers(spec: &TensorSpec) -> bool {
+    matches!(spec.datatype, DataType::F16 | DataType::Bf16 | DataType::F32 | DataType::F64)
+        || spec.quantization.is_some()
+}
+
+fn is_fixed(extents: &[Option<usize>]) -> bool {
+    extents.iter().all(Option::is_some)
 }
 
 /// Ones, since a zero divides, masks or empties everything.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use tokio::sync::watch::Sender;
 
-use super::loader::wanted::{self, Wanted};
+use super::loader::wanted::{self, Author, Wanted};
 use super::state::Server;
 use super::watch::{self, Contents, Unreadable};
 use crate::contract::TRAFFIC_OFF;
@@ -14,13 +14,14 @@ use crate::contract::TRAFFIC_OFF;
 pub fn follow_config(
     config: &Path,
     overriding: Option<&Path>,
+    author: Author,
     server: Arc<Server>,
     wanted: Sender<Wanted>,
 ) -> io::Result<()> {
     let folder = config.parent().unwrap_or(config).to_owned();
     let apply = move |base: &Contents, overriding: &Contents| {
-        let (next, base_revision) = wanted::read(base, overriding, &folder);
-        server.news.lock().base_revision = base_revision;
+        let (next, base_revision) = wanted::read(base, overriding, &folder, author);
+        server.load_status.lock().base_revision = base_revision;
         wanted.send_if_modified(|current| std::mem::replace(current, next) != *current);
     };
     match overriding {

@@ -7,6 +7,7 @@
 mod address;
 mod auth;
 mod budget;
+mod calls;
 mod describe;
 pub(crate) mod error;
 mod files;
@@ -41,6 +42,7 @@ use tokio::time::{sleep, timeout};
 pub use self::address::ListenAddress;
 use self::auth::Access;
 use self::listener::Listener;
+use self::loader::wanted::Author;
 pub use self::loader::wanted::check_name;
 use self::loader::{Journal, Loader, Problem};
 use self::routes::Routes;
@@ -54,8 +56,8 @@ const MAX_CONNECTIONS: u64 = 4096;
 const MAX_STATUS_CONNECTIONS: u32 = 128;
 /// File descriptors that inference connections must leave to the status port and the loader.
 const RESERVED_FILES: u64 = 256;
-/// How long the last answers have to leave, and the loader to clear its mark.
-const FAREWELL: Duration = Duration::from_secs(2);
+/// How long a shutdown waits for the last answers to be sent, and for the loader to remove its crash mark.
+const SHUTDOWN_GRACE: Duration = Duration::from_secs(2);
 
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
@@ -90,6 +92,7 @@ async fn serve(settings: Settings) -> Result<(), StartError> {
     if let Some(file) = &settings.traffic_file {
         files::follow_traffic(file, server.clone())?;
     }
+    tokio::spawn(server.clone().keep_collecting_calls());
     let mut listening = start_listeners(&server, &settings)?;
     let mut loading = start_loader(&server, &settings)?;
 
@@ -108,7 +111,7 @@ async fn serve(settings: Settings) -> Result<(), StartError> {
         // An HTTP/2 client that is not polling never acknowledges the end of its connection.
         let all_answered = async {
             server.accepted.wait().await;
-            sleep(FAREWELL).await;
+            sleep(SHUTDOWN_GRACE).await;
         };
         tokio::select! {
             _ = listening => {}
@@ -119,7 +122,7 @@ async fn serve(settings: Settings) -> Result<(), StartError> {
         () = finish => {}
         _ = interrupt.recv() => {}
     }
-    timeout(FAREWELL, loading).await.ok();
+    timeout(SHUTDOWN_GRACE, loading).await.ok();
     Ok(())
 }
 
@@ -175,7 +178,10 @@ fn start_loader(
         }
         Models::Watched { config, overriding } => {
             let config = std::path::absolute(config)?;
-            files::follow_config(&config, overriding.as_deref(), server.clone(), wanted)?;
+            // The operator and the agent start every pod with both of these.
+            let is_pod = settings.source.remote_only && !settings.identity.is_empty();
+            let author = if is_pod { Author::Program } else { Author::Person };
+            files::follow_config(&config, overriding.as_deref(), author, server.clone(), wanted)?;
             (Journal::new(server.fetcher.cache_dir(), &config, &settings.identity), None)
         }
     };

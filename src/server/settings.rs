@@ -20,6 +20,8 @@ pub struct Settings {
     pub tls_dir: Option<PathBuf>,
     /// How long to keep answering after SIGTERM.
     pub drain: Duration,
+    /// How long after its last call a model counts as in use.
+    pub model_idle: Duration,
     pub limits: Limits,
 }
 

@@ -1,6 +1,7 @@
 //! What the listeners, the watchers and the loader share.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwapOption;
 use http::StatusCode;
@@ -9,6 +10,7 @@ use tokio::sync::watch;
 use tokio_util::task::TaskTracker;
 
 use super::auth::Access;
+use super::calls::{COLLECT_INTERVAL, LastCalls};
 use super::error::{ApiError, Result, quote, quote_all};
 use super::inference::{MODEL_VERSION, Slot, Ticket};
 use super::metrics::{Metrics, Protocol, Tally};
@@ -22,9 +24,12 @@ pub struct Server {
     pub fetcher: Fetcher,
     pub metrics: Metrics,
     pub lifecycle: watch::Sender<Lifecycle>,
-    pub news: Mutex<News>,
+    pub load_status: Mutex<LoadStatus>,
     /// Holds a token for each inference request that has been accepted and not yet answered.
     pub accepted: TaskTracker,
+    /// How long after its last call a model counts as in use.
+    pub model_idle: Duration,
+    last_calls: Mutex<LastCalls>,
     identity: String,
     revision: ArcSwapOption<Revision>,
 }
@@ -41,9 +46,9 @@ pub struct Served {
     pub slot: Arc<Slot>,
 }
 
-/// The parts of the status document that are not about what is served.
+/// What status says of the config that is wanted.
 #[derive(Default)]
-pub struct News {
+pub struct LoadStatus {
     pub base_revision: Option<String>,
     pub loading: Option<Loading>,
     pub failure: Option<Failure>,
@@ -52,7 +57,9 @@ pub struct News {
 pub struct Loading {
     pub revision: String,
     pub model: String,
-    pub progress: source::Progress,
+    /// What was downloaded for the revision's earlier models.
+    pub earlier_bytes: u64,
+    pub download: source::Progress,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -79,8 +86,10 @@ impl Server {
             access,
             metrics: Metrics::new(),
             lifecycle: watch::Sender::default(),
-            news: Mutex::default(),
+            load_status: Mutex::default(),
             accepted: TaskTracker::new(),
+            model_idle: settings.model_idle,
+            last_calls: Mutex::default(),
             identity: settings.identity.clone(),
             revision: ArcSwapOption::empty(),
         }
@@ -100,7 +109,30 @@ impl Server {
 
     /// Serves `next` from now on, and returns what it replaces.
     pub fn swap(&self, next: Option<Revision>) -> Option<Arc<Revision>> {
-        self.revision.swap(next.map(Arc::new))
+        let replaced = self.revision.swap(next.map(Arc::new));
+        self.collect_calls(replaced.as_deref());
+        replaced
+    }
+
+    /// The model names that callers have asked for an inference within `model_idle`.
+    pub fn recently_called(&self) -> Vec<String> {
+        self.collect_calls(self.revision().as_deref());
+        self.last_calls.lock().within(self.model_idle, Instant::now())
+    }
+
+    /// Without this, a call would count as made when somebody next asked for status.
+    pub async fn keep_collecting_calls(self: Arc<Self>) {
+        loop {
+            tokio::time::sleep(COLLECT_INTERVAL).await;
+            self.collect_calls(self.revision().as_deref());
+        }
+    }
+
+    fn collect_calls(&self, revision: Option<&Revision>) {
+        let (mut last_calls, now) = (self.last_calls.lock(), Instant::now());
+        for Served { slot, .. } in revision.iter().flat_map(|revision| &revision.models) {
+            last_calls.collect(&slot.name, &slot.called, now);
+        }
     }
 
     /// What the kubelet is told.
@@ -152,6 +184,9 @@ impl Server {
                 return Err(error);
             }
         };
+        if access.is_ok() {
+            slot.called.set();
+        }
         let _accepted = self.accepted.token();
         let mut tally = Tally::new(slot.metrics().clone(), protocol);
         let outcome = match access.and_then(|()| Ticket::new(slot)) {
@@ -163,21 +198,26 @@ impl Server {
     }
 
     pub fn status(&self) -> Status {
-        let news = self.news.lock();
+        let called = self.recently_called();
+        let report = |Served { report, .. }: &Served| ServedModel {
+            recently_called: called.contains(&report.name),
+            ..report.clone()
+        };
+        let load_status = self.load_status.lock();
         Status {
             identity: self.identity.clone(),
-            base_revision: news.base_revision.clone(),
+            base_revision: load_status.base_revision.clone(),
             serving: self.revision().map(|revision| Serving {
                 revision: revision.name.clone(),
-                models: revision.models.iter().map(|served| served.report.clone()).collect(),
+                models: revision.models.iter().map(report).collect(),
             }),
-            progress: news.loading.as_ref().map(|loading| contract::Progress {
+            progress: load_status.loading.as_ref().map(|loading| contract::Progress {
                 revision: loading.revision.clone(),
                 model: loading.model.clone(),
-                fetched_bytes: loading.progress.fetched(),
-                total_bytes: loading.progress.total(),
+                fetched_bytes: loading.earlier_bytes + loading.download.fetched(),
+                total_bytes: loading.download.total().map(|total| loading.earlier_bytes + total),
             }),
-            failure: news.failure.clone(),
+            failure: load_status.failure.clone(),
             in_traffic: self.lifecycle.borrow().in_traffic(),
             peer_key: self.fetcher.peer_key(),
             contract_version: contract::VERSION,

@@ -184,6 +184,11 @@ impl Fetcher {
     }
 }
 
+/// Whether `uri` names a file or folder on this machine.
+pub fn is_local(uri: &str) -> bool {
+    matches!(address::Address::parse(uri), Ok(address::Address::Local(_)))
+}
+
 fn user_cache_dir() -> PathBuf {
     let chosen = std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|folder| folder.is_absolute());
     chosen.unwrap_or_else(|| std::env::home_dir().unwrap_or_default().join(".cache"))

@@ -34,6 +34,7 @@ use self::ticket::Unanswered;
 use self::workers::Workers;
 use super::Limits;
 use super::budget::Budget;
+use super::calls::CallFlag;
 use super::error::{ApiError, Result, invalid};
 use super::metrics::ModelMetrics;
 use super::offload::{HEAVY_PRINTED_ELEMENTS, compute};
@@ -52,6 +53,7 @@ pub struct Slot {
     /// The signature that it was opened with.
     pub signature: Option<String>,
     pub limits: Limits,
+    pub called: CallFlag,
     executor: Arc<Executor>,
     workers: Workers,
     quick_jobs: Mutex<Gathering<Job>>,
@@ -76,6 +78,7 @@ impl Slot {
             name,
             signature,
             limits,
+            called: CallFlag::default(),
             workers: Workers::new(executor.clone(), threads, limits),
             executor,
             quick_jobs: Mutex::default(),

@@ -1,56 +1,151 @@
-//! Whether a new model would break the callers of the one it replaces.
+//! Holds a new model to what the callers of its predecessor rely on.
 
-use crate::model::shape_text;
+use super::journal::LastGood;
+use crate::contract::{Baseline, Config, TensorSummary, Unlisted};
 use crate::server::error::quote;
 use crate::tensor::{Interface, TensorSpec};
 
-/// Every difference that would. A new output does not.
-pub fn breaking_changes(old: &Interface, new: &Interface) -> Vec<String> {
-    let mut changes = Vec::new();
-    for (side, old_specs, new_specs) in
-        [("input", &old.inputs, &new.inputs), ("output", &old.outputs, &new.outputs)]
-    {
-        for before in old_specs {
-            let differences = match named(new_specs, &before.name) {
-                Some(after) => differences(before, after),
-                None => vec!["is gone".to_owned()],
-            };
-            changes.extend(
-                differences.iter().map(|difference| format!("{side} {} {difference}", quote(&before.name))),
-            );
+/// What is known of the model that a name stood for until now.
+pub struct Predecessor<'a> {
+    baseline: Baseline,
+    /// The interface that the baseline sums up, where the journal has it. It allows exact messages.
+    interface: Option<&'a Interface>,
+}
+
+impl<'a> Predecessor<'a> {
+    /// The config's baseline wins over the journal, which a new pod lacks and a returning node has out of date.
+    pub fn find(config: &Config, last_good: Option<&'a LastGood>, name: &str) -> Option<Self> {
+        let recorded = last_good.and_then(|last| last.model(name));
+        let remembered = recorded.map(|recorded| {
+            // A journal of contract version 0 has no baselines.
+            recorded.report.baseline.clone().unwrap_or_else(|| Baseline::new(&recorded.interface, false))
+        });
+        let baseline = config.baselines.get(name).cloned().or(remembered)?;
+        let interface = recorded
+            .map(|recorded| &recorded.interface)
+            .filter(|interface| Baseline::new(interface, baseline.answered_warm_up) == baseline);
+        Some(Self { baseline, interface })
+    }
+
+    /// Every difference that would break a caller. A new output does not.
+    pub fn breaking_changes(&self, new: &Interface) -> Vec<String> {
+        let (old_inputs, old_outputs) = self.sides();
+        let (mut changes, further_inputs) = old_inputs.compare(&new.inputs);
+        let (output_changes, further_outputs) = old_outputs.compare(&new.outputs);
+        changes.extend(output_changes);
+
+        match old_inputs.unlisted {
+            None => changes
+                .extend(further_inputs.iter().map(|input| format!("input {} is new", quote(&input.name)))),
+            Some(unlisted) => changes.extend(old_inputs.compare_unlisted(unlisted, &further_inputs)),
+        }
+        if let Some(unlisted) = old_outputs.unlisted {
+            // A digest cannot say which outputs are new, so they must come after the old ones.
+            let old_count = further_outputs.len().min(unlisted.count as usize);
+            changes.extend(old_outputs.compare_unlisted(unlisted, &further_outputs[..old_count]));
+        }
+        changes
+    }
+
+    /// Whether it answered the warm-up that `new` gets. Made-up inputs depend only on types and shapes.
+    pub fn answered_warm_up_of(&self, new: &Interface) -> bool {
+        let (old, new) = (&self.baseline, Baseline::new(new, false));
+        let is_alike = |old: &TensorSummary| {
+            new.inputs
+                .iter()
+                .any(|new| (&new.name, &new.datatype, &new.shape) == (&old.name, &old.datatype, &old.shape))
+        };
+        old.answered_warm_up
+            && old.inputs.len() == new.inputs.len()
+            && old.inputs.iter().all(is_alike)
+            && old.unlisted_inputs == new.unlisted_inputs
+    }
+
+    fn sides(&self) -> (Side<'_>, Side<'_>) {
+        let Baseline { inputs, outputs, unlisted_inputs, unlisted_outputs, .. } = &self.baseline;
+        match self.interface {
+            Some(Interface { inputs, outputs }) => {
+                (Side::whole("input", inputs), Side::whole("output", outputs))
+            }
+            None => (
+                Side {
+                    word: "input",
+                    listed: inputs.clone(),
+                    unlisted: unlisted_inputs.as_ref(),
+                    specs: &[],
+                },
+                Side {
+                    word: "output",
+                    listed: outputs.clone(),
+                    unlisted: unlisted_outputs.as_ref(),
+                    specs: &[],
+                },
+            ),
         }
     }
-    let added = new.inputs.iter().filter(|input| named(&old.inputs, &input.name).is_none());
-    changes.extend(added.map(|input| format!("input {} is new", quote(&input.name))));
-    changes
 }
 
-fn named<'a>(specs: &'a [TensorSpec], name: &str) -> Option<&'a TensorSpec> {
-    specs.iter().find(|spec| spec.name == name)
+/// The predecessor's inputs, or its outputs.
+struct Side<'a> {
+    word: &'static str,
+    listed: Vec<TensorSummary>,
+    unlisted: Option<&'a Unlisted>,
+    /// The listed tensors in full, or empty where only their summaries are known.
+    specs: &'a [TensorSpec],
 }
 
-fn differences(before: &TensorSpec, after: &TensorSpec) -> Vec<String> {
-    let quantization = |spec: &TensorSpec| match spec.quantization {
-        Some(step) => format!("scale {} and zero point {}", step.scale, step.zero_point),
-        None => "none".to_owned(),
-    };
+impl<'a> Side<'a> {
+    fn whole(word: &'static str, specs: &'a [TensorSpec]) -> Self {
+        Self { word, listed: specs.iter().map(TensorSummary::from).collect(), unlisted: None, specs }
+    }
+
+    /// Returns what changed in the listed tensors, and those of `new` that are not among them.
+    fn compare(&self, new: &[TensorSpec]) -> (Vec<String>, Vec<TensorSummary>) {
+        let mut unmatched: Vec<_> = new.iter().map(|spec| (TensorSummary::from(spec), spec)).collect();
+        let mut changes = Vec::new();
+        for (index, before) in self.listed.iter().enumerate() {
+            let differences = match unmatched.iter().position(|(after, _)| after.name == before.name) {
+                None => vec!["is gone".to_owned()],
+                Some(found) => {
+                    let (after, spec) = unmatched.remove(found);
+                    let mut differences = differences(before, &after);
+                    if before.labels != after.labels {
+                        let column = self.specs.get(index).and_then(|old| first_changed_label(old, spec));
+                        differences.push(column.unwrap_or_else(|| "changes its column labels".to_owned()));
+                    }
+                    differences
+                }
+            };
+            let name = quote(&before.name);
+            changes.extend(differences.iter().map(|difference| format!("{} {name} {difference}", self.word)));
+        }
+        (changes, unmatched.into_iter().map(|(summary, _)| summary).collect())
+    }
+
+    fn compare_unlisted(&self, unlisted: &Unlisted, new: &[TensorSummary]) -> Option<String> {
+        (Unlisted::of(new).as_ref() != Some(unlisted))
+            .then(|| format!("the {}s after the first {} change", self.word, self.listed.len()))
+    }
+}
+
+fn differences(before: &TensorSummary, after: &TensorSummary) -> Vec<String> {
+    let [old_quantization, new_quantization] =
+        [before, after].map(|tensor| tensor.quantization.as_deref().unwrap_or("none"));
     let aspects = [
-        ("type", before.datatype.to_string(), after.datatype.to_string()),
-        ("shape", shape_text(before), shape_text(after)),
-        ("quantization", quantization(before), quantization(after)),
+        ("type", before.datatype.as_str(), after.datatype.as_str()),
+        ("shape", &before.shape, &after.shape),
+        ("quantization", old_quantization, new_quantization),
     ];
     let changed = aspects.into_iter().filter(|(_, was, is)| was != is);
-    let mut differences: Vec<_> =
-        changed.map(|(aspect, was, is)| format!("changes {aspect} from {was} to {is}")).collect();
+    changed.map(|(aspect, was, is)| format!("changes {aspect} from {was} to {is}")).collect()
+}
 
+fn first_changed_label(before: &TensorSpec, after: &TensorSpec) -> Option<String> {
     let columns = before.column_labels.len().max(after.column_labels.len());
-    if let Some(column) = (0..columns).find(|&at| before.column_labels.get(at) != after.column_labels.get(at))
-    {
-        let [was, is] = [before, after]
-            .map(|spec| spec.column_labels.get(column).map_or("none".to_owned(), |label| quote(label)));
-        differences.push(format!("changes the label of column {column} from {was} to {is}"));
-    }
-    differences
+    let column = (0..columns).find(|&at| before.column_labels.get(at) != after.column_labels.get(at))?;
+    let [was, is] = [before, after]
+        .map(|spec| spec.column_labels.get(column).map_or("none".to_owned(), |label| quote(label)));
+    Some(format!("changes the label of column {column} from {was} to {is}"))
 }
 
 #[cfg(test)]
@@ -72,7 +167,30 @@ mod tests {
         let old = Interface { inputs: vec![spec("x"), spec("z")], outputs: vec![spec("y")] };
         let mut new = old.clone();
         edit(&mut new);
-        breaking_changes(&old, &new).join("; ")
+        let predecessor = Predecessor { baseline: Baseline::new(&old, true), interface: Some(&old) };
+        predecessor.breaking_changes(&new).join("; ")
+    }
+
+    /// A model of 200 inputs and 200 outputs, of which only the baseline is known.
+    fn after_large(edit: fn(&mut Interface)) -> String {
+        let specs: Vec<_> = (0..200).map(|number| spec(&format!("t{number}"))).collect();
+        let mut interface = Interface { inputs: specs.clone(), outputs: specs };
+        let predecessor = Predecessor { baseline: Baseline::new(&interface, true), interface: None };
+        edit(&mut interface);
+        predecessor.breaking_changes(&interface).join("; ")
+    }
+
+    #[test]
+    fn a_baseline_alone_guards_every_tensor_even_those_it_does_not_list() {
+        assert_eq!(after_large(|new| new.inputs.reverse()), "");
+        assert_eq!(after_large(|new| new.outputs.push(spec("extra"))), "");
+        assert_eq!(
+            after_large(|new| new.outputs[0].column_labels.reverse()),
+            "output 't0' changes its column labels"
+        );
+        assert!(after_large(|new| new.inputs.push(spec("extra"))).starts_with("the inputs after the first"));
+        assert!(after_large(|new| new.inputs[199].shape = None).starts_with("the inputs after the first"));
+        assert!(after_large(|new| new.outputs.truncate(199)).starts_with("the outputs after the first"));
     }
 
     #[test]

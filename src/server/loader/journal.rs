@@ -3,6 +3,7 @@
 //! Nothing here may stop a model from serving, so a disk that cannot be written earns a warning and a
 //! damaged file counts as none.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
@@ -11,7 +12,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use crate::contract::{Config, ModelConfig, ServedModel};
+use crate::contract::{self, Config, ModelConfig, ServedModel};
 use crate::tensor::Interface;
 
 const LAST_GOOD: &str = "last-good.json";
@@ -22,6 +23,9 @@ pub struct LastGood {
     pub config: Config,
     /// In the config's order.
     pub models: Vec<Recorded>,
+    /// The files of the last revision that had other files than this one.
+    #[serde(default, rename = "previousDigests", skip_serializing_if = "Vec::is_empty")]
+    pub previous_digests: Vec<String>,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -31,6 +35,17 @@ pub struct Recorded {
 }
 
 impl LastGood {
+    /// The record of a revision that replaces `before`.
+    pub fn after(before: Option<&Self>, config: Config, models: Vec<Recorded>) -> Self {
+        let mut next = Self { config, models, previous_digests: Vec::new() };
+        if let Some(before) = before {
+            let has_same_files = before.digests().collect::<BTreeSet<_>>() == next.digests().collect();
+            next.previous_digests =
+                if has_same_files { before.previous_digests.clone() } else { before.digests().collect() };
+        }
+        next
+    }
+
     /// Its models with every digest filled in, so that they come from the cache.
     pub fn pinned(&self) -> Vec<ModelConfig> {
         let pin = |(model, Recorded { report, .. }): (&ModelConfig, &Recorded)| {
@@ -45,12 +60,12 @@ impl LastGood {
         self.config.models.iter().zip(&self.models).map(pin).collect()
     }
 
-    /// The interface that the model `name` of `config` must keep. This revision itself is held to none,
-    /// so that it still restarts under a release that describes it differently.
-    pub fn promise(&self, config: &Config, name: &str, digest: &str) -> Option<Interface> {
-        let recorded = self.models.iter().find(|recorded| recorded.report.name == name)?;
-        let is_itself = self.config == *config && recorded.report.digest == digest;
-        (config.keep_interface && !is_itself).then(|| recorded.interface.clone())
+    pub fn model(&self, name: &str) -> Option<&Recorded> {
+        self.models.iter().find(|recorded| recorded.report.name == name)
+    }
+
+    pub fn serves(&self, name: &str, digest: &str) -> bool {
+        self.model(name).is_some_and(|recorded| recorded.report.digest == digest)
     }
 
     pub fn digests(&self) -> impl Iterator<Item = String> {
@@ -59,25 +74,28 @@ impl LastGood {
     }
 }
 
+/// Which load a crash mark blames.
 #[derive(Clone, Copy)]
-pub enum Load {
-    Untried,
-    LastGood,
+pub enum LoadKind {
+    /// Of the wanted config.
+    Attempt,
+    /// Of the last good revision.
+    Restore,
 }
 
 /// Without a folder, it remembers nothing.
 #[derive(Default)]
 pub struct Journal {
     folder: Option<PathBuf>,
-    /// A mark speaks only of this replica since this boot: a power cut is not the model's fault, and
-    /// another pod may have more memory.
-    occasion: String,
+    /// A crash mark counts only for the same pod and the same boot, because a power cut is not the model's
+    /// fault, and another pod may have more memory.
+    pod_and_boot: String,
 }
 
-/// Stays on disk only if the process dies while it is held.
-pub struct Mark(PathBuf);
+/// A file that is removed when this is dropped, and so remains only if the process dies first.
+pub struct CrashMark(PathBuf);
 
-impl Drop for Mark {
+impl Drop for CrashMark {
     fn drop(&mut self) {
         remove(&self.0);
     }
@@ -88,11 +106,14 @@ impl Journal {
     pub fn new(cache_dir: &Path, config_file: &Path, identity: &str) -> Self {
         let name = hex::encode(&Sha256::digest(config_file.as_os_str().as_encoded_bytes())[..8]);
         let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
-        Self { folder: Some(cache_dir.join("state").join(name)), occasion: boot + identity }
+        Self { folder: Some(cache_dir.join("state").join(name)), pod_and_boot: boot + identity }
     }
 
+    /// A revision that a later release recorded is left alone if this one would apply only part of it.
     pub fn last_good(&self) -> Option<LastGood> {
-        serde_json::from_slice(&fs::read(self.folder.as_ref()?.join(LAST_GOOD)).ok()?).ok()
+        let stored = fs::read(self.folder.as_ref()?.join(LAST_GOOD)).ok()?;
+        let last_good: LastGood = serde_json::from_slice(&stored).ok()?;
+        Some(last_good).filter(|last| contract::check_version(last.config.min_contract_version).is_ok())
     }
 
     pub fn record(&self, last_good: &LastGood) {
@@ -101,16 +122,16 @@ impl Journal {
         }
     }
 
-    pub fn mark(&self, load: Load, config: &Config) -> Option<Mark> {
-        let path = self.mark_path(load)?;
+    pub fn mark(&self, kind: LoadKind, config: &Config) -> Option<CrashMark> {
+        let path = self.mark_path(kind)?;
         write(&path, self.key(config).as_bytes());
-        Some(Mark(path))
+        Some(CrashMark(path))
     }
 
     /// Whether an earlier process died while loading `config`. A mark for another config is removed,
     /// so that a return to that one tries it again.
-    pub fn crashed_on(&self, load: Load, config: &Config) -> bool {
-        let Some(path) = self.mark_path(load) else { return false };
+    pub fn crashed_on(&self, kind: LoadKind, config: &Config) -> bool {
+        let Some(path) = self.mark_path(kind) else { return false };
         let Ok(marked) = fs::read(&path) else { return false };
         let is_same = marked == self.key(config).as_bytes();
         if !is_same {
@@ -119,17 +140,17 @@ impl Journal {
         is_same
     }
 
-    fn mark_path(&self, load: Load) -> Option<PathBuf> {
-        let name = match load {
-            Load::Untried => "attempt",
-            Load::LastGood => "restore",
+    fn mark_path(&self, kind: LoadKind) -> Option<PathBuf> {
+        let name = match kind {
+            LoadKind::Attempt => "attempt",
+            LoadKind::Restore => "restore",
         };
         Some(self.folder.as_ref()?.join(name))
     }
 
     fn key(&self, config: &Config) -> String {
         hex::encode(Sha256::digest(
-            serde_json::to_vec(&(&self.occasion, config)).expect("it has only string keys"),
+            serde_json::to_vec(&(&self.pod_and_boot, config)).expect("it has only string keys"),
         ))
     }
 }

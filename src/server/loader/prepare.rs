@@ -1,119 +1,167 @@
-//! From a model's files to a model that is fit to serve. Everything here blocks.
+//! The second step: load, warm and check a revision's models, while the old revision still answers.
 
+use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use super::interface::breaking_changes;
-use super::reuse::Origin;
-use super::{Loaded, Problem};
-use crate::contract::{Baseline, FailureReason, ServedModel};
-use crate::model::{self, Model};
+use tokio::task::{JoinError, spawn_blocking};
+
+use super::fetch::{Candidate, Warmed, Work};
+use super::interface::Predecessor;
+use super::{Aborted, Loaded, Loader, Problem};
+use crate::contract::{Baseline, Config, FailureReason, ModelConfig, ServedModel};
+use crate::model::{self, Model, WarmUp};
 use crate::server::inference::Slot;
 use crate::server::state::{Served, Server};
 use crate::source::Fetched;
-use crate::tensor::Interface;
 
-/// One model of a revision, with its bytes at hand.
-pub enum Part {
-    /// Loaded and checked already.
-    Settled(Box<Loaded>),
-    Fetched(Box<Candidate>),
-}
+/// A load cannot be interrupted, and a second one beside it might not fit in memory. So a newer config
+/// waits this long for it before giving it up as hung.
+const LOAD_GRACE: Duration = Duration::from_secs(30);
 
-pub struct Candidate {
-    pub origin: Origin,
-    pub files: Fetched,
-    /// The same model, if it is loaded already.
-    pub slot: Option<Arc<Slot>>,
-    /// What its callers rely on.
-    pub promised: Option<Interface>,
-}
-
-impl Part {
-    pub fn slot(&self) -> Option<&Arc<Slot>> {
-        match self {
-            Self::Settled(loaded) => Some(&loaded.served.slot),
-            Self::Fetched(candidate) => candidate.slot.as_ref(),
+impl Loader {
+    pub(super) async fn prepare(
+        &self,
+        config: &Config,
+        candidates: Vec<Candidate>,
+    ) -> Result<Vec<Loaded>, Aborted> {
+        let mut prepared = Vec::new();
+        for candidate in candidates {
+            self.abort_if_overtaken()?;
+            prepared.push(self.prepare_model(config, candidate).await?);
         }
+        Ok(prepared)
     }
 
-    /// The digests of the model and of its check.
-    pub fn digests(&self) -> impl Iterator<Item = String> {
-        let (model, check) = match self {
-            Self::Settled(loaded) => {
-                (&loaded.served.report.digest, loaded.served.report.check_digest.as_ref())
-            }
-            Self::Fetched(candidate) => {
-                (&candidate.files.digest, candidate.files.check.as_ref().map(|check| &check.digest))
-            }
+    async fn prepare_model(&self, config: &Config, candidate: Candidate) -> Result<Loaded, Aborted> {
+        if candidate.has_new_files()
+            && let Some(loading) = &mut self.server.load_status.lock().loading
+        {
+            loading.model.clone_from(&candidate.request.model.name);
+        }
+        let Candidate { request, digest, source_version, check_digest, work } = candidate;
+        let model = &request.model;
+        let (warmed, check) = match work {
+            Work::Load(files) => (self.load(model, &files).await?, files.check),
+            Work::Check(warmed, files) => (warmed, files.check),
+            Work::Nothing(warmed) => (warmed, None),
         };
-        std::iter::once(model).chain(check).cloned()
-    }
-
-    pub fn prepare(self, server: &Server) -> Result<Loaded, Problem> {
-        match self {
-            Self::Settled(loaded) => Ok(*loaded),
-            Self::Fetched(candidate) => candidate.prepare(server),
+        self.judge(config, model, &digest, &warmed)?;
+        if let Some(check) = check {
+            self.check(model, &warmed.slot, check.path).await?;
         }
-    }
-}
 
-impl Candidate {
-    fn prepare(self, server: &Server) -> Result<Loaded, Problem> {
-        let slot = self.slot.clone().map_or_else(|| self.open(server), Ok)?;
-        let Self { origin, files, promised, .. } = self;
-        let config = &origin.model;
-
-        let changes =
-            promised.map(|promised| breaking_changes(&promised, slot.interface())).unwrap_or_default();
-        if !changes.is_empty() {
-            let message = format!("the new model would break its callers: {}", changes.join("; "));
-            return Err(Problem::of(config, FailureReason::InterfaceChanged, message));
-        }
-        if let Some(check) = &files.check {
-            model::check::verify(
-                slot.model(),
-                &check.path,
-                config.check.as_ref().and_then(|check| check.tolerance),
-            )
-            .map_err(|error| Problem::of(config, FailureReason::CheckFailed, error))?;
-        }
+        let Warmed { slot, warm_up } = warmed;
         let report = ServedModel {
-            name: config.name.clone(),
-            digest: files.digest,
-            source_version: files.source_version,
-            check_digest: files.check.map(|check| check.digest),
+            name: model.name.clone(),
+            digest,
+            source_version,
+            check_digest,
             engine: slot.model().engine().to_owned(),
             stateful: slot.model().is_stateful(),
-            baseline: Some(Baseline::new(slot.interface(), false)),
+            baseline: Some(Baseline::new(slot.interface(), warm_up == WarmUp::Answered)),
+            // Status fills this in when it is asked.
             recently_called: false,
         };
-        Ok(Loaded { origin, served: Served { report, slot } })
+        Ok(Loaded { request, served: Served { report, slot }, warm_up })
     }
 
-    fn open(&self, server: &Server) -> Result<Arc<Slot>, Problem> {
-        let (config, started) = (&self.origin.model, Instant::now());
-        let options = model::Options {
-            engine: config.engine,
-            signature: config.signature.clone(),
-            outputs: config.outputs.clone(),
-            threads: server.limits.threads,
-            conversion_cache: self.files.derived_dir.clone(),
+    async fn load(&self, model: &ModelConfig, files: &Fetched) -> Result<Warmed, Aborted> {
+        let (server, config, files) = (self.server.clone(), model.clone(), files.clone());
+        let loading = spawn_blocking(move || load_and_warm(&server, &config, &files));
+        Ok(self.unless_overtaken(LOAD_GRACE, loading).await?.map_err(|panic| panicked(model, panic))??)
+    }
+
+    /// Refuses a model that would fail its callers.
+    fn judge(
+        &self,
+        config: &Config,
+        model: &ModelConfig,
+        digest: &str,
+        warmed: &Warmed,
+    ) -> Result<(), Problem> {
+        let last_good = self.last_good.as_ref();
+        // The last good revision must still restart under a release that judges it differently.
+        if last_good.is_some_and(|last| last.config == *config && last.serves(&model.name, digest)) {
+            return Ok(());
+        }
+        let predecessor = Predecessor::find(config, last_good, &model.name);
+        let interface = warmed.slot.interface();
+
+        if let Some(predecessor) = predecessor.as_ref().filter(|_| config.keep_interface) {
+            let changes = predecessor.breaking_changes(interface);
+            if !changes.is_empty() {
+                let message = format!("the new model would break its callers: {}", changes.join("; "));
+                return Err(Problem::of(model, FailureReason::InterfaceChanged, message));
+            }
+        }
+
+        // A check shows that the model answers something, whatever it made of the warm-up.
+        let (WarmUp::Rejected { why, inputs_were_valid }, None) = (&warmed.warm_up, &model.check) else {
+            return Ok(());
         };
-        let invalid = |message: String| Problem::of(config, FailureReason::InvalidModel, message);
-        let model = Model::open(&self.files.path, &options).map_err(|error| invalid(error.to_string()))?;
+        // Going back to the previous revision must work, even from a model that accepts more inputs.
+        let is_going_back =
+            last_good.is_some_and(|last| last.previous_digests.iter().any(|known| known == digest));
+        let evidence = if *inputs_were_valid {
+            "which has the shapes that it declares"
+        } else if !is_going_back && predecessor.is_some_and(|old| old.answered_warm_up_of(interface)) {
+            "which the model before it answered"
+        } else {
+            return Ok(());
+        };
+        let message = format!(
+            "the model fails its warm-up, {evidence}: {why}. If it is right to refuse inputs that are all \
+             ones, give it a `check` to pass"
+        );
+        Err(Problem::of(model, FailureReason::InvalidModel, message))
+    }
+
+    async fn check(&self, model: &ModelConfig, slot: &Slot, file: PathBuf) -> Result<(), Aborted> {
+        let (loaded, tolerance) =
+            (slot.model().clone(), model.check.as_ref().and_then(|check| check.tolerance));
+        let checking = spawn_blocking(move || model::check::verify(&loaded, &file, tolerance));
+        let verdict =
+            self.unless_overtaken(LOAD_GRACE, checking).await?.map_err(|panic| panicked(model, panic))?;
+        verdict.map_err(|error| Problem::of(model, FailureReason::CheckFailed, error))?;
+        Ok(())
+    }
+}
+
+impl Loaded {
+    pub(super) fn warmed(&self) -> Warmed {
+        Warmed { slot: self.served.slot.clone(), warm_up: self.warm_up.clone() }
+    }
+}
+
+fn panicked(model: &ModelConfig, panic: JoinError) -> Problem {
+    Problem::of(model, FailureReason::InvalidModel, format!("loading failed: {panic}"))
+}
+
+fn load_and_warm(server: &Server, config: &ModelConfig, files: &Fetched) -> Result<Warmed, Problem> {
+    let started = Instant::now();
+    let options = model::Options {
+        engine: config.engine,
+        signature: config.signature.clone(),
+        outputs: config.outputs.clone(),
+        threads: server.limits.threads,
+        conversion_cache: files.derived_dir.clone(),
+    };
+    let invalid = |message: String| Problem::of(config, FailureReason::InvalidModel, message);
+    let model = Model::open(&files.path, &options).map_err(|error| invalid(error.to_string()))?;
+    let warm_up =
         model.warm_up().map_err(|error| invalid(format!("the model fails its warm-up: {error}")))?;
 
-        let milliseconds = started.elapsed().as_millis() as u64;
-        tracing::info!(
-            model = config.name,
-            digest = self.files.digest,
-            engine = model.engine(),
-            milliseconds,
-            "loaded"
-        );
-        server.metrics.count_load(&config.name);
-        let metrics = server.metrics.for_model(&config.name);
-        Ok(Arc::new(Slot::new(config.name.clone(), config.signature.clone(), model, metrics, server.limits)))
-    }
+    let milliseconds = started.elapsed().as_millis() as u64;
+    tracing::info!(
+        model = config.name,
+        digest = files.digest,
+        engine = model.engine(),
+        milliseconds,
+        "loaded"
+    );
+    server.metrics.count_load(&config.name);
+    let metrics = server.metrics.for_model(&config.name);
+    let slot = Slot::new(config.name.clone(), config.signature.clone(), model, metrics, server.limits);
+    Ok(Warmed { slot: Arc::new(slot), warm_up })
 }

@@ -7,8 +7,8 @@ use crate::contract::FailureReason;
 /// The pause after `failures` in a row. `jitter`, from 0 to 1, keeps a site's nodes out of step.
 pub fn pause(reason: FailureReason, failures: u32, jitter: f64) -> Duration {
     let longest_seconds = match reason {
-        FailureReason::SourceUnavailable => 8,
-        // Another look may mean another download, and only someone's mending the source can help.
+        FailureReason::SourceUnavailable | FailureReason::ModelInUse => 8,
+        // A retry may download the model again, and helps only if someone has changed the source.
         FailureReason::InvalidModel | FailureReason::CheckFailed | FailureReason::InterfaceChanged => 300,
         _ => 30,
     };

@@ -5,10 +5,10 @@ use std::path::Path;
 
 use serde::de::{DeserializeOwned, IgnoredAny};
 
-use crate::contract::Config;
+use crate::contract::{self, Config, FailureReason};
 use crate::server::error::quote;
 use crate::server::watch::{Contents, Unreadable};
-use crate::source::redact;
+use crate::source::{self, redact};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub enum Wanted {
@@ -16,59 +16,92 @@ pub enum Wanted {
     #[default]
     Undecided,
     Config(Config),
-    Invalid {
+    Refused {
         revision: String,
         attempt: u32,
+        reason: FailureReason,
         message: String,
     },
 }
 
-/// What can be told of a config that is otherwise wrong, so that status names it.
+/// Who writes the config files, which decides what an unknown key means.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Author {
+    /// It is a typo.
+    Person,
+    /// It comes from a later release, which sets `minContractVersion` if the key must not be skipped.
+    Program,
+}
+
+/// The keys that can be read even where the rest of a config cannot.
 #[derive(Default, serde::Deserialize)]
-#[serde(default)]
+#[serde(rename_all = "camelCase", default)]
 struct Heading {
     revision: String,
     attempt: u32,
+    min_contract_version: u32,
 }
 
 /// What the files ask for, and the revision in the config file itself. Relative paths start at `folder`.
-pub fn read(base: &Contents, overriding: &Contents, folder: &Path) -> (Wanted, Option<String>) {
-    let base_revision = base.as_deref().ok().and_then(heading).map(|heading| heading.revision);
-    let wanted = match overriding {
-        Err(Unreadable::Missing) => parse("the config", base, folder),
-        Ok(text) if text.trim().is_empty() => parse("the config", base, folder),
-        _ => parse("the config override", overriding, folder),
+pub fn read(
+    base: &Contents,
+    overriding: &Contents,
+    folder: &Path,
+    author: Author,
+) -> (Wanted, Option<String>) {
+    let base_revision = heading(base).map(|heading| heading.revision);
+    let (what, contents) = match overriding {
+        Err(Unreadable::Missing) => ("the config", base),
+        Ok(text) if text.trim().is_empty() => ("the config", base),
+        _ => ("the config override", overriding),
+    };
+    let Heading { revision, attempt, min_contract_version } = heading(contents).unwrap_or_default();
+    let refused = |reason, message| Wanted::Refused { revision, attempt, reason, message };
+    // First, because a later release's config may not parse at all.
+    if let Err(error) = contract::check_version(min_contract_version) {
+        return (refused(FailureReason::ImageTooOld, error.to_string()), base_revision);
+    }
+    let wanted = match parse(contents, folder, author) {
+        Ok(Some(config)) => Wanted::Config(config),
+        Ok(None) => Wanted::Undecided,
+        Err(problem) => refused(FailureReason::InvalidConfig, format!("{what} cannot be used: {problem}")),
     };
     (wanted, base_revision)
 }
 
-fn heading(text: &str) -> Option<Heading> {
-    document(text).ok()?
+fn heading(contents: &Contents) -> Option<Heading> {
+    document(contents.as_deref().ok()?, &mut Vec::new()).ok()?
 }
 
 /// An empty document is `None`. JSON is not left to the YAML parser, which refuses some of its escapes.
-fn document<T: DeserializeOwned>(text: &str) -> Result<Option<T>, String> {
+fn document<T: DeserializeOwned>(text: &str, unknown_keys: &mut Vec<String>) -> Result<Option<T>, String> {
+    // A `?` in the path stands for an `Option`, which the file does not show.
+    let note = |path: serde_ignored::Path| unknown_keys.push(path.to_string().replace("?.", ""));
     match serde_json::from_str::<IgnoredAny>(text) {
-        Ok(_) => serde_json::from_str(text).map_err(|error| error.to_string()),
-        Err(_) => serde_yaml::from_str(text).map_err(|error| error.to_string()),
+        Ok(_) => serde_ignored::deserialize(&mut serde_json::Deserializer::from_str(text), note)
+            .map_err(|error| error.to_string()),
+        Err(_) => serde_ignored::deserialize(serde_yaml::Deserializer::from_str(text), note)
+            .map_err(|error| error.to_string()),
     }
 }
 
-fn parse(what: &str, contents: &Contents, folder: &Path) -> Wanted {
-    let text = contents.as_deref().map_err(ToString::to_string);
-    let config = text.and_then(|text| {
-        let config: Option<Config> = document(text).map_err(|error| without_secrets(&error))?;
-        config.filter(|config| !config.models.is_empty()).map(|config| checked(config, folder)).transpose()
-    });
-    match config {
-        Ok(Some(config)) => Wanted::Config(config),
-        Ok(None) => Wanted::Undecided,
-        Err(problem) => {
-            let Heading { revision, attempt } =
-                contents.as_deref().ok().and_then(heading).unwrap_or_default();
-            Wanted::Invalid { revision, attempt, message: format!("{what} cannot be used: {problem}") }
+/// `None` for a config that names no models.
+fn parse(contents: &Contents, folder: &Path, author: Author) -> Result<Option<Config>, String> {
+    let text = contents.as_deref().map_err(ToString::to_string)?;
+    let mut unknown_keys = Vec::new();
+    let config = document::<Config>(text, &mut unknown_keys);
+    // Only programs write `minContractVersion`.
+    let is_versioned = matches!(&config, Ok(Some(config)) if config.min_contract_version > 0);
+    if let Some(key) = unknown_keys.first() {
+        if author == Author::Person && !is_versioned {
+            return Err(without_secrets(&format!(
+                "unknown field `{key}`; correct its spelling, or remove it"
+            )));
         }
+        tracing::info!(key = without_secrets(key), "skipping a config key that this release does not know");
     }
+    let config = config.map_err(|error| without_secrets(&error))?;
+    config.filter(|config| !config.models.is_empty()).map(|config| checked(config, folder)).transpose()
 }
 
 /// The parser quotes what it did not expect, which may be a signed URL in the wrong place.
@@ -101,12 +134,8 @@ fn is_path(uri: &str) -> bool {
     !uri.contains("://")
 }
 
-fn is_file_url(uri: &str) -> bool {
-    uri.split_once("://").is_some_and(|(scheme, _)| scheme.eq_ignore_ascii_case("file"))
-}
-
 pub fn is_local(config: &Config) -> bool {
-    config.models.iter().all(|model| is_path(&model.uri) || is_file_url(&model.uri))
+    config.models.iter().all(|model| source::is_local(&model.uri))
 }
 
 /// A name must be usable as one segment of a path.
@@ -128,7 +157,7 @@ mod tests {
     use super::*;
 
     fn wanted(base: &str, overriding: &str) -> (Wanted, Option<String>) {
-        read(&Ok(base.to_owned()), &Ok(overriding.to_owned()), Path::new("/etc/modelet"))
+        read(&Ok(base.to_owned()), &Ok(overriding.to_owned()), Path::new("/etc/modelet"), Author::Person)
     }
 
     fn config(revision: &str) -> String {
@@ -159,9 +188,30 @@ mod tests {
     }
 
     #[test]
+    fn paths_and_file_urls_are_local() {
+        for (uri, expected) in [("m.onnx", true), ("FILE:///m.onnx", true), ("https://host/m.onnx", false)] {
+            let text = format!("models: [{{name: m, uri: '{uri}'}}]");
+            let Wanted::Config(config) = wanted(&text, "").0 else { panic!("no config") };
+            assert_eq!(is_local(&config), expected, "{uri}");
+        }
+    }
+
+    #[test]
+    fn a_typo_is_named_by_its_place_even_where_it_leaves_a_key_missing() {
+        for (text, key) in [
+            ("modles: []", "`modles`"),
+            ("models: [{name: m, url: m.onnx}]", "`models.0.url`"),
+            ("models: [{name: m, uri: m.onnx, check: {pth: c.npz}}]", "`models.0.check.pth`"),
+        ] {
+            let Wanted::Refused { message, .. } = wanted(text, "").0 else { panic!("accepted {text}") };
+            assert!(message.contains(key), "{message}");
+        }
+    }
+
+    #[test]
     fn a_mistake_names_its_revision_and_repeats_no_secret() {
         let text = "revision: r2\nmodels: ['https://ann:hunter2@host/m.onnx?sig=hunter2']";
-        let Wanted::Invalid { revision, message, .. } = wanted(text, "").0 else { panic!("accepted") };
+        let Wanted::Refused { revision, message, .. } = wanted(text, "").0 else { panic!("accepted") };
         assert_eq!(revision, "r2");
         assert!(message.contains("https://host/m.onnx") && !message.contains("hunter2"), "{message}");
     }

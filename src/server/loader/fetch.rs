@@ -1,0 +1,115 @@
+//! The first step: bring a revision's files to this machine, except those of models that are loaded.
+
+use std::sync::Arc;
+
+use super::reuse::ModelRequest;
+use super::{Loader, Problem};
+use crate::contract::{Config, ModelConfig};
+use crate::model::WarmUp;
+use crate::server::inference::Slot;
+use crate::server::state::Loading;
+use crate::source::{Fetched, Progress, with_bar};
+
+/// One model of a revision, with all that it takes to prepare it.
+pub struct Candidate {
+    pub request: ModelRequest,
+    pub digest: String,
+    pub source_version: Option<String>,
+    pub check_digest: Option<String>,
+    pub work: Work,
+}
+
+/// What is left to do for a candidate.
+pub enum Work {
+    /// Load the files and run their check.
+    Load(Fetched),
+    /// The same model is loaded, but has yet to pass the check in these files.
+    Check(Warmed, Fetched),
+    /// The same model is loaded, and has passed the same check.
+    Nothing(Warmed),
+}
+
+/// A model in memory, which has been through its warm-up.
+#[derive(Clone)]
+pub struct Warmed {
+    pub slot: Arc<Slot>,
+    pub warm_up: WarmUp,
+}
+
+impl Candidate {
+    /// The model, if it is in memory already.
+    pub fn slot(&self) -> Option<&Arc<Slot>> {
+        match &self.work {
+            Work::Load(_) => None,
+            Work::Check(warmed, _) | Work::Nothing(warmed) => Some(&warmed.slot),
+        }
+    }
+
+    pub fn has_new_files(&self) -> bool {
+        !matches!(self.work, Work::Nothing(_))
+    }
+
+    /// The digests of the model and of its check.
+    pub fn digests(&self) -> impl Iterator<Item = String> {
+        std::iter::once(&self.digest).chain(&self.check_digest).cloned()
+    }
+}
+
+impl Loader {
+    /// `models` are those of `config`, either as given or pinned to the digests that they once had.
+    pub(super) async fn fetch(
+        &self,
+        config: &Config,
+        models: &[ModelConfig],
+    ) -> Result<Vec<Candidate>, Problem> {
+        let fetcher = self.server.fetcher.for_revision(&config.revision);
+        let (mut candidates, mut earlier_bytes) = (Vec::new(), 0);
+        for (given, model) in config.models.iter().zip(models) {
+            let request = ModelRequest {
+                revision: config.revision.clone(),
+                attempt: config.attempt,
+                model: given.clone(),
+            };
+            let loaded = self.loaded.iter().find(|loaded| loaded.request.model.name == model.name);
+            if let Some(loaded) =
+                loaded.filter(|loaded| loaded.request.covers(&loaded.served.report, &request))
+            {
+                let report = &loaded.served.report;
+                candidates.push(Candidate {
+                    request,
+                    digest: report.digest.clone(),
+                    source_version: model.source_version.clone().or_else(|| report.source_version.clone()),
+                    check_digest: report.check_digest.clone().filter(|_| model.check.is_some()),
+                    work: Work::Nothing(loaded.warmed()),
+                });
+                continue;
+            }
+
+            let progress = Progress::default();
+            self.server.load_status.lock().loading = Some(Loading {
+                revision: config.revision.clone(),
+                model: model.name.clone(),
+                earlier_bytes,
+                download: progress.clone(),
+            });
+            let files = with_bar(&progress, fetcher.model(model, &progress)).await;
+            let files = files.map_err(|error| Problem::of(model, error.reason(), &error))?;
+            earlier_bytes += progress.fetched();
+
+            let same = loaded.filter(|loaded| {
+                loaded.served.report.digest == files.digest && loaded.request.loads_like(&request)
+            });
+            candidates.push(Candidate {
+                request,
+                digest: files.digest.clone(),
+                source_version: files.source_version.clone(),
+                check_digest: files.check.as_ref().map(|check| check.digest.clone()),
+                work: match same {
+                    Some(loaded) => Work::Check(loaded.warmed(), files),
+                    None => Work::Load(files),
+                },
+            });
+        }
+        Ok(candidates)
+    }
+}
