@@ -156,6 +156,11 @@ impl BucketPath {
     }
 }
 
+/// Whether `uri` names a file or folder on this machine, by a path or a `file://` URL.
+pub fn is_local(uri: &str) -> bool {
+    matches!(Address::parse(uri), Ok(Address::Local(_)))
+}
+
 /// Whether `text` stays one part of a URL's host or path.
 pub fn is_label(text: &str) -> bool {
     let is_plain = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
@@ -200,6 +205,16 @@ mod tests {
                        hf://o/r/../../m s3:// s3://host:9000/b/m s3://b/../m az://c/m?sig=1 ftp://host/m";
         let taken: Vec<_> = hostile.split_whitespace().filter(|uri| Address::parse(uri).is_ok()).collect();
         assert_eq!(taken, [""; 0]);
+    }
+
+    #[test]
+    fn paths_and_file_urls_are_local() {
+        for uri in ["m.onnx", "/models/m.onnx", "file:///models/m.onnx", "FILE:///models/m.onnx"] {
+            assert!(is_local(uri), "{uri}");
+        }
+        for uri in ["http://localhost/m.onnx", "s3://bucket/m", "file://host/m.onnx", "ftp://host/m", ""] {
+            assert!(!is_local(uri), "{uri}");
+        }
     }
 
     #[test]

@@ -1,7 +1,7 @@
 //! The cache on disk.
 //!
 //! ```text
-//! entries/DIGEST/files/    a model or a check file; the folder appears whole, by one rename
+//! entries/DIGEST/files/    a model or an asset; the folder appears whole, by one rename
 //! entries/DIGEST/main      which of the files to open
 //! entries/DIGEST/derived/  what was converted from them
 //! receipts/KEY             which digest an address last gave

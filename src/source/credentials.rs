@@ -14,7 +14,7 @@ use super::http::is_web;
 pub enum Credentials {
     /// A mounted Secret: one file for each key.
     Folder(PathBuf),
-    /// The same, for a check that lies on another host than its model.
+    /// The same, for an asset that lies on another host than its model.
     Borrowed(PathBuf),
     /// The user's own variables and files, on the command line.
     Environment,

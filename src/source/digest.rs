@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 
 use aws_lc_rs::digest::{Context, SHA256};
 
+use super::asset::AssetName;
 use super::error::{Result, SourceError};
 use super::names;
 use crate::convert;
@@ -68,10 +69,10 @@ pub fn parse(text: &str) -> Result<String> {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kind {
     Model,
-    Check,
+    Asset(AssetName),
 }
 
-/// A model or a check file on disk, with every byte of it read.
+/// A model or an asset on disk, with every byte of it read.
 #[derive(Debug)]
 pub struct Contents {
     pub folder: PathBuf,
@@ -84,12 +85,20 @@ pub struct Contents {
 impl Contents {
     pub fn read(path: &Path, kind: Kind) -> Result<Self> {
         let path = &std::path::absolute(path).map_err(|error| unreadable(path, &error))?;
-        let paths = match kind {
+        match kind {
             Kind::Model if !is_whole_onnx(path) => {
-                convert::model_files(path).map_err(SourceError::invalid)?
+                Self::hash(path, &convert::model_files(path).map_err(SourceError::invalid)?)
             }
-            _ => vec![path.to_owned()],
-        };
+            _ => Self::of_file(path),
+        }
+    }
+
+    /// The one file at the absolute `path`, whatever it holds.
+    pub fn of_file(path: &Path) -> Result<Self> {
+        Self::hash(path, &[path.to_owned()])
+    }
+
+    fn hash(path: &Path, paths: &[PathBuf]) -> Result<Self> {
         let folder = if path.is_dir() { path } else { path.parent().unwrap_or(path) };
         let mut files = paths.iter().map(|file| names::relative(folder, file)).collect::<Result<Vec<_>>>()?;
         files.sort();

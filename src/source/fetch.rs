@@ -1,9 +1,10 @@
-//! One fetch: where to look for a model and its check file, and in which order.
+//! One fetch: where to look for a model and its assets, and in which order.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::address::{Address, redact};
+use super::asset::{AssetName, Location};
 use super::cache::{Cache, Receipt};
 use super::digest::{self, Contents, Kind};
 use super::disk::blocking;
@@ -20,7 +21,7 @@ use crate::contract::{FailureReason, ModelConfig};
 const REFUSAL_WAIT: Duration = Duration::from_secs(8);
 const REFUSAL_PAUSE: Duration = Duration::from_millis(300);
 
-/// A model or a check file, as a config asks for it.
+/// A model or an asset, as a config asks for it.
 pub struct Want {
     kind: Kind,
     uri: String,
@@ -32,35 +33,42 @@ pub struct Want {
 }
 
 impl Want {
-    /// The model, and its check file if it has one.
-    pub fn all(model: &ModelConfig, settings: &Settings) -> Result<(Self, Option<Self>)> {
-        let new = |kind, uri: &str, path: Option<&str>, pin: Option<&str>| {
-            let address = Address::parse(uri)?;
-            if settings.remote_only && matches!(address, Address::Local(_)) {
-                return Err(SourceError::config(
-                    "a file inside the pod cannot be named; use an https, http, oci, s3, gs, az or hf address",
-                ));
-            }
-            let path = path.map(names::contained).transpose().map_err(SourceError::config)?;
-            let pin = pin.map(digest::parse).transpose()?;
-            // What a digest vouches for is found again under a newly signed URL.
-            let place = if pin.is_some() { redact(uri) } else { uri.to_owned() };
-            let owner = if kind == Kind::Check { model.sha256.as_deref() } else { None };
-            let key = digest::key(&[&place, &format!("{kind:?} {path:?} {pin:?} {owner:?}")]);
-            Ok(Self { kind, uri: uri.to_owned(), address, path, pin, key })
+    pub fn model(model: &ModelConfig, settings: &Settings) -> Result<Self> {
+        let location = Location { uri: None, path: model.path.as_deref(), sha256: model.sha256.as_deref() };
+        Self::new(Kind::Model, &location, model, settings).map_err(|error| error.about(redact(&model.uri)))
+    }
+
+    pub fn assets(model: &ModelConfig, settings: &Settings) -> Result<Vec<(AssetName, Self)>> {
+        let want = |(name, location): (AssetName, Location)| {
+            let want = match location {
+                Location { uri: None, path: None, .. } => {
+                    Err(SourceError::config("it needs a `path` or a `uri`"))
+                }
+                _ => Self::new(Kind::Asset(name), &location, model, settings),
+            };
+            Ok((name, want.map_err(|error| error.about(name.description().noun))?))
         };
-        let main = new(Kind::Model, &model.uri, model.path.as_deref(), model.sha256.as_deref());
-        let check = model.check.as_ref().map(|check| {
-            if check.uri.is_none() && check.path.is_none() {
-                return Err(SourceError::config("it needs a `path` or a `uri`"));
-            }
-            let uri = check.uri.as_ref().unwrap_or(&model.uri);
-            new(Kind::Check, uri, check.path.as_deref(), check.sha256.as_deref())
-        });
-        Ok((
-            main.map_err(|error| error.about(redact(&model.uri)))?,
-            check.transpose().map_err(|error| error.about("the check"))?,
-        ))
+        AssetName::wanted_by(model).map(want).collect()
+    }
+
+    fn new(kind: Kind, location: &Location, model: &ModelConfig, settings: &Settings) -> Result<Self> {
+        let uri = location.uri.unwrap_or(&model.uri);
+        let address = Address::parse(uri)?;
+        if settings.remote_only && matches!(address, Address::Local(_)) {
+            return Err(SourceError::config(
+                "a file inside the pod cannot be named; use an https, http, oci, s3, gs, az or hf address",
+            ));
+        }
+        let path = location.path.map(names::contained).transpose().map_err(SourceError::config)?;
+        let pin = location.sha256.map(digest::parse).transpose()?;
+        // With a pin, the key leaves out the URL's signature, so that signing it anew finds the same receipt.
+        let place = if pin.is_some() { redact(uri) } else { uri.to_owned() };
+        let (name, owner) = match kind {
+            Kind::Model => ("Model", None),
+            Kind::Asset(name) => (name.description().stored_name, model.sha256.as_deref()),
+        };
+        let key = digest::key(&[&place, &format!("{name} {path:?} {pin:?} {owner:?}")]);
+        Ok(Self { kind, uri: uri.to_owned(), address, path, pin, key })
     }
 }
 
@@ -81,14 +89,14 @@ pub struct Fetch<'a> {
     /// Whether this process has yet to serve this address. Only then does a receipt stand in for a
     /// source that is down: later, someone is asking what the source holds now.
     pub is_restart: bool,
-    /// The source last opened and its `uri`, so that a model and its check share one download.
+    /// The source last opened and its `uri`, so that a model and its assets share one download.
     pub open: Option<(String, Tree)>,
 }
 
 impl Fetch<'_> {
     pub async fn get(&mut self, want: &Want) -> Result<Found> {
         let found = self.find(want).await.map_err(|error| match (want.kind, redact(&want.uri)) {
-            (Kind::Check, uri) => error.about(format!("the check at {uri}")),
+            (Kind::Asset(name), uri) => error.about(format!("{} at {uri}", name.description().noun)),
             (Kind::Model, uri) if error.to_string().contains(&uri) => error,
             (Kind::Model, uri) => error.about(uri),
         })?;
@@ -243,5 +251,21 @@ impl Fetch<'_> {
         let listing = patiently(|| origin.list()).await?;
         let workspace = self.cache.workspace(&digest::key(&[&want.uri])).await?;
         Ok(Tree::new(origin, listing, self.cache.clone(), workspace, self.progress, want.pin.as_deref()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn receipts_keep_the_keys_that_caches_on_disk_have() {
+        let (uri, pin) = ("https://host/m.onnx", "a".repeat(64));
+        let model = serde_json::json!({"name": "m", "uri": uri, "sha256": pin, "check": {"path": "c.npz"}});
+        let (model, settings) = (serde_json::from_value(model).unwrap(), Settings::default());
+        let of_model = digest::key(&[uri, &format!(r#"Model None Some("{pin}") None"#)]);
+        let of_check = digest::key(&[uri, &format!(r#"Check Some("c.npz") None Some("{pin}")"#)]);
+        assert_eq!(Want::model(&model, &settings).unwrap().key, of_model);
+        assert_eq!(Want::assets(&model, &settings).unwrap()[0].1.key, of_check);
     }
 }

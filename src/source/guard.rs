@@ -12,15 +12,15 @@ use super::error::SourceError;
 const AMAZON_SERVICES: [u16; 2] = [0xfd00, 0xec2];
 const NAT64_PREFIX: [u16; 6] = [0x64, 0xff9b, 0, 0, 0, 0];
 
-pub fn is_local(address: IpAddr) -> bool {
+fn is_node_only(address: IpAddr) -> bool {
     // Connecting to 0.0.0.0 reaches loopback.
-    let is_local_v4 = |v4: Ipv4Addr| v4.is_loopback() || v4.is_link_local() || v4.octets()[0] == 0;
+    let is_node_only_v4 = |v4: Ipv4Addr| v4.is_loopback() || v4.is_link_local() || v4.octets()[0] == 0;
     match address {
-        IpAddr::V4(v4) => is_local_v4(v4),
+        IpAddr::V4(v4) => is_node_only_v4(v4),
         IpAddr::V6(v6) => {
             v6.is_unicast_link_local()
                 || v6.segments().starts_with(&AMAZON_SERVICES)
-                || embedded_v4(v6).is_some_and(is_local_v4)
+                || embedded_v4(v6).is_some_and(is_node_only_v4)
         }
     }
 }
@@ -43,8 +43,8 @@ pub fn names_loopback(url: &Url) -> bool {
 /// Judges what a URL shows by itself. Other names are judged by [`Resolver`].
 pub fn check(url: &Url) -> Result<(), SourceError> {
     let is_forbidden = match url.host() {
-        Some(Host::Ipv4(address)) => is_local(address.into()),
-        Some(Host::Ipv6(address)) => is_local(address.into()),
+        Some(Host::Ipv4(address)) => is_node_only(address.into()),
+        Some(Host::Ipv6(address)) => is_node_only(address.into()),
         _ => names_loopback(url),
     };
     if is_forbidden { Err(refusal(url.host_str().unwrap_or_default())) } else { Ok(()) }
@@ -64,7 +64,7 @@ impl Resolve for Resolver {
     fn resolve(&self, name: Name) -> Resolving {
         Box::pin(async move {
             let mut addresses: Vec<_> = tokio::net::lookup_host((name.as_str(), 0)).await?.collect();
-            addresses.retain(|address| !is_local(address.ip()));
+            addresses.retain(|address| !is_node_only(address.ip()));
             if addresses.is_empty() {
                 return Err(refusal(name.as_str()).into());
             }

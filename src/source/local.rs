@@ -1,4 +1,4 @@
-//! Models and check files on this machine, which are read where they lie.
+//! Models and assets on this machine, which are read where they lie.
 
 use std::path::Path;
 
@@ -17,8 +17,8 @@ pub fn read(place: &Path, kind: Kind, path: Option<&str>) -> Result<Option<Conte
     }
     let folder = if about.is_dir() { place } else { place.parent().unwrap_or(place) };
     let found = match (kind, path) {
-        (Kind::Check, Some(path)) => folder.join(path),
-        (Kind::Check, None) => place.to_owned(),
+        (Kind::Asset(_), Some(path)) => folder.join(path),
+        (Kind::Asset(_), None) => place.to_owned(),
         (Kind::Model, Some(path)) if about.is_file() && !place.ends_with(path) => {
             return Err(names::no_archive(path));
         }

@@ -2,10 +2,11 @@
 //!
 //! A [`Fetcher`] turns a model's config into files on this machine. `fetch` decides where to look.
 //! An `origin` lists and reads, `tree` picks the files that the model needs, `download` brings each
-//! over, and `cache` publishes them under their `digest`.
+//! over, and `cache` publishes them under their `digest`. A model's `asset`s take the same path.
 
 mod address;
 mod archive;
+mod asset;
 mod cache;
 mod credentials;
 mod digest;
@@ -24,13 +25,14 @@ mod retry;
 mod tls;
 mod tree;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-pub use address::redact;
+pub use address::{is_local, redact};
+pub use asset::{Asset, AssetName};
 pub use error::SourceError;
 pub use progress::{Progress, with_bar};
 
@@ -62,15 +64,10 @@ pub struct Fetched {
     pub digest: String,
     /// The source's immutable version, where it has one.
     pub source_version: Option<String>,
-    pub check: Option<CheckFile>,
+    /// Every asset that the config asked for.
+    pub assets: BTreeMap<AssetName, Asset>,
     /// A folder that lives as long as this digest's cache entry. It may be read-only.
     pub derived_dir: Option<PathBuf>,
-}
-
-#[derive(Clone, Debug)]
-pub struct CheckFile {
-    pub path: PathBuf,
-    pub digest: String,
 }
 
 #[derive(Clone)]
@@ -128,10 +125,11 @@ impl Fetcher {
         self.member.clone().map(|member| peer::router(member, self.cache.clone())).unwrap_or_default()
     }
 
-    /// Gives a model and its check file, verified. Dropping the future cancels the fetch, and the
+    /// Gives a model and its assets, verified. Dropping the future cancels the fetch, and the
     /// next one resumes it.
     pub async fn model(&self, model: &ModelConfig, progress: &Progress) -> Result<Fetched, SourceError> {
-        let (main, check) = Want::all(model, &self.settings)?;
+        let (main, wanted_assets) =
+            (Want::model(model, &self.settings)?, Want::assets(model, &self.settings)?);
         let place = digest::key(&[&model.name, &model.uri]);
         let is_restart = !self.served.lock().contains(&place);
         progress.reset();
@@ -147,16 +145,17 @@ impl Fetcher {
         };
         let outcome: Result<_, SourceError> = async {
             let main = fetch.get(&main).await?;
-            let check = match &check {
-                Some(check) => Some(fetch.get(check).await?.contents),
-                None => None,
-            };
-            Ok((main, check))
+            let mut assets = BTreeMap::new();
+            for (name, want) in &wanted_assets {
+                let contents = fetch.get(want).await?.contents;
+                assets.insert(*name, Asset { path: contents.path(), digest: contents.digest });
+            }
+            Ok((main, assets))
         }
         .await;
         let failure = outcome.as_ref().err();
         fetch.close(failure, self.note(&model.name, failure)).await;
-        let (main, check) = outcome?;
+        let (main, assets) = outcome?;
         self.served.lock().insert(place);
 
         let may_write = main.is_cached || self.settings.cache_dir.is_some();
@@ -165,7 +164,7 @@ impl Fetcher {
             derived_dir: may_write.then(|| self.cache.derived(&main.contents.digest)).flatten(),
             digest: main.contents.digest,
             source_version: model.source_version.clone().or(main.source_version),
-            check: check.map(|check| CheckFile { path: check.path(), digest: check.digest }),
+            assets,
         })
     }
 
@@ -177,16 +176,11 @@ impl Fetcher {
         before.is_some() && before.as_ref() == failures.get(name)
     }
 
-    /// Names the models and check files that eviction must spare, in place of those named before.
+    /// Names the models and assets that eviction must spare, in place of those named before.
     /// The latest fetched under each model's name are spared anyway.
     pub fn retain(&self, digests: &[String]) {
         self.cache.retain(digests.iter().filter_map(|digest| digest::parse(digest).ok()).collect());
     }
-}
-
-/// Whether `uri` names a file or folder on this machine.
-pub fn is_local(uri: &str) -> bool {
-    matches!(address::Address::parse(uri), Ok(address::Address::Local(_)))
 }
 
 fn user_cache_dir() -> PathBuf {

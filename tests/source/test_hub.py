@@ -6,6 +6,7 @@ import os
 import pytest
 from huggingface_hub import HfApi
 
+from lab import models
 from source.drivers import User
 from source.samples import OTHER, SMALL, SPLIT, sha256, under
 from source.web import Web, flipped
@@ -57,6 +58,17 @@ def test_a_mirror_with_a_token_that_stays_off_its_cdn(web, pod):
         assert [request.headers["Authorization"] for request in cdn.requests] == [None]
     assert (served["digest"], served["sourceVersion"]) == (sha256(SPLIT), FIRST)
     assert not [request for request in web.requests if request.target.endswith(("other.onnx", ".md"))]
+
+
+def test_a_check_is_looked_for_beside_the_model_and_then_from_the_top(web, pod):
+    right, wrong = models.check(1), models.check(9)
+    beside = under("onnx", {"model.onnx": SMALL, "both.npz": right})
+    commit(web, FIRST, "main", beside | {"top.npz": right, "tests/deep.npz": right, "both.npz": wrong})
+    uri, secret = "hf://team/m/onnx/model.onnx", {"HF_ENDPOINT": web.origin}
+    for path in ["top.npz", "tests/deep.npz", "both.npz"]:
+        served = pod.want(uri, secret, check={"path": path}).served()
+        assert (served["digest"], served["checkDigest"]) == (sha256(SMALL), sha256(right))
+    assert pod.want(uri, secret, check={"path": "none.npz"}).failure().startswith("ModelNotFound")
 
 
 def test_a_pinned_commit_outlives_a_move_of_its_branch(web, pod):

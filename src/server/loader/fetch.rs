@@ -8,7 +8,7 @@ use crate::contract::{Config, ModelConfig};
 use crate::model::WarmUp;
 use crate::server::inference::Slot;
 use crate::server::state::Loading;
-use crate::source::{Fetched, Progress, with_bar};
+use crate::source::{AssetName, Fetched, Progress, with_bar};
 
 /// One model of a revision, with all that it takes to prepare it.
 pub struct Candidate {
@@ -103,7 +103,7 @@ impl Loader {
                 request,
                 digest: files.digest.clone(),
                 source_version: files.source_version.clone(),
-                check_digest: files.check.as_ref().map(|check| check.digest.clone()),
+                check_digest: files.assets.get(&AssetName::Check).map(|check| check.digest.clone()),
                 work: match same {
                     Some(loaded) => Work::Check(loaded.warmed(), files),
                     None => Work::Load(files),

@@ -13,7 +13,7 @@ use crate::contract::{Baseline, Config, FailureReason, ModelConfig, ServedModel}
 use crate::model::{self, Model, WarmUp};
 use crate::server::inference::Slot;
 use crate::server::state::{Served, Server};
-use crate::source::Fetched;
+use crate::source::{AssetName, Fetched};
 
 /// A load cannot be interrupted, and a second one beside it might not fit in memory. So a newer config
 /// waits this long for it before giving it up as hung.
@@ -41,13 +41,13 @@ impl Loader {
         }
         let Candidate { request, digest, source_version, check_digest, work } = candidate;
         let model = &request.model;
-        let (warmed, check) = match work {
-            Work::Load(files) => (self.load(model, &files).await?, files.check),
-            Work::Check(warmed, files) => (warmed, files.check),
-            Work::Nothing(warmed) => (warmed, None),
+        let (warmed, mut assets) = match work {
+            Work::Load(files) => (self.load(model, &files).await?, files.assets),
+            Work::Check(warmed, files) => (warmed, files.assets),
+            Work::Nothing(warmed) => (warmed, Default::default()),
         };
         self.judge(config, model, &digest, &warmed)?;
-        if let Some(check) = check {
+        if let Some(check) = assets.remove(&AssetName::Check) {
             self.check(model, &warmed.slot, check.path).await?;
         }
 

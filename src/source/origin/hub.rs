@@ -1,5 +1,6 @@
 //! `hf://`: a repository on the Hugging Face hub or a mirror of it.
 
+use std::collections::HashSet;
 use std::path::PathBuf;
 use std::sync::OnceLock;
 
@@ -23,8 +24,17 @@ pub struct Hub {
     endpoint: Url,
     authorization: Option<HeaderValue>,
     place: HubPath,
-    /// Where listed names start: the commit that the revision resolved to, and a folder in it.
-    base: OnceLock<Url>,
+    listed: OnceLock<Listed>,
+}
+
+/// What reading needs to know of the listing.
+struct Listed {
+    /// The top of the repository, at the commit that the revision resolved to.
+    top: Url,
+    /// The folder that the address points into.
+    folder: String,
+    /// The files in `folder`, named from there. Any other name starts at the top.
+    in_folder: HashSet<String>,
 }
 
 #[derive(Deserialize)]
@@ -51,7 +61,7 @@ impl Hub {
         let endpoint = endpoint.unwrap_or_else(|| PUBLIC_HUB.parse().expect("a valid URL"));
         let authorization = token(credentials)?.as_deref().map(client::bearer).transpose()?;
         let place = HubPath { revision: commit.unwrap_or(&place.revision).to_owned(), ..place.clone() };
-        Ok(Self { http, endpoint, authorization, place, base: OnceLock::new() })
+        Ok(Self { http, endpoint, authorization, place, listed: OnceLock::new() })
     }
 
     fn api(&self, route: &str, revision: &str) -> Url {
@@ -110,11 +120,15 @@ impl Origin for Hub {
             if inside.is_empty() {
                 return Err(names::missing(&files.into_iter().map(|item| item.name).collect(), path));
             }
-            let base = format!("{}/resolve/{commit}/{folder}", self.place.repository);
-            self.base.get_or_init(|| client::below(&self.endpoint, &base));
+            self.listed.get_or_init(|| Listed {
+                top: client::below(&self.endpoint, &format!("{}/resolve/{commit}", self.place.repository)),
+                folder: folder.to_owned(),
+                in_folder: inside.iter().map(|item| item.name.clone()).collect(),
+            });
             let version = Some(commit);
             Ok(Listing {
                 files: Some(inside),
+                from_top: files,
                 stamp: version.clone(),
                 source_version: version,
                 ..Listing::of(focus)
@@ -123,7 +137,9 @@ impl Origin for Hub {
     }
 
     fn read<'a>(&'a self, item: &'a Item, offset: u64) -> BoxFuture<'a, Result<Body>> {
-        let url = client::below(self.base.get().expect("only listed files are read"), &item.name);
+        let Listed { top, folder, in_folder } = self.listed.get().expect("only listed files are read");
+        let folder = if in_folder.contains(&item.name) { folder } else { "" };
+        let url = client::below(top, &names::child(folder, &item.name));
         let request = client::request_from(offset, url, self.authorization.as_ref());
         Box::pin(async { client::body(self.http.send(request).await?).map_err(advise) })
     }

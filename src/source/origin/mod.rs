@@ -37,6 +37,9 @@ pub struct Listing {
     pub focus: Option<String>,
     /// Nothing where the origin cannot be listed, and files are asked for by name.
     pub files: Option<Vec<Item>>,
+    /// Where the address points inside a repository: all the repository's files, named from its top.
+    /// An asset that is not among `files` is looked for here.
+    pub from_top: Vec<Item>,
     /// Archives that hold further files, in the order to unpack them.
     pub layers: Vec<Layer>,
     /// Whether the layers make up a container's file system.
@@ -50,6 +53,15 @@ pub struct Listing {
 impl Listing {
     pub fn of(focus: Option<String>) -> Self {
         Self { focus, ..Self::default() }
+    }
+
+    /// Lists the file `name` from the repository's top, unless a nearer file has that name.
+    pub fn fall_back_to_top(&mut self, name: &str) {
+        if let Some(files) = &mut self.files
+            && !files.iter().any(|item| item.name == name)
+        {
+            files.extend(self.from_top.iter().find(|item| item.name == name).cloned());
+        }
     }
 }
 

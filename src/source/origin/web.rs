@@ -1,4 +1,4 @@
-//! `https://` and `http://`: one file, and those beside it that the model or its check names.
+//! `https://` and `http://`: one file, and those beside it that the model or its assets name.
 
 use futures::future::BoxFuture;
 use http::{HeaderValue, Method, header};

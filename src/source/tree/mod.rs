@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use super::asset::AssetName;
 use super::cache::{Cache, Workspace};
 use super::digest::{Contents, Kind};
 use super::disk::{self, blocking};
@@ -89,15 +90,14 @@ impl Tree {
     pub async fn publish(&mut self, kind: Kind, path: Option<&str>, pin: Option<&str>) -> Result<Contents> {
         let name = match kind {
             Kind::Model => self.fetch_model(path).await?,
-            Kind::Check => self.fetch_check(path).await?,
+            Kind::Asset(asset) => self.fetch_asset(asset, path).await?,
         };
         let (cache, archive, pin) = (self.cache.clone(), self.archive.clone(), pin.map(String::from));
         let (root, file) = (self.root.clone(), names::join(&self.root, &name));
         self.on_disk(move |workspace| {
             let contents = Contents::read(&file, kind).map_err(|error| {
                 // A damaged model is better explained by its digest than by where its parser stopped.
-                let as_file =
-                    Contents::read(&file, Kind::Check).map(|c| c.verify(pin.as_deref(), archive.as_deref()));
+                let as_file = Contents::of_file(&file).map(|c| c.verify(pin.as_deref(), archive.as_deref()));
                 let error = error.without(&root);
                 match as_file {
                     Ok(Err(mismatch)) => mismatch.with_advice(&error.to_string()),
@@ -160,19 +160,26 @@ impl Tree {
         }
     }
 
-    async fn fetch_check(&mut self, path: Option<&str>) -> Result<String> {
+    async fn fetch_asset(&mut self, asset: AssetName, path: Option<&str>) -> Result<String> {
         let name = match (path, self.listing.focus.clone()) {
             (None, Some(focus)) => {
-                // An .npz file is a zip archive, and must stay packed.
+                // The address names the asset itself. It stays packed even if it is an archive, as .npz is.
                 self.on_disk(|workspace| disk::remove(&workspace.path.join("tree"))).await?;
                 focus
             }
-            (Some(path), _) => self.lay_out(Kind::Check).await.map(|_| path.to_owned())?,
+            (Some(path), _) => {
+                self.lay_out(Kind::Asset(asset)).await?;
+                self.listing.fall_back_to_top(path);
+                path.to_owned()
+            }
             (None, None) => {
-                let known = self.lay_out(Kind::Check).await?;
-                let mut recordings = known.iter().filter(|name| names::has_extension(name, &["npz"]));
-                let only = recordings.next().filter(|_| recordings.next().is_none());
-                only.ok_or_else(|| SourceError::config("it does not hold exactly one .npz file"))?.clone()
+                let (known, extension) =
+                    (self.lay_out(Kind::Asset(asset)).await?, asset.description().extension);
+                let mut matching = known.iter().filter(|name| names::has_extension(name, &[extension]));
+                let only = matching.next().filter(|_| matching.next().is_none());
+                let unclear =
+                    || SourceError::config(format!("it does not hold exactly one .{extension} file"));
+                only.ok_or_else(unclear)?.clone()
             }
         };
         self.fetch(vec![name.clone()]).await?;

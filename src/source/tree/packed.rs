@@ -37,7 +37,7 @@ impl Tree {
         };
         if unpacked.is_empty()
             && let Some(name) = possible_archive(&known, self.listing.focus.is_some())
-            // A check has no use for the model beside it, which the cache may hold already.
+            // To find an asset, download the file only if it is an archive: the cache may hold the model already.
             && (wanted == Kind::Model || patiently(|| self.starts_as_archive(&name)).await?)
         {
             let item = self.item(&name)?;

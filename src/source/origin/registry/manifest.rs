@@ -116,6 +116,7 @@ impl Manifest {
         let version = Some(digest);
         Ok(Listing {
             focus: None,
+            from_top: Vec::new(),
             files: Some(files),
             layers,
             is_image,
