@@ -21,8 +21,9 @@ use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::routes::{Request, Routes};
+use super::routes::Routes;
 use super::tls::Tls;
+use super::wire::http::Request;
 
 const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
 /// While the listener is full, connections that stay silent this long give way.

@@ -2,9 +2,7 @@
 
 use std::sync::Arc;
 
-use bytes::Bytes;
-use http::{HeaderValue, StatusCode, header};
-use http_body_util::Full;
+use http::StatusCode;
 use tonic::body::Body;
 use tower::ServiceExt;
 
@@ -12,12 +10,9 @@ use super::error::{ApiError, quote};
 use super::grpc::Grpc;
 use super::rest;
 use super::state::Server;
+use super::wire::http::{Request, Response, json, refusal, reply};
 use crate::contract::{LIVENESS_PATH, PEER_PATH, READINESS_PATH, STATUS_PATH};
 
-pub type Request = http::Request<hyper::body::Incoming>;
-pub type Response = http::Response<Body>;
-
-pub const JSON: &str = "application/json";
 const METRICS_PATH: &str = "/metrics";
 
 /// What one port offers. Health is on every port.
@@ -78,26 +73,4 @@ impl Routes {
 
 fn readiness(ready: bool) -> StatusCode {
     if ready { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE }
-}
-
-pub fn reply(status: StatusCode, content_type: &'static str, body: impl Into<Bytes>) -> Response {
-    let mut response = Response::new(Body::new(Full::new(body.into())));
-    *response.status_mut() = status;
-    response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
-    response
-}
-
-pub fn json(status: StatusCode, body: &impl serde::Serialize) -> Response {
-    reply(status, JSON, serde_json::to_vec(body).expect("our documents have only string keys"))
-}
-
-pub fn refusal(error: &ApiError) -> Response {
-    let mut response = json(error.status(), &serde_json::json!({"error": error.to_string()}));
-    let (name, value) = match error {
-        ApiError::Unauthenticated => (header::WWW_AUTHENTICATE, "Bearer"),
-        ApiError::WrongMethod(allowed) => (header::ALLOW, *allowed),
-        _ => return response,
-    };
-    response.headers_mut().insert(name, HeaderValue::from_static(value));
-    response
 }

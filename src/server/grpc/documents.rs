@@ -8,8 +8,8 @@ use crate::server::describe::{self, Statistics, Total};
 use crate::server::error::Result;
 use crate::server::inference::inputs::advertised_shape;
 use crate::server::inference::{MODEL_VERSION, Slot};
-use crate::server::routes::Response;
 use crate::server::state::Server;
+use crate::server::wire::http::Response;
 use crate::tensor::TensorSpec;
 
 pub fn answer(server: &Server, method: &str, access: Result<()>, message: &[u8]) -> Result<Response> {

@@ -13,9 +13,9 @@ use tonic::{Code, Status};
 use crate::server::budget::{Budget, Share};
 use crate::server::error::{ApiError, Result, invalid};
 use crate::server::offload::compute;
-use crate::server::routes::{Request, Response};
 use crate::server::wire::body::Upload;
 use crate::server::wire::coding::Coding;
+use crate::server::wire::http::{Request, Response};
 
 pub const CONTENT_TYPE: &str = "application/grpc";
 /// The limit for a message that carries no tensors.

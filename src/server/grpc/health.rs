@@ -10,8 +10,8 @@ use tonic_health::pb::{HealthCheckRequest, HealthCheckResponse};
 use super::framing::{decode, encode, reply, reply_many, small_message};
 use super::{SERVICE, unknown_method};
 use crate::server::error::{ApiError, Result, quote};
-use crate::server::routes::{Request, Response};
 use crate::server::state::Server;
+use crate::server::wire::http::{Request, Response};
 
 const WATCH_INTERVAL: Duration = Duration::from_millis(200);
 

@@ -15,8 +15,8 @@ use crate::server::inference::request::Output;
 use crate::server::inference::{MODEL_VERSION, Slot};
 use crate::server::metrics::Protocol;
 use crate::server::offload::{HEAVY_COPIED_BYTES, HEAVY_PARSED_BYTES, compute};
-use crate::server::routes::Response;
 use crate::server::state::Server;
+use crate::server::wire::http::Response;
 use crate::server::wire::raw;
 use crate::tensor::Data;
 

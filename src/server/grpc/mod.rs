@@ -27,8 +27,8 @@ pub(super) use self::infer::typed as typed_contents;
 use super::budget::Budget;
 use super::error::{ApiError, Result, quote};
 use super::metrics::Protocol;
-use super::routes::{Request, Response};
 use super::state::Server;
+use super::wire::http::{Request, Response};
 
 const SERVICE: &str = "inference.GRPCInferenceService";
 const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/inference.bin"));

@@ -17,10 +17,10 @@ use super::inference::request::{Output, Request};
 use super::inference::{Slot, Ticket};
 use super::metrics::Protocol;
 use super::offload::{HEAVY_COPIED_BYTES, HEAVY_PARSED_BYTES, HEAVY_PRINTED_ELEMENTS, compute};
-use super::routes::{self, JSON, Response, json, refusal, reply};
 use super::state::Server;
 use super::wire::body::Upload;
 use super::wire::coding::Coding;
+use super::wire::http::{JSON, Request as HttpRequest, Response, json, refusal, reply};
 
 const HEADER_LENGTH: HeaderName = HeaderName::from_static("inference-header-content-length");
 
@@ -39,7 +39,7 @@ trait Format: Sized + Send + 'static {
     fn write(self, slot: &Slot, outputs: &[Output]) -> Result<(Vec<u8>, Option<usize>)>;
 }
 
-pub async fn answer(server: &Server, request: routes::Request) -> Response {
+pub async fn answer(server: &Server, request: HttpRequest) -> Response {
     let (head, body) = request.into_parts();
     let mut body = Upload::new(body);
     let outcome = dispatch(server, &head, &mut body).await;

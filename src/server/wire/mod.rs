@@ -3,6 +3,7 @@
 pub mod body;
 pub mod coding;
 pub mod element;
+pub mod http;
 pub mod json;
 pub mod nested;
 pub mod raw;
