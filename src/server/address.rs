@@ -5,7 +5,8 @@ use std::{fmt, io};
 
 use socket2::{Domain, Socket, Type};
 
-const BACKLOG: i32 = 4096;
+/// How many connections the kernel holds for us to accept.
+pub const BACKLOG: u32 = 4096;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum ListenAddress {
@@ -61,6 +62,6 @@ fn listen(address: SocketAddr) -> io::Result<TcpListener> {
     socket.set_reuse_address(true)?;
     socket.set_nonblocking(true)?;
     socket.bind(&address.into())?;
-    socket.listen(BACKLOG)?;
+    socket.listen(BACKLOG as i32)?;
     Ok(socket.into())
 }

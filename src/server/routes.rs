@@ -58,7 +58,9 @@ impl Routes {
                 reply(StatusCode::OK, prometheus::TEXT_FORMAT, text)
             }
             PEER_PATH if self.has_status => {
-                let Ok(response) = Box::pin(self.peers.clone().oneshot(request)).await;
+                let Ok(response) =
+                    Box::pin(self.peers.clone().oneshot(request.map(super::wire::body::Upload::into_body)))
+                        .await;
                 response.map(Body::new)
             }
             _ => match &self.grpc {

@@ -40,7 +40,7 @@ impl Messages {
     pub fn new(request: Request, budget: &Budget) -> Result<Self> {
         let coding = Coding::of_request(request.headers().get("grpc-encoding"));
         let coding = coding.map_err(|error| ApiError::Unsupported(error.to_string()))?;
-        Ok(Self { upload: Upload::new(request.into_body()), coding, budget: budget.clone() })
+        Ok(Self { upload: request.into_body(), coding, budget: budget.clone() })
     }
 
     pub async fn next(&mut self) -> Result<Option<Message>> {
@@ -50,14 +50,16 @@ impl Messages {
         let mut share = self.budget.share();
         let cut_short = || invalid!("a gRPC message was cut short");
         let prefix = self.upload.up_to(PREFIX_BYTES, &mut share).await?;
-        let [is_packed, length @ ..] = *prefix.first_chunk::<PREFIX_BYTES>().ok_or_else(cut_short)?;
+        let [is_compressed, length @ ..] = *prefix.first_chunk::<PREFIX_BYTES>().ok_or_else(cut_short)?;
         let length = u32::from_be_bytes(length) as usize;
         share.admit(length)?;
+        // The prefix is done with, and a caller who stalls here must hold nothing.
+        share.hold(0)?;
         let bytes = self.upload.up_to(length, &mut share).await?;
         if bytes.len() < length {
             return Err(cut_short());
         }
-        if is_packed == 0 {
+        if is_compressed == 0 {
             return Ok(Some(Message { bytes, share }));
         }
         let coding =
@@ -66,10 +68,12 @@ impl Messages {
     }
 
     pub async fn only(mut self) -> Result<Message> {
-        match self.next().await? {
-            Some(message) if !self.upload.has_more().await? => Ok(message),
-            _ => Err(invalid!("this method takes exactly one message")),
+        if let Some(mut message) = self.next().await?
+            && self.upload.ends(&mut message.share).await?
+        {
+            return Ok(message);
         }
+        Err(invalid!("this method takes exactly one message"))
     }
 }
 

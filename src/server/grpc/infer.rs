@@ -2,8 +2,11 @@
 
 use std::sync::Arc;
 
-use futures::{StreamExt, TryStreamExt, stream};
+use bytes::Bytes;
+use futures::{StreamExt, future, stream};
 use http::HeaderValue;
+use tokio::sync::mpsc;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::framing::{self, Message, Messages};
 use super::pb::model_infer_response::InferOutputTensor;
@@ -16,6 +19,7 @@ use crate::server::inference::{MODEL_VERSION, Slot};
 use crate::server::metrics::Protocol;
 use crate::server::offload::{HEAVY_COPIED_BYTES, HEAVY_PARSED_BYTES, compute};
 use crate::server::state::Server;
+use crate::server::wire::caller::Caller;
 use crate::server::wire::http::Response;
 use crate::server::wire::raw;
 use crate::tensor::Data;
@@ -23,36 +27,65 @@ use crate::tensor::Data;
 /// How many of a stream's requests are under way at once, which lets them share a batch.
 const STREAM_WINDOW: usize = 8;
 
-pub async fn one(server: &Server, message: Result<Message>) -> Result<Response> {
+pub async fn unary(server: &Server, caller: &Arc<Caller>, message: Result<Message>) -> Result<Response> {
     let message = message.inspect_err(|error| server.metrics.count_stray(Protocol::Grpc, error.status()))?;
+    let _in_service = caller.in_service();
     let (id, outcome) = answer(server, Ok(()), message).await;
     let (response, share) = outcome?;
-    Ok(framing::reply(share.carry(framing::encode(&ModelInferResponse { id, ..response }))))
+    Ok(framing::reply(share.hold_until_read(framing::encode(&ModelInferResponse { id, ..response }), caller)))
 }
 
-/// The token is judged at each message, so that revoking it also ends its use in an open stream.
-pub fn stream(server: Arc<Server>, token: Option<HeaderValue>, messages: Messages) -> Response {
-    let messages = stream::try_unfold(messages, async |mut messages: Messages| {
-        Ok(messages.next().await?.map(|message| (message, messages)))
+/// A stream's requests run in a task of their own. Inside the response's body they would stop whenever
+/// the caller stopped reading, and hold memory that no budget could take back.
+pub fn stream(
+    server: Arc<Server>,
+    caller: Arc<Caller>,
+    token: Option<HeaderValue>,
+    messages: Messages,
+) -> Response {
+    let (sender, receiver) = mpsc::channel(STREAM_WINDOW);
+    // A message is read only once there is room for its answer. The first error ends the stream.
+    let requests = stream::unfold(Some((messages, sender)), |state| async {
+        let (mut messages, sender) = state?;
+        let room = sender.clone().reserve_owned().await.ok()?;
+        let message = messages.next().await.transpose()?;
+        let rest = message.is_ok().then_some((messages, sender));
+        Some(((room, message), rest))
     });
-    let answers = messages.map(move |message: Result<Message>| {
-        let (access, server) = (server.access.check(token.as_ref()), server.clone());
-        async move {
-            let message =
-                message.inspect_err(|error| server.metrics.count_stray(Protocol::Grpc, error.status()))?;
-            Ok(answer(&server, access, message).await)
-        }
+    let answers = requests.map(move |(room, message)| {
+        // Checked for each message, so that a revoked token also stops working in an open stream.
+        let access = server.access.check(token.as_ref());
+        let (server, caller) = (server.clone(), caller.clone());
+        async move { (room, answer_in_stream(&server, &caller, access, message).await) }
     });
-    framing::reply_many(answers.buffered(STREAM_WINDOW).map_ok(|(id, outcome)| {
-        let encode = |error_message, response: ModelInferResponse| {
-            let infer_response = Some(ModelInferResponse { id, ..response });
-            framing::encode(&ModelStreamInferResponse { error_message, infer_response })
-        };
-        match outcome {
-            Ok((response, share)) => share.carry(encode(String::new(), response)),
-            Err(error) => encode(error.to_string(), ModelInferResponse::default()),
-        }
+    let forward = answers.buffered(STREAM_WINDOW).for_each(|(room, answer)| {
+        room.send(answer);
+        future::ready(())
+    });
+    let task = AbortOnDropHandle::new(tokio::spawn(forward));
+    framing::reply_many(stream::unfold((receiver, task), |(mut receiver, task)| async {
+        Some((receiver.recv().await?, (receiver, task)))
     }))
+}
+
+/// A refused request is answered with its error. Only a message that cannot be read ends the stream.
+async fn answer_in_stream(
+    server: &Server,
+    caller: &Arc<Caller>,
+    access: Result<()>,
+    message: Result<Message>,
+) -> Result<Bytes> {
+    let message = message.inspect_err(|error| server.metrics.count_stray(Protocol::Grpc, error.status()))?;
+    let _in_service = caller.in_service();
+    let (id, outcome) = answer(server, access, message).await;
+    let encode = |error_message, response: ModelInferResponse| {
+        let infer_response = Some(ModelInferResponse { id, ..response });
+        framing::encode(&ModelStreamInferResponse { error_message, infer_response })
+    };
+    Ok(match outcome {
+        Ok((response, share)) => share.hold_until_read(encode(String::new(), response), caller),
+        Err(error) => encode(error.to_string(), ModelInferResponse::default()),
+    })
 }
 
 /// Returns the request's id, and its answer with the share of memory that it holds.

@@ -65,17 +65,18 @@ impl Grpc {
     async fn inference(&self, method: &str, request: Request) -> Result<Response> {
         let server = &self.server;
         let access = server.access.check(request.headers().get(header::AUTHORIZATION));
+        let caller = request.body().caller.clone();
         match method {
             "ModelInfer" => {
                 let message = async { access.and(Messages::new(request, &self.arriving))?.only().await };
-                infer::one(server, message.await).await
+                infer::unary(server, &caller, message.await).await
             }
             "ModelStreamInfer" => {
                 let token = request.headers().get(header::AUTHORIZATION).cloned();
                 let messages = access.and(Messages::new(request, &self.arriving));
                 let messages = messages
                     .inspect_err(|error| server.metrics.count_stray(Protocol::Grpc, error.status()))?;
-                Ok(infer::stream(server.clone(), token, messages))
+                Ok(infer::stream(server.clone(), caller, token, messages))
             }
             _ => documents::answer(server, method, access, &framing::small_message(request).await?),
         }
@@ -86,16 +87,17 @@ async fn reflect(service: &str, request: Request) -> Result<Response> {
     let builder = tonic_reflection::server::Builder::configure()
         .register_encoded_file_descriptor_set(DESCRIPTORS)
         .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET);
+    let request = request.map(|upload| Body::new(upload.into_body()));
     const VALID: &str = "the descriptors come from the protobuf compiler";
     let Ok(response) = match service {
         "grpc.reflection.v1.ServerReflection" => {
             let service = builder.build_v1().expect(VALID).max_decoding_message_size(framing::SMALL_BYTES);
-            service.oneshot(request.map(Body::new)).await
+            service.oneshot(request).await
         }
         "grpc.reflection.v1alpha.ServerReflection" => {
             let service =
                 builder.build_v1alpha().expect(VALID).max_decoding_message_size(framing::SMALL_BYTES);
-            service.oneshot(request.map(Body::new)).await
+            service.oneshot(request).await
         }
         _ => {
             return Err(ApiError::Unsupported(format!(

@@ -19,6 +19,7 @@ use super::metrics::Protocol;
 use super::offload::{HEAVY_COPIED_BYTES, HEAVY_PARSED_BYTES, HEAVY_PRINTED_ELEMENTS, compute};
 use super::state::Server;
 use super::wire::body::Upload;
+use super::wire::caller::Caller;
 use super::wire::coding::Coding;
 use super::wire::http::{JSON, Request as HttpRequest, Response, json, refusal, reply};
 
@@ -40,8 +41,7 @@ trait Format: Sized + Send + 'static {
 }
 
 pub async fn answer(server: &Server, request: HttpRequest) -> Response {
-    let (head, body) = request.into_parts();
-    let mut body = Upload::new(body);
+    let (head, mut body) = request.into_parts();
     let outcome = dispatch(server, &head, &mut body).await;
     body.discard();
     outcome.unwrap_or_else(|error| refusal(&error))
@@ -98,6 +98,7 @@ fn infer<F: Format>(
         let (coding, json_length) =
             (Coding::of_request(headers.get(header::CONTENT_ENCODING))?, json_length(headers)?);
         let bytes = body.whole(&mut ticket.share).await?;
+        let _in_service = body.caller.in_service();
         let is_heavy = coding.is_some()
             || json_length.unwrap_or(bytes.len()) > HEAVY_PARSED_BYTES
             || bytes.len() > HEAVY_COPIED_BYTES;
@@ -117,7 +118,8 @@ fn infer<F: Format>(
         let slow_outputs = outputs.iter().filter(|output| coding.is_some() || !output.binary);
         let is_heavy =
             slow_outputs.map(|output| output.tensor.data().len()).sum::<usize>() > HEAVY_PRINTED_ELEMENTS;
-        compute(is_heavy, move || respond(format, ticket, &outputs, coding)).await
+        let caller = body.caller.clone();
+        compute(is_heavy, move || respond(format, ticket, &outputs, coding, &caller)).await
     })
 }
 
@@ -136,13 +138,14 @@ fn respond(
     ticket: Ticket,
     outputs: &[Output],
     coding: Option<Coding>,
+    caller: &Arc<Caller>,
 ) -> Result<Response> {
     let (mut bytes, json_length) = format.write(&ticket.slot, outputs)?;
     let coding = coding.filter(|_| bytes.len() >= LEAST_COMPRESSED_BYTES);
     if let Some(coding) = coding {
         bytes = coding.pack(&bytes);
     }
-    let bytes = ticket.answered().carry(bytes.into());
+    let bytes = ticket.answered().hold_until_read(bytes.into(), caller);
     let mut response = reply(StatusCode::OK, json_length.map_or(JSON, |_| "application/octet-stream"), bytes);
     if let Some(length) = json_length {
         response.headers_mut().insert(HEADER_LENGTH, length.into());

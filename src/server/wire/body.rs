@@ -1,31 +1,43 @@
 //! Reads the bytes of a request as they arrive, within the limits.
 
-use std::time::Duration;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+use futures::FutureExt;
 use http_body::Body;
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use tokio::time::timeout;
 
-use crate::server::budget::Share;
-use crate::server::error::{Result, invalid};
+use super::caller::Caller;
+use crate::server::budget::{Share, UploadWatch};
+use crate::server::error::{ApiError, Result, invalid};
 
-/// How long a request may take to arrive. Until then it holds a share of the memory for requests.
+/// How long a request may take to arrive, even when nobody needs the memory that it holds.
 const UPLOAD_TIME: Duration = Duration::from_secs(120);
 const DISCARD_TIME: Duration = Duration::from_secs(10);
-/// How much is set aside on the word of a claimed length.
+/// The most memory that is set aside for bytes that a caller has announced but not sent.
 const MAX_RESERVED: usize = 1 << 20;
+const EVICTED: ApiError =
+    ApiError::Unavailable("the request was arriving too slowly, and others needed its memory; send it again");
 
+/// The body of a request.
 pub struct Upload {
+    pub caller: Arc<Caller>,
     body: Incoming,
     /// What has arrived and was not yet asked for.
     unread: Bytes,
 }
 
 impl Upload {
-    pub fn new(body: Incoming) -> Self {
-        Self { body, unread: Bytes::new() }
+    pub fn new(body: Incoming, caller: Arc<Caller>) -> Self {
+        Self { caller, body, unread: Bytes::new() }
+    }
+
+    /// For a library that reads the body itself.
+    pub fn into_body(self) -> Incoming {
+        self.body
     }
 
     pub async fn whole(&mut self, share: &mut Share) -> Result<Bytes> {
@@ -35,28 +47,45 @@ impl Upload {
         self.up_to(claimed.unwrap_or(usize::MAX), share).await
     }
 
-    /// The next `length` bytes, or fewer where the body ends first.
+    /// The next `length` bytes, or fewer where the body ends first. `share` then holds just these.
     pub async fn up_to(&mut self, length: usize, share: &mut Share) -> Result<Bytes> {
-        let gather = async {
+        in_time(async {
             // Most requests come in one piece, and need no copy.
             if length == 0 || !self.has_more().await? || self.unread.len() >= length {
                 let bytes = self.unread.split_to(length.min(self.unread.len()));
                 return share.hold(bytes.len()).map(|()| bytes);
             }
-            let reserved = if length == usize::MAX { 0 } else { length.min(MAX_RESERVED) };
-            // Counted now, or a flood of bodies would each get half way before any was refused.
-            share.hold(reserved)?;
-            let mut bytes = Vec::with_capacity(reserved);
-            while bytes.len() < length && self.has_more().await? {
-                let piece = self.unread.split_to(self.unread.len().min(length - bytes.len()));
-                share.hold(reserved.max(bytes.len() + piece.len()))?;
-                bytes.extend_from_slice(&piece);
-            }
-            Ok(bytes.into())
-        };
-        timeout(UPLOAD_TIME, gather)
-            .await
-            .map_err(|_| invalid!("the body did not arrive within {UPLOAD_TIME:?}"))?
+            let watch = share.begin_upload(Instant::now());
+            let bytes = unless_evicted(&watch, self.gather(length, share, &watch)).await;
+            share.end_transfer();
+            bytes
+        })
+        .await
+    }
+
+    async fn gather(&mut self, length: usize, share: &mut Share, watch: &UploadWatch) -> Result<Bytes> {
+        let reserved = if length == usize::MAX { 0 } else { length.min(MAX_RESERVED) };
+        // Counted now, or a flood of bodies would each get half way before any was refused.
+        share.hold(reserved)?;
+        let mut bytes = Vec::with_capacity(reserved);
+        while bytes.len() < length && self.has_more().await? {
+            let piece = self.unread.split_to(self.unread.len().min(length - bytes.len()));
+            watch.received(piece.len());
+            share.hold(reserved.max(bytes.len() + piece.len()))?;
+            bytes.extend_from_slice(&piece);
+        }
+        Ok(bytes.into())
+    }
+
+    /// Whether the body ends here. `share` holds what came before, and gives way if the end is slow to come.
+    pub async fn ends(&mut self, share: &mut Share) -> Result<bool> {
+        if let Some(has_more) = self.has_more().now_or_never() {
+            return Ok(!has_more?);
+        }
+        let watch = share.begin_upload(Instant::now());
+        let has_more = in_time(unless_evicted(&watch, self.has_more())).await;
+        share.end_transfer();
+        Ok(!has_more?)
     }
 
     /// Waits for the next byte, or for the end.
@@ -76,5 +105,18 @@ impl Upload {
         if !body.is_end_stream() {
             tokio::spawn(timeout(DISCARD_TIME, async move { while let Some(Ok(_)) = body.frame().await {} }));
         }
+    }
+}
+
+fn in_time<T>(reading: impl Future<Output = Result<T>>) -> impl Future<Output = Result<T>> {
+    timeout(UPLOAD_TIME, reading)
+        .map(|outcome| outcome.map_err(|_| invalid!("the body did not arrive within {UPLOAD_TIME:?}"))?)
+}
+
+async fn unless_evicted<T>(watch: &UploadWatch, reading: impl Future<Output = Result<T>>) -> Result<T> {
+    tokio::select! {
+        biased;
+        () = watch.evicted() => Err(EVICTED),
+        outcome = reading => outcome,
     }
 }

@@ -5,9 +5,10 @@ use http::{HeaderValue, StatusCode, header};
 use http_body_util::Full;
 use tonic::body::Body;
 
+use super::body::Upload;
 use crate::server::error::ApiError;
 
-pub type Request = http::Request<hyper::body::Incoming>;
+pub type Request = http::Request<Upload>;
 pub type Response = http::Response<Body>;
 
 pub const JSON: &str = "application/json";

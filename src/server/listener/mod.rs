@@ -1,33 +1,35 @@
 //! Accepts connections, and decides when each should end.
 //!
-//! Closing an idle HTTP/1 connection races with its client's next request, which then fails. So such
-//! a connection is asked to leave by `Connection: close` on an answer, and is cut while idle only when
-//! the process ends or the listener is full. HTTP/2 has GOAWAY, which is safe at any time.
+//! Closing an idle HTTP/1 connection races with its client's next request, which then fails. So we ask
+//! such a client to leave with `Connection: close` on an answer, and close an idle connection only when
+//! the process ends or a new caller needs the room. HTTP/2 has GOAWAY, which is safe at any time.
+
+mod capacity;
 
 use std::convert::Infallible;
 use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use http::{HeaderValue, Version, header};
+use hyper::body::Incoming;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::conn::auto::Builder;
 use socket2::{SockRef, TcpKeepalive};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
+use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
+use self::capacity::{Admission, Capacity};
 use super::routes::Routes;
 use super::tls::Tls;
-use super::wire::http::Request;
+use super::wire::body::Upload;
+use super::wire::caller::{Caller, Metered};
 
 const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
-/// While the listener is full, connections that stay silent this long give way.
-const SILENCE_WHEN_FULL: Duration = Duration::from_secs(2);
 /// When TCP gives up on a client that has vanished or stopped reading.
 const DEAD_PEER_TIME: Duration = Duration::from_secs(60);
 const MAX_STREAMS: u32 = 256;
@@ -37,16 +39,7 @@ pub struct Listener {
     routes: Routes,
     tls: Option<Tls>,
     http: Builder<TokioExecutor>,
-    max_connections: u32,
-    places: Arc<Semaphore>,
-    is_full: Notify,
-}
-
-/// What a connection's requests tell the task that decides its end.
-#[derive(Default)]
-struct Activity {
-    was_used: AtomicBool,
-    speaks_http2: Notify,
+    capacity: Arc<Capacity>,
 }
 
 impl Listener {
@@ -55,8 +48,7 @@ impl Listener {
         // This also bounds the buffer that each connection keeps after a large request.
         http.http1().max_buf_size(MAX_HEADER_BYTES as usize);
         http.http2().max_concurrent_streams(MAX_STREAMS).max_header_list_size(MAX_HEADER_BYTES);
-        let places = Arc::new(Semaphore::new(max_connections as usize));
-        Arc::new(Self { routes, tls, http, max_connections, places, is_full: Notify::new() })
+        Arc::new(Self { routes, tls, http, capacity: Capacity::new(max_connections) })
     }
 
     /// Serves until the server has stopped and the last connection has closed.
@@ -66,15 +58,19 @@ impl Listener {
             never = self.accept(TcpListener::from_std(socket)?) => match never {},
             _ = lifecycle.wait_for(|lifecycle| lifecycle.stopped) => {}
         }
-        self.places.acquire_many(self.max_connections).await.ok();
+        self.capacity.all_closed().await;
         Ok(())
     }
 
     async fn accept(self: &Arc<Self>, socket: TcpListener) -> Infallible {
         loop {
-            let place = self.free_place().await;
+            // Accept first, so that no connection is closed unless a new one is waiting for its room.
             match socket.accept().await {
-                Ok((stream, _)) => drop(tokio::spawn(self.clone().open(stream, place))),
+                Ok((stream, _)) => {
+                    let admission = self.capacity.admit().await;
+                    let caller = admission.caller.clone();
+                    caller.set_task(tokio::spawn(self.clone().open(stream, admission)).abort_handle());
+                }
                 Err(error) => {
                     tracing::warn!(%error, "cannot accept a connection");
                     sleep(Duration::from_millis(100)).await;
@@ -83,24 +79,17 @@ impl Listener {
         }
     }
 
-    async fn free_place(&self) -> OwnedSemaphorePermit {
-        loop {
-            match timeout(SILENCE_WHEN_FULL, self.places.clone().acquire_owned()).await {
-                Ok(place) => return place.expect("the semaphore is never closed"),
-                Err(_) => self.is_full.notify_waiters(),
-            }
-        }
-    }
-
-    async fn open(self: Arc<Self>, stream: TcpStream, _place: OwnedSemaphorePermit) {
+    async fn open(self: Arc<Self>, socket: TcpStream, admission: Admission) {
         // These fail only on a connection that is already gone, which its first read will show.
-        tune(&stream).ok();
-        let Some(tls) = &self.tls else { return self.converse(stream).await };
+        tune(&socket).ok();
+        let caller = &admission.caller;
+        let stream = Metered { socket, caller: caller.clone() };
+        let Some(tls) = &self.tls else { return self.serve_http(stream, caller).await };
         let Some(acceptor) = tls.acceptor() else { return };
         // Boxed, so that plain connections do not carry room for a TLS session.
         Box::pin(async {
             match timeout(HANDSHAKE_TIME, acceptor.accept(stream)).await {
-                Ok(Ok(stream)) => self.converse(stream).await,
+                Ok(Ok(stream)) => self.serve_http(stream, caller).await,
                 Ok(Err(error)) => tracing::debug!(%error, "a TLS handshake failed"),
                 Err(_) => tracing::debug!("a TLS handshake timed out"),
             }
@@ -108,14 +97,19 @@ impl Listener {
         .await;
     }
 
-    async fn converse(self: &Arc<Self>, stream: impl AsyncRead + AsyncWrite + Unpin + 'static) {
-        let activity = Arc::new(Activity::default());
-        let service = service_fn(|request: Request| {
+    async fn serve_http(
+        self: &Arc<Self>,
+        stream: impl AsyncRead + AsyncWrite + Unpin + 'static,
+        caller: &Arc<Caller>,
+    ) {
+        let speaks_http2 = Arc::new(Notify::new());
+        let service = service_fn(|request: http::Request<Incoming>| {
             let is_http2 = request.version() == Version::HTTP_2;
-            activity.was_used.store(true, Ordering::Relaxed);
             if is_http2 {
-                activity.speaks_http2.notify_one();
+                speaks_http2.notify_one();
             }
+            caller.began_request(Instant::now());
+            let request = request.map(|body| Upload::new(body, caller.clone()));
             let listener = self.clone();
             async move {
                 let mut response = listener.routes.answer(request).await;
@@ -126,33 +120,28 @@ impl Listener {
             }
         });
         let mut connection = pin!(self.http.serve_connection(TokioIo::new(stream), service));
-        // A task of its own, so that each request does not also poll all that it waits for.
-        let time_to_go = AbortOnDropHandle::new(tokio::spawn(self.clone().time_to_go(activity.clone())));
+        // This waits in a task of its own, so that it is not polled again with every request.
+        let shutdown =
+            AbortOnDropHandle::new(tokio::spawn(self.clone().shutdown_is_due(speaks_http2.clone())));
         tokio::select! {
             biased;
             _ = connection.as_mut() => return,
-            _ = time_to_go => connection.as_mut().graceful_shutdown(),
+            _ = shutdown => connection.as_mut().graceful_shutdown(),
         }
         connection.await.ok();
     }
 
-    async fn time_to_go(self: Arc<Self>, activity: Arc<Activity>) {
+    /// Returns when a connection should finish its requests and close.
+    async fn shutdown_is_due(self: Arc<Self>, speaks_http2: Arc<Notify>) {
         let lifecycle = &self.routes.server.lifecycle;
         let stopped = async { lifecycle.subscribe().wait_for(|lifecycle| lifecycle.stopped).await.map(drop) };
         let http2_out_of_traffic = async {
-            activity.speaks_http2.notified().await;
+            speaks_http2.notified().await;
             lifecycle.subscribe().wait_for(|lifecycle| !lifecycle.in_traffic()).await.map(drop)
-        };
-        let silent_when_full = async {
-            self.is_full.notified().await;
-            while activity.was_used.swap(false, Ordering::Relaxed) {
-                self.is_full.notified().await;
-            }
         };
         tokio::select! {
             _ = stopped => {}
             _ = http2_out_of_traffic => {}
-            () = silent_when_full => {}
         }
     }
 }
