@@ -52,6 +52,11 @@ impl Credentials {
         }
     }
 
+    /// The environment serves every model, so its tokens need more care than a Secret that was chosen for one.
+    pub fn is_environment(&self) -> bool {
+        matches!(self, Self::Environment)
+    }
+
     /// The value of the first of `keys` that is set.
     pub fn get(&self, keys: &[&str]) -> Result<Option<String>> {
         for key in keys {

@@ -40,6 +40,17 @@ pub fn names_loopback(url: &Url) -> bool {
     }
 }
 
+/// Whether a request to `url` would cross a network unencrypted. Names under `localhost` count as other
+/// machines, since a resolver may send them anywhere.
+pub fn is_cleartext(url: &Url) -> bool {
+    let is_this_machine = match url.host() {
+        Some(Host::Ipv4(address)) => address.is_loopback(),
+        Some(Host::Ipv6(address)) => address.is_loopback(),
+        host => host == Some(Host::Domain("localhost")),
+    };
+    url.scheme() != "https" && !is_this_machine
+}
+
 /// Judges what a URL shows by itself. Other names are judged by [`Resolver`].
 pub fn check(url: &Url) -> Result<(), SourceError> {
     let is_forbidden = match url.host() {

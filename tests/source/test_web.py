@@ -42,11 +42,15 @@ def test_a_mended_secret_needs_no_restart(web, pod):
     assert pod.served()["digest"] == sha256(SMALL)
 
 
+def token_for(web) -> dict[str, str]:
+    return {"MODELET_HTTP_TOKEN": "abc", "MODELET_HTTP_HOST": f"127.0.0.1:{web.port}"}
+
+
 def test_a_login_on_the_command_line(web, user):
     web.authorization = BASIC
     assert user.digest(web.put("a.onnx", SMALL).replace("//", "//ann:p%40ss%2Fword@")) == sha256(SMALL)
     web.authorization = "Bearer abc"
-    assert user.digest(web.put("b.onnx", OTHER), MODELET_HTTP_TOKEN="abc") == sha256(OTHER)
+    assert user.digest(web.put("b.onnx", OTHER), **token_for(web)) == sha256(OTHER)
 
 
 def test_a_self_signed_certificate_is_trusted_only_when_named_and_for_its_own_host(user, authority, tmp_path):
@@ -82,7 +86,7 @@ def test_credentials_follow_a_redirect_only_on_their_own_host(web, user):
     with Web() as elsewhere:
         web.authorization = "Bearer abc"
         web.redirects = {"m.onnx": "/moved", "moved": elsewhere.put("blob", SMALL)}
-        assert user.digest(web.url("m.onnx?sig=1"), MODELET_HTTP_TOKEN="abc") == sha256(SMALL)
+        assert user.digest(web.url("m.onnx?sig=1"), **token_for(web)) == sha256(SMALL)
         [request] = elsewhere.requests
         assert (request.target, request.headers["Authorization"]) == ("/blob", None)
         assert request.headers["Referer"] is None
@@ -104,7 +108,7 @@ def test_nor_is_it_sent_the_token_of_the_command_line(web, user, tmp_path):
         config = {"revision": "r", "models": [{"name": "m", "uri": web.put("m.onnx", SMALL), "check": check}]}
         (tmp_path / "config").write_text(json.dumps(config))
         flags = [f"--config={tmp_path / 'config'}", f"--cache-dir={user.cache}"]
-        with Server(*flags, prefix=["env", "MODELET_HTTP_TOKEN=abc"]) as server:
+        with Server(*flags, prefix=["env", "MODELET_HTTP_TOKEN=abc", f"MODELET_HTTP_HOST=127.0.0.1:{web.port}"]) as server:
             server.serving("r")
         assert [request.headers["Authorization"] for request in elsewhere.requests] == [None]
 
@@ -158,7 +162,7 @@ def test_a_pod_cannot_name_its_own_files(web, pod, tmp_path):
 
 
 def test_a_pod_does_not_lend_its_own_environment(web, pod):
-    pod.env["MODELET_HTTP_TOKEN"] = "the pod's"
+    pod.env |= token_for(web)
     pod.want(web.put("m.onnx", SMALL)).served()
     assert [request.headers["Authorization"] for request in web.requests] == [None]
 

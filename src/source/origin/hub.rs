@@ -15,7 +15,7 @@ use crate::source::address::{HubPath, is_label};
 use crate::source::credentials::{Credentials, read_text};
 use crate::source::error::{Result, SourceError};
 use crate::source::http::{self as client, Http};
-use crate::source::{digest, names, user_cache_dir};
+use crate::source::{digest, guard, names, user_cache_dir};
 
 const PUBLIC_HUB: &str = "https://huggingface.co";
 
@@ -23,6 +23,8 @@ pub struct Hub {
     http: Http,
     endpoint: Url,
     authorization: Option<HeaderValue>,
+    /// The environment has a token, but the mirror is reached in clear text.
+    is_token_withheld: bool,
     place: HubPath,
     listed: OnceLock<Listed>,
 }
@@ -59,9 +61,12 @@ impl Hub {
     pub fn new(http: Http, place: &HubPath, commit: Option<&str>, credentials: &Credentials) -> Result<Self> {
         let endpoint = credentials.endpoint(&["HF_ENDPOINT"])?;
         let endpoint = endpoint.unwrap_or_else(|| PUBLIC_HUB.parse().expect("a valid URL"));
-        let authorization = token(credentials)?.as_deref().map(client::bearer).transpose()?;
+        let mut authorization = token(credentials)?.as_deref().map(client::bearer).transpose()?;
+        let is_token_withheld = authorization
+            .take_if(|_| credentials.is_environment() && guard::is_cleartext(&endpoint))
+            .is_some();
         let place = HubPath { revision: commit.unwrap_or(&place.revision).to_owned(), ..place.clone() };
-        Ok(Self { http, endpoint, authorization, place, listed: OnceLock::new() })
+        Ok(Self { http, endpoint, authorization, is_token_withheld, place, listed: OnceLock::new() })
     }
 
     fn api(&self, route: &str, revision: &str) -> Url {
@@ -73,7 +78,21 @@ impl Hub {
 
     async fn get(&self, url: Url) -> Result<reqwest::Response> {
         let request = client::request(Method::GET, url, self.authorization.as_ref());
-        client::successful(self.http.send(request).await?).map_err(advise)
+        client::successful(self.http.send(request).await?).map_err(|error| self.advise(error))
+    }
+
+    fn advise(&self, error: SourceError) -> SourceError {
+        let advice = match error.reason() {
+            FailureReason::AccessDenied if self.is_token_withheld => {
+                "the token was not sent, because plain HTTP would show it to the network; use https in HF_ENDPOINT"
+            }
+            FailureReason::AccessDenied => {
+                "check the repository's name; a private or gated one needs HF_TOKEN"
+            }
+            FailureReason::ModelNotFound => "check the repository's name and revision",
+            _ => return error,
+        };
+        error.with_advice(advice)
     }
 
     async fn files(&self, commit: &str) -> Result<Vec<Item>> {
@@ -141,7 +160,7 @@ impl Origin for Hub {
         let folder = if in_folder.contains(&item.name) { folder } else { "" };
         let url = client::below(top, &names::child(folder, &item.name));
         let request = client::request_from(offset, url, self.authorization.as_ref());
-        Box::pin(async { client::body(self.http.send(request).await?).map_err(advise) })
+        Box::pin(async { client::body(self.http.send(request).await?).map_err(|error| self.advise(error)) })
     }
 }
 
@@ -154,16 +173,6 @@ fn token(credentials: &Credentials) -> Result<Option<String>> {
         }
         (None, _) => credentials.secret_only(&["token"]),
         (named, _) => Ok(named),
-    }
-}
-
-fn advise(error: SourceError) -> SourceError {
-    match error.reason() {
-        FailureReason::AccessDenied => {
-            error.with_advice("check the repository's name; a private or gated one needs HF_TOKEN")
-        }
-        FailureReason::ModelNotFound => error.with_advice("check the repository's name and revision"),
-        _ => error,
     }
 }
 

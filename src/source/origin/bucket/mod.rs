@@ -33,7 +33,8 @@ impl Bucket {
         credentials: &Credentials,
         workload_identity: bool,
     ) -> Result<Self> {
-        let store = clouds::open(place, credentials, Transport(http), workload_identity)?;
+        let transport = Transport { http, refuses_cleartext_tokens: credentials.is_environment() };
+        let store = clouds::open(place, credentials, transport, workload_identity)?;
         Ok(Self { store, key: place.key.clone(), folder: OnceLock::new() })
     }
 

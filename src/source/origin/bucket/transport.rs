@@ -13,21 +13,34 @@ use object_store::client::{
 use url::Url;
 
 use crate::source::error::{Result, SourceError};
+use crate::source::guard;
 use crate::source::http::{self as client, Http};
 
 #[derive(Clone, Debug)]
-pub struct Transport(pub Http);
+pub struct Transport {
+    pub http: Http,
+    /// Set for the environment's credentials, which the user did not choose for this endpoint.
+    pub refuses_cleartext_tokens: bool,
+}
 
 impl Transport {
     async fn send(&self, request: HttpRequest) -> Result<HttpResponse> {
         let (parts, body) = request.into_parts();
         let url = Url::parse(&parts.uri.to_string()).map_err(SourceError::config)?;
-        self.0.admit(&url)?;
+        self.http.admit(&url)?;
+        if self.refuses_cleartext_tokens && guard::is_cleartext(&url) && carries_token(&url, &parts.headers) {
+            return Err(SourceError::config(format!(
+                "plain HTTP to {} would show the environment's token to the network; use an https endpoint, \
+                 or unset the token",
+                url.host_str().unwrap_or_default()
+            )));
+        }
         let mut request = reqwest::Request::new(parts.method, url.clone());
         *request.headers_mut() = parts.headers;
         *request.body_mut() =
             body.as_bytes().filter(|bytes| !bytes.is_empty()).map(|bytes| bytes.clone().into());
-        let response = self.0.client.execute(request).await.map_err(|error| client::failure(&url, &error))?;
+        let response =
+            self.http.client.execute(request).await.map_err(|error| client::failure(&url, &error))?;
         if !response.status().is_success() {
             return Err(refusal(response).await);
         }
@@ -35,6 +48,14 @@ impl Transport {
             HttpResponseBody::new(body.map_err(move |error| wrap(client::failure(&url, &error))))
         }))
     }
+}
+
+/// Whether an onlooker could reuse the request's credentials: a bearer token, or Azure's SAS token. A
+/// request that is signed with a key does not reveal the key.
+fn carries_token(url: &Url, headers: &http::HeaderMap) -> bool {
+    let authorization = client::text(headers, http::header::AUTHORIZATION).unwrap_or_default();
+    authorization.strip_prefix("Bearer ").is_some_and(|token| !token.is_empty())
+        || url.query_pairs().any(|(key, _)| key == "sig")
 }
 
 impl HttpConnector for Transport {

@@ -46,7 +46,7 @@ struct DockerEntry {
 
 impl Login {
     pub fn find(credentials: &Credentials, reference: &Reference) -> Result<Option<Self>> {
-        let is_user_s_own = matches!(credentials, Credentials::Environment);
+        let is_user_s_own = credentials.is_environment();
         let mut text =
             credentials.document(&[".dockerconfigjson", "config.json"], &["REGISTRY_AUTH_FILE"])?;
         if text.is_none() && is_user_s_own {
