@@ -3,15 +3,13 @@
 use std::sync::Arc;
 
 use http::StatusCode;
-use tonic::body::Body;
-use tower::ServiceExt;
 
 use super::error::{ApiError, quote};
 use super::grpc::Grpc;
 use super::rest;
 use super::state::Server;
 use super::wire::http::{Request, Response, json, refusal, reply};
-use crate::contract::{LIVENESS_PATH, PEER_PATH, READINESS_PATH, STATUS_PATH};
+use crate::contract::{LIVENESS_PATH, READINESS_PATH, STATUS_PATH};
 
 const METRICS_PATH: &str = "/metrics";
 
@@ -20,22 +18,16 @@ pub struct Routes {
     pub server: Arc<Server>,
     /// Present where the port has inference.
     grpc: Option<Grpc>,
-    has_status: bool,
-    peers: axum::Router,
+    pub has_status: bool,
 }
 
 impl Routes {
     pub fn status(server: Arc<Server>) -> Self {
-        Self { grpc: None, has_status: true, peers: server.fetcher.peer_routes(), server }
+        Self { grpc: None, has_status: true, server }
     }
 
     pub fn inference(server: Arc<Server>, has_status: bool) -> Self {
-        Self {
-            grpc: Some(Grpc::new(server.clone())),
-            has_status,
-            peers: server.fetcher.peer_routes(),
-            server,
-        }
+        Self { grpc: Some(Grpc::new(server.clone())), has_status, server }
     }
 
     pub async fn answer(&self, request: Request) -> Response {
@@ -56,12 +48,6 @@ impl Routes {
             METRICS_PATH if self.has_status => {
                 let text = server.metrics.render(server.revision().as_deref());
                 reply(StatusCode::OK, prometheus::TEXT_FORMAT, text)
-            }
-            PEER_PATH if self.has_status => {
-                let Ok(response) =
-                    Box::pin(self.peers.clone().oneshot(request.map(super::wire::body::Upload::into_body)))
-                        .await;
-                response.map(Body::new)
             }
             _ => match &self.grpc {
                 // Boxed, so that each REST request does not carry room for it.

@@ -10,7 +10,7 @@ use super::digest::{self, Contents, Kind};
 use super::disk::blocking;
 use super::error::{Result, SourceError};
 use super::origin::Origin;
-use super::peer::{Member, Replica};
+use super::peer::{PeerEntry, Peering};
 use super::progress::Progress;
 use super::retry::patiently;
 use super::tree::Tree;
@@ -81,7 +81,7 @@ pub struct Found {
 pub struct Fetch<'a> {
     pub model: &'a ModelConfig,
     pub settings: &'a Settings,
-    pub member: Option<&'a Arc<Member>>,
+    pub peering: Option<&'a Arc<Peering>>,
     /// The revision that the model is wanted for.
     pub revision: &'a str,
     pub cache: &'a Arc<Cache>,
@@ -172,8 +172,8 @@ impl Fetch<'_> {
 
     /// Whatever goes wrong with a replica, the next one or the origin is asked.
     async fn ask_replicas(&self, want: &Want) -> Option<Found> {
-        let (member, pin) = (self.member?, want.pin.as_ref()?);
-        let mut peers = member.introduction(self.revision).await;
+        let (peering, pin) = (self.peering?, want.pin.as_ref()?);
+        let mut peers = peering.introduction(self.revision).await;
         let deadline =
             Instant::now() + if peers.revision == self.revision { REFUSAL_WAIT } else { Duration::ZERO };
         let mut failed = Vec::new();
@@ -181,7 +181,7 @@ impl Fetch<'_> {
             peers.sources.retain(|peer| !failed.contains(peer));
             for peer in &peers.sources {
                 let before = self.progress.fetched();
-                match self.ask_replica(Replica::new(member.clone(), peer.clone(), pin), want, pin).await {
+                match self.ask_replica(PeerEntry::new(peering.clone(), peer.clone(), pin), want, pin).await {
                     Ok(contents) => {
                         tracing::info!(replica = peer.address, digest = pin, "fetched from another replica");
                         return Some(Found { contents, source_version: None, is_cached: true });
@@ -199,11 +199,11 @@ impl Fetch<'_> {
                 return None;
             }
             tokio::time::sleep(REFUSAL_PAUSE).await;
-            peers = member.introduction(self.revision).await;
+            peers = peering.introduction(self.revision).await;
         }
     }
 
-    async fn ask_replica(&self, replica: Replica, want: &Want, pin: &str) -> Result<Contents> {
+    async fn ask_replica(&self, replica: PeerEntry, want: &Want, pin: &str) -> Result<Contents> {
         let listing = replica.list().await?;
         let workspace = self.cache.workspace(&digest::key(&[pin])).await?;
         let mut tree =

@@ -30,6 +30,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use tokio::io::{AsyncRead, AsyncWrite};
 
 pub use address::{is_local, redact};
 pub use asset::{Asset, AssetName};
@@ -39,7 +40,7 @@ pub use progress::{Progress, with_bar};
 use crate::contract::ModelConfig;
 use cache::{Cache, Unused};
 use fetch::{Fetch, Want};
-use peer::Member;
+use peer::Peering;
 
 const DEFAULT_CACHE_LIMIT: u64 = 10 << 30;
 
@@ -74,7 +75,7 @@ pub struct Fetched {
 pub struct Fetcher {
     settings: Settings,
     cache: Arc<Cache>,
-    member: Option<Arc<Member>>,
+    peering: Option<Arc<Peering>>,
     revision: String,
     /// The addresses that this process has served.
     served: Arc<Mutex<HashSet<String>>>,
@@ -93,7 +94,7 @@ impl Fetcher {
         Self {
             settings,
             cache: Arc::new(cache),
-            member: None,
+            peering: None,
             revision: String::new(),
             served: Arc::default(),
             failures: Arc::default(),
@@ -102,7 +103,7 @@ impl Fetcher {
 
     /// Makes a key pair, and from then on shares models with the replicas that `peers_file` names.
     pub fn with_peers(self, peers_file: PathBuf) -> Self {
-        Self { member: Some(Arc::new(Member::new(peers_file))), ..self }
+        Self { peering: Some(Arc::new(Peering::new(peers_file))), ..self }
     }
 
     /// The same fetcher, which gives the operator a moment to name replicas that hold `revision`.
@@ -117,12 +118,21 @@ impl Fetcher {
 
     /// The public key by which other replicas know this one.
     pub fn peer_key(&self) -> Option<String> {
-        self.member.as_ref().map(|member| member.key())
+        self.peering.as_ref().map(|peering| peering.key())
     }
 
-    /// What the status listener serves to other replicas.
-    pub fn peer_routes(&self) -> axum::Router {
-        self.member.clone().map(|member| peer::router(member, self.cache.clone())).unwrap_or_default()
+    /// Whether other replicas may connect, with TLS.
+    pub fn has_peers(&self) -> bool {
+        self.peering.is_some()
+    }
+
+    /// Answers the replica that has opened `socket`, if the peers file lists it.
+    pub async fn serve_peer(&self, socket: impl AsyncRead + AsyncWrite + Unpin) {
+        if let Some(peering) = &self.peering
+            && let Err(error) = peer::serve(peering, self.cache.clone(), socket).await
+        {
+            tracing::debug!(%error, "cannot answer another replica");
+        }
     }
 
     /// Gives a model and its assets, verified. Dropping the future cancels the fetch, and the
@@ -136,7 +146,7 @@ impl Fetcher {
         let mut fetch = Fetch {
             model,
             settings: &self.settings,
-            member: self.member.as_ref(),
+            peering: self.peering.as_ref(),
             revision: &self.revision,
             cache: &self.cache,
             progress,

@@ -1,13 +1,14 @@
 """Replicas fetching from each other. The tests play the operator, which introduces them."""
 
 import socket
+import ssl
 import threading
 from contextlib import suppress
 
 import pytest
 
 from lab import eventually, models
-from source.samples import LARGE, SAVED_MODEL, SPLIT, sha256, tar
+from source.samples import LARGE, SAVED_MODEL, SMALL, SPLIT, sha256, tar
 from source.web import flipped
 from support.registry import free_port
 
@@ -70,7 +71,7 @@ def test_a_replica_gets_the_model_and_its_check_with_the_source_off(web, first, 
     eventually(lambda: second.server.status["progress"], "the fetch to begin")
     wire = Wire(first)
     second.introduce(revision="r1", sources=[peer(first, wire.address)])
-    eventually(lambda: any(b" 403 " in answer for answer in wire.answers), "a refusal")
+    eventually(lambda: len(wire.answers) > 1, "a refusal, and another try")
     first.introduce(readers=[key(second)])
     assert (second.served(), second.version()) == (served, 4)
 
@@ -98,13 +99,51 @@ def test_a_cut_transfer_resumes_and_the_wire_shows_nothing(web, first, second):
     assert len(wire.answers) == 4 and len(LARGE) < len(crossed) < 1.2 * len(LARGE)
     assert not any(clear in crossed for clear in [b"Gather", bytes(32), b"m.onnx", sha256(LARGE).encode()])
 
-    # A recorded question gains an onlooker only more that it cannot read.
-    question = bytes(wire.questions[1]).split(b"\r\n\r\n", 1)[1]
-    replayed = first.server.ask("/peer", question, status=True).body
-    assert len(replayed) > len(LARGE) and bytes(32) not in replayed
-    assert first.server.ask("/peer", flipped(question, 40), status=True).status == 403
-    first.introduce(readers=[])
-    assert first.server.ask("/peer", question, status=True).status == 403
+    # Playing a recorded connection again gains an onlooker only the start of a handshake.
+    with socket.create_connection(("127.0.0.1", first.server.status_port), 60) as onlooker:
+        onlooker.sendall(wire.questions[1])
+        onlooker.shutdown(socket.SHUT_WR)
+        replayed = onlooker.makefile("rb").read()
+    assert replayed.startswith(b"\x16\x03") and len(replayed) < 4096
+
+
+def test_a_client_without_a_key_gets_nothing_in_tls_or_in_plain_http(first):
+    context = ssl.create_default_context()
+    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    with (
+        socket.create_connection(("127.0.0.1", first.server.status_port), 60) as stranger,
+        pytest.raises(ssl.SSLError, match="ALERT"),
+    ):
+        context.wrap_socket(stranger).recv(1)
+    assert first.server.ask("/peer", b"", status=True).status == 404
+
+
+def test_a_peer_with_another_key_or_without_tls_gives_way_to_the_source(web, first, second, pod):
+    url = web.put("m.onnx", SMALL)
+    first.want(url).served()
+    first.introduce(readers=[key(second)])
+    without_tls = peer(first, f"127.0.0.1:{pod.start().server.status_port}")
+    second.introduce(revision="r1", sources=[peer(first) | {"key": key(second)}, without_tls])
+    assert second.want(url, sha256=sha256(SMALL)).served()["digest"] == sha256(SMALL)
+    assert "does not have the key" in second.server.log and "does not answer in TLS" in second.server.log
+    assert len(web.gets()) == 2
+
+
+def test_a_model_that_a_peer_only_keeps_is_fetched_past_a_peer_that_lacks_it(web, first, second, new_pod):
+    web.files = SPLIT | {"check.npz": models.check(4)}
+    url = web.url("model.onnx")
+    previous = first.want(url, check={"path": "check.npz"}).served()
+    first.want(web.put("next.onnx", SMALL)).served()
+    web.off()
+    lacking = new_pod().start_with_peers()
+    for pod in first, lacking:
+        pod.introduce(readers=[key(second)])
+    wire = Wire(lacking)
+    second.introduce(revision="r1", sources=[peer(lacking, wire.address), peer(first)])
+    second.want(url, sha256=previous["digest"], check={"path": "check.npz", "sha256": previous["checkDigest"]})
+    assert (second.served(), second.version()) == (previous, 4)
+    assert "does not hold this digest" in second.server.log
+    assert len(wire.questions) == 2, "once for the model and once for its check"
 
 
 def test_a_replica_that_was_not_introduced_gets_nothing(web, first, second):
@@ -113,7 +152,7 @@ def test_a_replica_that_was_not_introduced_gets_nothing(web, first, second):
     first.introduce(readers=[key(first)])
     second.introduce(revision="r1", sources=[peer(first)])
     assert second.want(web.url("m.onnx"), sha256=sha256(LARGE)).failure().startswith("ModelNotFound")
-    assert "403" in second.server.log and second.entries() == set()
+    assert "does not list this replica" in second.server.log and second.entries() == set()
 
 
 def test_a_dead_or_damaged_replica_gives_way_to_the_source(web, first, second):

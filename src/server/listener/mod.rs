@@ -84,7 +84,13 @@ impl Listener {
         tune(&socket).ok();
         let caller = &admission.caller;
         let stream = Metered { socket, caller: caller.clone() };
-        let Some(tls) = &self.tls else { return self.serve_http(stream, caller).await };
+        let Some(tls) = &self.tls else {
+            let fetcher = &self.routes.server.fetcher;
+            if self.routes.has_status && fetcher.has_peers() && starts_with_tls(&stream.socket).await {
+                return Box::pin(fetcher.serve_peer(stream)).await;
+            }
+            return self.serve_http(stream, caller).await;
+        };
         let Some(acceptor) = tls.acceptor() else { return };
         // Boxed, so that plain connections do not carry room for a TLS session.
         Box::pin(async {
@@ -144,6 +150,13 @@ impl Listener {
             _ = http2_out_of_traffic => {}
         }
     }
+}
+
+/// Probes speak plain HTTP to the status port, and other replicas speak TLS to it.
+async fn starts_with_tls(socket: &TcpStream) -> bool {
+    const HANDSHAKE_RECORD: u8 = 22;
+    let mut first = [0];
+    socket.peek(&mut first).await.is_ok() && first == [HANDSHAKE_RECORD]
 }
 
 fn tune(stream: &TcpStream) -> std::io::Result<()> {

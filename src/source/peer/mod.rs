@@ -1,11 +1,12 @@
 //! Fetching from the other replicas of a ModelServer, so that a site downloads a model once.
 //!
-//! The operator introduces replicas to each other through the peers file. A reader sends one sealed
-//! [`Question`] in each request, and gets a sealed answer: an entry's [`Index`], or one of its files.
+//! The operator introduces replicas to each other through the peers file. A reader opens a TLS connection
+//! to another replica's status port, and sends one [`Request`] as a line of JSON. The answer is one byte,
+//! [`FOUND`] or [`NOT_FOUND`], and then a cache entry's [`Index`] or one of its files, up to the end.
 
-mod channel;
-mod reader;
-mod source;
+mod client;
+mod server;
+mod tls;
 
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
@@ -15,16 +16,19 @@ use serde::{Deserialize, Serialize};
 
 use super::disk::{self, blocking};
 use crate::contract::Peers;
-use channel::KeyPair;
-pub use reader::Replica;
-pub use source::router;
+pub use client::PeerEntry;
+pub use server::serve;
+use tls::Identity;
 
-/// The operator may be down, and then the origin is the only hope.
+const FOUND: u8 = 1;
+const NOT_FOUND: u8 = 0;
+
+/// How long to wait for the operator, which may be down, before turning to the origin.
 const INTRODUCTION_WAIT: Duration = Duration::from_secs(10);
 const POLL: Duration = Duration::from_millis(200);
 
 #[derive(Serialize, Deserialize)]
-struct Question {
+struct Request {
     digest: String,
     /// Left out to ask for the index.
     file: Option<String>,
@@ -37,21 +41,21 @@ struct Index {
     sizes: Vec<(String, u64)>,
 }
 
-/// This server, as one of several replicas.
-pub struct Member {
-    keys: KeyPair,
+/// This server's key pair, and the peers file that says whom it may talk to.
+pub struct Peering {
+    identity: Identity,
     file: PathBuf,
     /// The revision last waited for, so that its models and retries share one wait.
     awaited: Mutex<Option<(String, Instant)>>,
 }
 
-impl Member {
+impl Peering {
     pub fn new(file: PathBuf) -> Self {
-        Self { keys: KeyPair::generate(), file, awaited: Mutex::default() }
+        Self { identity: Identity::generate(), file, awaited: Mutex::default() }
     }
 
     pub fn key(&self) -> String {
-        hex::encode(self.keys.public)
+        self.identity.public_key.clone()
     }
 
     /// A missing or blank file introduces nobody.
@@ -60,7 +64,7 @@ impl Member {
         blocking(move || disk::read_record(&file).unwrap_or_default()).await
     }
 
-    /// The peers file, once it speaks of `revision` or the wait for that is over.
+    /// The peers file, once it names `revision` or the wait for that is over.
     pub async fn introduction(&self, revision: &str) -> Peers {
         let since = {
             let mut awaited = self.awaited.lock();
