@@ -37,7 +37,7 @@ impl Access {
         Ok(Self::Tokens(accepted))
     }
 
-    /// Judges the value of a request's `Authorization` header.
+    /// Checks the value of a request's `Authorization` header.
     pub fn check(&self, authorization: Option<&HeaderValue>) -> Result<()> {
         let Self::Tokens(accepted) = self else { return Ok(()) };
         let presented = authorization.and_then(bearer_token).map(hash).ok_or(ApiError::Unauthenticated)?;

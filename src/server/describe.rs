@@ -17,7 +17,7 @@ pub const EXTENSIONS: [&str; 6] = [
     "statistics",
 ];
 
-/// No limit is enforced but the request's size. Triton's clients need some number.
+/// Reported because Triton's clients need a number. Only a request's size in bytes is really limited.
 const MAX_BATCH_SIZE: i32 = 1024;
 
 /// Every model runs as ONNX, whatever it came as.

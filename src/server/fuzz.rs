@@ -15,7 +15,7 @@ use crate::tensor::{DataType, Interface, TensorSpec};
 const MAX_BYTES: usize = 2048;
 
 #[rustfmt::skip]
-const SPLINTERS: &[&[u8]] = &[
+const FRAGMENTS: &[&[u8]] = &[
     b"[", b"]", b"{", b"}", b",", b":", b"\"", b"\\", b"\\u", b"\\ud800", b"null", b"NaN", b"-Infinity", b"-", b"0", b"[]",
     b"1e999", b"18446744073709551615", b"4294967296", b"\xef\xbb\xbf", b"\xe7\x8c\xab", b"\"data\":", b"\"shape\":[",
     b"{\"b64\":\"", b"\xff\xff\xff\xff", b"\xff\xff\xff\xff\xff\xff\xff\xff\xff\x01", b"\x00", b"\x2a\x00", b"\x3a\x00",
@@ -30,8 +30,8 @@ fn mutate(seed: &[u8], rng: &mut Rng) -> Vec<u8> {
             0 => (start..end, Vec::new()),
             1 => (start..end.min(start + 1), vec![rng.u8(..)]),
             2 => (start..start, bytes[start..end].repeat(rng.usize(1..80))),
-            3 => (start..start, SPLINTERS[rng.usize(..SPLINTERS.len())].to_vec()),
-            _ => (start..end, SPLINTERS[rng.usize(..SPLINTERS.len())].to_vec()),
+            3 => (start..start, FRAGMENTS[rng.usize(..FRAGMENTS.len())].to_vec()),
+            _ => (start..end, FRAGMENTS[rng.usize(..FRAGMENTS.len())].to_vec()),
         };
         bytes.splice(replaced, with);
     }
@@ -161,6 +161,6 @@ fn grpc_requests() {
         seeds
     };
     fuzz(seeds, |body, interface, inputs| {
-        grpc::request::read_heading(body).and_then(|_| grpc::request::read(body, &interface.outputs, inputs))
+        grpc::request::read_header(body).and_then(|_| grpc::request::read(body, &interface.outputs, inputs))
     });
 }

@@ -51,7 +51,7 @@ impl Routes {
             }
             _ => match &self.grpc {
                 // Boxed, so that each REST request does not carry room for it.
-                Some(grpc) if Grpc::is_spoken_in(&request) => Box::pin(grpc.answer(request)).await,
+                Some(grpc) if Grpc::is_grpc(&request) => Box::pin(grpc.answer(request)).await,
                 Some(_) => rest::answer(server, request).await,
                 None => refusal(&ApiError::NotFound(format!("the status port has no route {}", quote(path)))),
             },

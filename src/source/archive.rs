@@ -52,14 +52,14 @@ pub fn is_start_of_archive(start: &[u8]) -> bool {
 }
 
 /// Bounds a tar stream, and what lies between its entries: the library holds headers in memory.
-struct Metered<'a, R> {
+struct Bounded<'a, R> {
     stream: R,
     left: u64,
     /// What may be read before the next entry begins.
     allowance: &'a Cell<u64>,
 }
 
-impl<R: Read> Read for Metered<'_, R> {
+impl<R: Read> Read for Bounded<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.stream.read(buffer)?;
         let less = |bytes: u64, why| bytes.checked_sub(count as u64).ok_or_else(|| io::Error::other(why));
@@ -77,7 +77,7 @@ pub struct Unpacker {
     entries: usize,
     /// Set for the layers of an image: the folder of it to keep.
     image_folder: Option<&'static str>,
-    /// What the current archive has written, which its own whiteouts spare.
+    /// What the current archive has written. Its own whiteouts do not remove these.
     written: BTreeSet<String>,
 }
 
@@ -86,7 +86,7 @@ impl Unpacker {
         Self { root, byte_limit, bytes: 0, entries: 0, image_folder, written: BTreeSet::new() }
     }
 
-    /// What is no archive becomes the one file `name`, less its extension if it was compressed.
+    /// A file that is not an archive is stored as `name`, without its extension if it was compressed.
     pub fn unpack(&mut self, archive: &Path, name: &str) -> Result<()> {
         let (start, mut stream) = decompress(archive)?;
         match Packing::of(&start) {
@@ -107,7 +107,7 @@ impl Unpacker {
         let allowance = Cell::new(MAX_HEADER);
         // Skipped entries and tar's own headers count too, so that no input can run on for ever.
         let left = self.byte_limit.saturating_mul(2).max(1 << 30);
-        let mut archive = tar::Archive::new(Metered { stream, left, allowance: &allowance });
+        let mut archive = tar::Archive::new(Bounded { stream, left, allowance: &allowance });
         let mut links = Vec::new();
         self.written.clear();
         for entry in archive.entries().map_err(damaged)? {
@@ -199,7 +199,7 @@ impl Unpacker {
     }
 
     /// Clears the way for a new file, whatever an earlier entry left there.
-    fn make_way(&mut self, name: &str) -> Result<PathBuf> {
+    fn clear_path(&mut self, name: &str) -> Result<PathBuf> {
         let path = self.root.join(name);
         let parent = self.root.join(names::split(name).0);
         if let Some(file) = parent.ancestors().find(|ancestor| ancestor.is_file()) {
@@ -212,7 +212,7 @@ impl Unpacker {
     }
 
     fn file(&mut self, name: &str, content: &mut dyn Read) -> Result<()> {
-        let path = self.make_way(name)?;
+        let path = self.clear_path(name)?;
         let mut file = File::create_new(&path).in_cache(&path)?;
         let mut buffer = vec![0; 64 << 10];
         loop {
@@ -251,7 +251,7 @@ impl Unpacker {
                 match original.metadata().ok().filter(|file| file.is_file() && name != target) {
                     Some(file) => {
                         self.spend(file.len())?;
-                        disk::link(&original, &self.make_way(&name)?)?;
+                        disk::link(&original, &self.clear_path(&name)?)?;
                     }
                     None => links.push((name, target)),
                 }

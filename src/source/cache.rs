@@ -32,10 +32,10 @@ pub struct Cache {
     pub root: PathBuf,
     pub limit: u64,
     unused: Unused,
-    spared: Mutex<Spared>,
+    protected: Mutex<Protected>,
 }
 
-/// What becomes of an entry that nobody spares, while there is room for it.
+/// What becomes of an entry that is not protected from eviction, while there is room for it.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Unused {
     Kept,
@@ -43,15 +43,15 @@ pub enum Unused {
 }
 
 #[derive(Default)]
-struct Spared {
+struct Protected {
     retained: Vec<Claim>,
     /// The latest digest handed out for each use, which its caller may not have loaded yet.
-    lent: HashMap<String, Claim>,
+    latest: HashMap<String, Claim>,
 }
 
 struct Claim {
     digest: String,
-    /// Tells the other processes that use this cache.
+    /// A shared lock, which stops other processes from evicting the entry.
     _lock: Option<File>,
 }
 
@@ -72,17 +72,17 @@ pub struct Workspace {
 
 impl Cache {
     pub fn new(root: PathBuf, limit: u64, unused: Unused) -> Self {
-        Self { root, limit, unused, spared: Mutex::default() }
+        Self { root, limit, unused, protected: Mutex::default() }
     }
 
-    /// What was lent is by now either among `digests` or given up.
+    /// Protects only `digests` from eviction. The caller lists all that it still needs of the latest fetches.
     pub fn retain(&self, digests: Vec<String>) {
         let retained = digests.into_iter().map(|digest| self.claim(digest)).collect();
-        *self.spared.lock() = Spared { retained, lent: HashMap::new() };
+        *self.protected.lock() = Protected { retained, latest: HashMap::new() };
     }
 
-    pub fn lend(&self, purpose: &str, digest: &str) {
-        self.spared.lock().lent.insert(purpose.to_owned(), self.claim(digest.to_owned()));
+    pub fn protect_latest(&self, purpose: &str, digest: &str) {
+        self.protected.lock().latest.insert(purpose.to_owned(), self.claim(digest.to_owned()));
     }
 
     fn claim(&self, digest: String) -> Claim {
@@ -105,7 +105,7 @@ impl Cache {
         let (files, main) = self.locate(digest)?;
         let contents = Contents::read(&names::join(&files, &main), kind).ok().filter(|c| c.digest == digest);
         match contents {
-            // The time orders eviction, and a read-only disk evicts nothing.
+            // Mark it as recently used. This fails on a read-only disk, where nothing is evicted anyway.
             Some(_) => drop(File::open(self.folder(digest)).and_then(|f| f.set_modified(SystemTime::now()))),
             None => tracing::warn!(digest, "a cache entry is damaged, and will be fetched again"),
         }
@@ -166,8 +166,8 @@ impl Cache {
         }
     }
 
-    /// Evicts what is unwanted, and the least recently used until `incoming` more bytes fit the
-    /// limit and the disk or only what must be spared is left.
+    /// Evicts what is unwanted. Then evicts the least recently used, until `incoming` more bytes fit
+    /// both the limit and the disk, or only protected entries are left.
     pub fn make_room(&self, incoming: u64) -> Result<()> {
         let mut held: Vec<_> = ["entries", "partial"]
             .iter()
@@ -184,7 +184,7 @@ impl Cache {
                 false => used.and_then(|used| used.elapsed().ok()) > Some(ABANDONED_AFTER),
             };
             if (is_crowded || is_unwanted)
-                && !self.spares(&entry.file_name().to_string_lossy())
+                && !self.is_protected(&entry.file_name().to_string_lossy())
                 && let Some(unused) = Workspace::try_lock(&entry.path())?
             {
                 disk::remove(&unused.path)?;
@@ -200,9 +200,9 @@ impl Cache {
         })
     }
 
-    fn spares(&self, digest: &str) -> bool {
-        let spared = self.spared.lock();
-        spared.retained.iter().chain(spared.lent.values()).any(|claim| claim.digest == digest)
+    fn is_protected(&self, digest: &str) -> bool {
+        let protected = self.protected.lock();
+        protected.retained.iter().chain(protected.latest.values()).any(|claim| claim.digest == digest)
     }
 
     fn drop_stale_receipts(&self) -> Result<()> {

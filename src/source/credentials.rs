@@ -15,7 +15,7 @@ pub enum Credentials {
     /// A mounted Secret: one file for each key.
     Folder(PathBuf),
     /// The same, for an asset that lies on another host than its model.
-    Borrowed(PathBuf),
+    OtherHost(PathBuf),
     /// The user's own variables and files, on the command line.
     Environment,
     None,
@@ -44,10 +44,10 @@ impl Credentials {
         Ok(Self::Folder(folder))
     }
 
-    /// These credentials less the keys, such as `password`, that do not say whom they are for.
+    /// Hides the keys, such as `password`, that name no host and so belong to the model's own.
     pub fn for_another_host(self) -> Self {
         match self {
-            Self::Folder(folder) => Self::Borrowed(folder),
+            Self::Folder(folder) => Self::OtherHost(folder),
             other => other,
         }
     }
@@ -61,7 +61,7 @@ impl Credentials {
     pub fn get(&self, keys: &[&str]) -> Result<Option<String>> {
         for key in keys {
             let value = match self {
-                Self::Folder(folder) | Self::Borrowed(folder) => read_text(&folder.join(key))?,
+                Self::Folder(folder) | Self::OtherHost(folder) => read_text(&folder.join(key))?,
                 Self::Environment => variable(key),
                 Self::None => None,
             };
@@ -100,7 +100,8 @@ impl Credentials {
         Ok(self.get(keys)?.or_else(|| keys.iter().find_map(|key| variable(key))))
     }
 
-    /// For keys, such as `token`, that mean something else as variables and are for the model's own host.
+    /// For generic keys such as `token`. They are never read from the environment, where they may be
+    /// meant for another program, and are given only to the model's own host.
     pub fn secret_only(&self, keys: &[&str]) -> Result<Option<String>> {
         if matches!(self, Self::Folder(_)) { self.get(keys) } else { Ok(None) }
     }

@@ -19,7 +19,7 @@ use super::disk::{self, blocking};
 use super::error::{InCache, Result, SourceError};
 use super::origin::{Body, Item, Origin};
 use super::progress::Progress;
-use super::retry::Patience;
+use super::retry::Backoff;
 
 const CHECKPOINT_EVERY: Duration = Duration::from_secs(2);
 const WRITE_SIZE: usize = 1 << 20;
@@ -48,7 +48,7 @@ impl Download<'_> {
         let workspace = self.workspace.clone();
         let mut partial = blocking(move || Partial::open(workspace, &name)).await?;
         let before = self.progress.fetched();
-        let mut patience = Patience::new();
+        let mut backoff = Backoff::new();
         let mut furthest = partial.state.length;
         let version = loop {
             let outcome;
@@ -57,16 +57,16 @@ impl Download<'_> {
                 Ok(version) => break version,
                 Err(error) => {
                     if partial.state.length > furthest {
-                        (furthest, patience) = (partial.state.length, Patience::new());
+                        (furthest, backoff) = (partial.state.length, Backoff::new());
                     }
-                    patience.after(error).await?;
+                    backoff.after(error).await?;
                 }
             }
         };
         let digest = partial.hasher.hex();
         match &self.item.sha256 {
             Some(expected) if *expected != digest => {
-                // The source will name no other version when it is mended.
+                // Do not keep it: a repaired file would be listed with the same digest, and never be fetched.
                 blocking(move || disk::remove(&partial.path)).await?;
                 Err(SourceError::mismatch(format!(
                     "the source lists sha256 {expected} for {}, but sent bytes with {digest}",
@@ -135,7 +135,7 @@ impl Download<'_> {
             let nothing = futures::stream::empty().boxed();
             return Ok((Body { start: kept.length, size: None, version: None, bytes: nothing }, listed));
         }
-        // Of a whole file, the last byte is asked for again: the answer tells its version.
+        // If the file is complete, ask for its last byte again, to learn whether its version has changed.
         let mut offset = match kept.version {
             Some(_) => kept.length - u64::from(kept.length > 0 && kept.size == Some(kept.length)),
             None => 0,

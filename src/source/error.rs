@@ -80,13 +80,13 @@ impl SourceError {
         Self::new(self.reason, self.message.replace(&format!("{}/", folder.display()), ""))
     }
 
-    pub(super) fn is_passing(&self) -> bool {
+    pub(super) fn is_transient(&self) -> bool {
         self.reason == FailureReason::SourceUnavailable
     }
 }
 
 pub(super) trait InCache<T> {
-    /// Blames the cache's disk for a failure at `path`.
+    /// Reports a failure at `path` as a failure of the cache's disk.
     fn in_cache(self, path: &Path) -> Result<T>;
 }
 

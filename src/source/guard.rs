@@ -51,7 +51,7 @@ pub fn is_cleartext(url: &Url) -> bool {
     url.scheme() != "https" && !is_this_machine
 }
 
-/// Judges what a URL shows by itself. Other names are judged by [`Resolver`].
+/// Checks an IP address or `localhost` in a URL. [`Resolver`] checks other names.
 pub fn check(url: &Url) -> Result<(), SourceError> {
     let is_forbidden = match url.host() {
         Some(Host::Ipv4(address)) => is_node_only(address.into()),
@@ -68,7 +68,7 @@ fn refusal(host: &str) -> SourceError {
     ))
 }
 
-/// Judges the very addresses that will be connected to, so a name cannot change after the check.
+/// Checks the same addresses that are then connected to, so that DNS cannot change its answer in between.
 pub struct Resolver;
 
 impl Resolve for Resolver {

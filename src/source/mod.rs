@@ -39,7 +39,7 @@ pub use progress::{Progress, with_bar};
 
 use crate::contract::ModelConfig;
 use cache::{Cache, Unused};
-use fetch::{Fetch, Want};
+use fetch::{Fetch, Target};
 use peer::Peering;
 
 const DEFAULT_CACHE_LIMIT: u64 = 10 << 30;
@@ -138,8 +138,8 @@ impl Fetcher {
     /// Gives a model and its assets, verified. Dropping the future cancels the fetch, and the
     /// next one resumes it.
     pub async fn model(&self, model: &ModelConfig, progress: &Progress) -> Result<Fetched, SourceError> {
-        let (main, wanted_assets) =
-            (Want::model(model, &self.settings)?, Want::assets(model, &self.settings)?);
+        let (main, asset_targets) =
+            (Target::model(model, &self.settings)?, Target::assets(model, &self.settings)?);
         let place = digest::key(&[&model.name, &model.uri]);
         let is_restart = !self.served.lock().contains(&place);
         progress.reset();
@@ -156,15 +156,15 @@ impl Fetcher {
         let outcome: Result<_, SourceError> = async {
             let main = fetch.get(&main).await?;
             let mut assets = BTreeMap::new();
-            for (name, want) in &wanted_assets {
-                let contents = fetch.get(want).await?.contents;
+            for (name, target) in &asset_targets {
+                let contents = fetch.get(target).await?.contents;
                 assets.insert(*name, Asset { path: contents.path(), digest: contents.digest });
             }
             Ok((main, assets))
         }
         .await;
         let failure = outcome.as_ref().err();
-        fetch.close(failure, self.note(&model.name, failure)).await;
+        fetch.close(failure, self.record_outcome(&model.name, failure)).await;
         let (main, assets) = outcome?;
         self.served.lock().insert(place);
 
@@ -179,15 +179,15 @@ impl Fetcher {
     }
 
     /// Remembers how a fetch ended, and says whether it failed just as the one before did.
-    fn note(&self, name: &str, failure: Option<&SourceError>) -> bool {
+    fn record_outcome(&self, name: &str, failure: Option<&SourceError>) -> bool {
         let mut failures = self.failures.lock();
         let before = failures.remove(name);
         failures.extend(failure.map(|error| (name.to_owned(), error.to_string())));
         before.is_some() && before.as_ref() == failures.get(name)
     }
 
-    /// Names the models and assets that eviction must spare, in place of those named before.
-    /// The latest fetched under each model's name are spared anyway.
+    /// Names the models and assets that must not be evicted, in place of those named before.
+    /// The latest fetched under each model's name are protected anyway.
     pub fn retain(&self, digests: &[String]) {
         self.cache.retain(digests.iter().filter_map(|digest| digest::parse(digest).ok()).collect());
     }

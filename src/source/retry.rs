@@ -4,23 +4,23 @@ use std::time::{Duration, Instant};
 
 use super::error::{Result, SourceError};
 
-/// A source that gives nothing is reported after this many attempts or this long, so that status
-/// names the cause within seconds. One that gives something is never given up on.
-const FRUITLESS_ATTEMPTS: u32 = 4;
-const FRUITLESS_TIME: Duration = Duration::from_secs(10);
+/// After this many attempts or this long without a new byte, the fetch fails, so that status names
+/// the cause within seconds. A download that advances starts the count again.
+const MAX_ATTEMPTS: u32 = 4;
+const MAX_RETRY_TIME: Duration = Duration::from_secs(10);
 
 /// The pause after `failures` in a row. `jitter`, from 0 to 1, keeps a site's nodes out of step.
-fn pause(failures: u32, fruitless_for: Duration, jitter: f64) -> Option<Duration> {
-    (failures < FRUITLESS_ATTEMPTS && fruitless_for < FRUITLESS_TIME)
+fn pause(failures: u32, failing_for: Duration, jitter: f64) -> Option<Duration> {
+    (failures < MAX_ATTEMPTS && failing_for < MAX_RETRY_TIME)
         .then(|| Duration::from_millis(100 << failures).mul_f64(0.5 + jitter))
 }
 
-pub struct Patience {
+pub struct Backoff {
     failures: u32,
     since: Instant,
 }
 
-impl Patience {
+impl Backoff {
     pub fn new() -> Self {
         Self { failures: 0, since: Instant::now() }
     }
@@ -28,7 +28,7 @@ impl Patience {
     /// Waits for the next attempt, or gives `error` back if there is to be none.
     pub async fn after(&mut self, error: SourceError) -> Result<()> {
         self.failures += 1;
-        match pause(self.failures, self.since.elapsed(), fastrand::f64()).filter(|_| error.is_passing()) {
+        match pause(self.failures, self.since.elapsed(), fastrand::f64()).filter(|_| error.is_transient()) {
             Some(pause) => {
                 tracing::debug!(%error, "trying again");
                 tokio::time::sleep(pause).await;
@@ -39,12 +39,12 @@ impl Patience {
     }
 }
 
-pub async fn patiently<T, F: Future<Output = Result<T>>>(attempt: impl Fn() -> F) -> Result<T> {
-    let mut patience = Patience::new();
+pub async fn with_retries<T, F: Future<Output = Result<T>>>(attempt: impl Fn() -> F) -> Result<T> {
+    let mut backoff = Backoff::new();
     loop {
         match attempt().await {
             Ok(outcome) => return Ok(outcome),
-            Err(error) => patience.after(error).await?,
+            Err(error) => backoff.after(error).await?,
         }
     }
 }
@@ -62,6 +62,6 @@ mod tests {
             [Some(200), Some(400), Some(800), None]
         );
         assert!(millis(1, 0.0) < millis(1, 1.0));
-        assert_eq!(pause(1, FRUITLESS_TIME, 0.5), None);
+        assert_eq!(pause(1, MAX_RETRY_TIME, 0.5), None);
     }
 }

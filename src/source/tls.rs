@@ -40,7 +40,7 @@ fn parse(pem: &str) -> Result<Vec<CertificateDer<'static>>> {
 
 #[derive(Debug)]
 struct Trust {
-    /// A machine with no CA roots can still fetch over plain HTTP, so that error waits for a handshake.
+    /// An error if the machine has no CA roots. It is reported only at a handshake, so plain HTTP still works.
     chains: std::result::Result<Verifier, Error>,
     private: Vec<CertificateDer<'static>>,
     algorithms: WebPkiSupportedAlgorithms,

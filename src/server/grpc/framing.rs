@@ -64,7 +64,8 @@ impl Messages {
         }
         let coding =
             self.coding.ok_or_else(|| invalid!("a compressed message needs the header grpc-encoding"))?;
-        compute(true, move || Ok(Some(Message { bytes: coding.unpack(&bytes, &mut share)?, share }))).await
+        compute(true, move || Ok(Some(Message { bytes: coding.decompress(&bytes, &mut share)?, share })))
+            .await
     }
 
     pub async fn only(mut self) -> Result<Message> {

@@ -95,10 +95,8 @@ async fn answer(
     message: Message,
 ) -> (String, Result<(ModelInferResponse, Share)>) {
     let Message { bytes, share } = message;
-    let (id, is_raw, slot) = match request::read_heading(&bytes) {
-        Ok(heading) => {
-            (heading.id.to_owned(), heading.raw_count > 0, server.slot(heading.model, heading.version))
-        }
+    let (id, is_raw, slot) = match request::read_header(&bytes) {
+        Ok(header) => (header.id.to_owned(), header.raw_count > 0, server.slot(header.model, header.version)),
         Err(error) => (String::new(), false, Err(error)),
     };
     let outcome = server.call(Protocol::Grpc, access, slot, move |mut ticket| async move {
@@ -112,7 +110,7 @@ async fn answer(
             Ok((ticket, request))
         })
         .await?;
-        // Triton's clients read numbers from nowhere else.
+        // Triton's clients read only raw outputs.
         request.parameters.binary_output.get_or_insert(true);
         let outputs = ticket.infer(request).await?;
         Ok((write(&ticket.slot, &outputs), ticket.answered()))
@@ -133,7 +131,7 @@ fn write(slot: &Slot, outputs: &[Output]) -> ModelInferResponse {
         outputs: outputs.iter().map(describe).collect(),
         ..ModelInferResponse::default()
     };
-    // The two forms may not be mixed.
+    // The protocol does not let one answer mix raw and typed outputs.
     let typed = outputs.iter().map(|output| if output.binary { None } else { typed(output.tensor.data()) });
     match typed.collect::<Option<Vec<_>>>() {
         Some(all) => {

@@ -44,8 +44,8 @@ impl Grpc {
         Self { arriving: Budget::new(server.limits.max_request_bytes), server }
     }
 
-    /// No REST client names a gRPC service, whatever its content type.
-    pub fn is_spoken_in(request: &Request) -> bool {
+    /// A REST path stays REST even if the client sends gRPC's content type.
+    pub fn is_grpc(request: &Request) -> bool {
         let content_type = request.headers().get(header::CONTENT_TYPE);
         content_type.is_some_and(|value| value.as_bytes().starts_with(framing::CONTENT_TYPE.as_bytes()))
             && !["/v1/", "/v2/"].iter().any(|rest| request.uri().path().starts_with(rest))

@@ -10,31 +10,31 @@ use crate::tensor::{Data, DataType, TensorSpec};
 
 /// What must be known before the rest can be read.
 #[derive(Default)]
-pub struct Heading<'a> {
+pub struct Header<'a> {
     pub model: &'a str,
     pub version: &'a str,
     pub id: &'a str,
     pub raw_count: usize,
 }
 
-pub fn read_heading(message: &[u8]) -> Result<Heading<'_>> {
-    let mut heading = Heading::default();
+pub fn read_header(message: &[u8]) -> Result<Header<'_>> {
+    let mut header = Header::default();
     each(message, |number, payload| {
         match number {
-            1 => heading.model = text(payload)?,
-            2 => heading.version = text(payload)?,
-            3 => heading.id = text(payload)?,
-            7 => heading.raw_count += 1,
+            1 => header.model = text(payload)?,
+            2 => header.version = text(payload)?,
+            3 => header.id = text(payload)?,
+            7 => header.raw_count += 1,
             _ => {}
         }
         Ok(())
     })?;
-    Ok(heading)
+    Ok(header)
 }
 
 pub fn read(message: &[u8], outputs: &[TensorSpec], mut inputs: Inputs) -> Result<Request> {
     let (mut request, mut tensors, mut raw) = (Request::default(), Vec::new(), Vec::new());
-    // One more than the model takes is enough to name the mistake.
+    // Keep one input more than the model takes, which is enough to report that there are too many.
     let most = inputs.specs.len() + 1;
     each(message, |number, payload| {
         match number {

@@ -28,8 +28,8 @@ const HEADER_LENGTH: HeaderName = HeaderName::from_static("inference-header-cont
 /// A smaller answer fits one packet as it is.
 const LEAST_COMPRESSED_BYTES: usize = 1 << 10;
 
-/// How one of the APIs writes a request and its answer. A value holds what the answer needs to know
-/// about the request.
+/// How one of the two APIs reads a request and writes its answer. A value keeps the parts of the request
+/// that the answer depends on, such as its id.
 trait Format: Sized + Send + 'static {
     const PROTOCOL: Protocol;
 
@@ -64,10 +64,10 @@ async fn dispatch(server: &Server, head: &Parts, body: &mut Upload) -> Result<Re
             let slot = server.slot(&name, version);
             match route {
                 ModelRoute::Infer => {
-                    return infer::<v2::Exchange>(server, access, slot, &head.headers, body).await;
+                    return infer::<v2::Envelope>(server, access, slot, &head.headers, body).await;
                 }
                 ModelRoute::V1Predict => {
-                    return infer::<v1::Exchange>(server, access, slot, &head.headers, body).await;
+                    return infer::<v1::Envelope>(server, access, slot, &head.headers, body).await;
                 }
                 ModelRoute::Ready => match slot {
                     // This route needs no token, and the usual message lists the models.
@@ -104,7 +104,7 @@ fn infer<F: Format>(
             || bytes.len() > HEAVY_COPIED_BYTES;
         let (mut ticket, format, request) = compute(is_heavy, move || {
             let bytes = match coding {
-                Some(coding) => coding.unpack(&bytes, &mut ticket.share)?,
+                Some(coding) => coding.decompress(&bytes, &mut ticket.share)?,
                 None => bytes,
             };
             let (format, request) = F::read(&bytes, json_length, &ticket.slot, ticket.inputs())?;
@@ -143,7 +143,7 @@ fn respond(
     let (mut bytes, json_length) = format.write(&ticket.slot, outputs)?;
     let coding = coding.filter(|_| bytes.len() >= LEAST_COMPRESSED_BYTES);
     if let Some(coding) = coding {
-        bytes = coding.pack(&bytes);
+        bytes = coding.compress(&bytes);
     }
     let bytes = ticket.answered().hold_until_read(bytes.into(), caller);
     let mut response = reply(StatusCode::OK, json_length.map_or(JSON, |_| "application/octet-stream"), bytes);

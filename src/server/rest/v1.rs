@@ -16,14 +16,14 @@ use crate::tensor::{Data, TensorSpec};
 
 /// The answer takes the form of the request.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Exchange {
+pub enum Envelope {
     /// `instances` and `predictions`, with the number of instances.
     Rows(usize),
     /// `inputs` and `outputs`.
     Columns,
 }
 
-impl Format for Exchange {
+impl Format for Envelope {
     const PROTOCOL: Protocol = Protocol::V1;
 
     fn read(body: &[u8], _: Option<usize>, slot: &Slot, inputs: Inputs) -> Result<(Self, Request)> {
@@ -93,14 +93,14 @@ fn write_values(
     Ok(())
 }
 
-pub fn read(body: &[u8], signature: &str, mut inputs: Inputs) -> Result<(Exchange, Request)> {
+pub fn read(body: &[u8], signature: &str, mut inputs: Inputs) -> Result<(Envelope, Request)> {
     let (mut reader, mut form, mut parameters) = (Reader::new(body)?, None, Parameters::default());
     let one_form = || invalid!("the request needs exactly one of the keys `instances` and `inputs`");
     reader.object(|reader, key| match key {
         "instances" | "inputs" if form.is_some() => Err(one_form()),
-        "instances" => read_rows(reader, &mut inputs).map(|rows| form = Some(Exchange::Rows(rows))),
+        "instances" => read_rows(reader, &mut inputs).map(|rows| form = Some(Envelope::Rows(rows))),
         "inputs" => {
-            form = Some(Exchange::Columns);
+            form = Some(Envelope::Columns);
             read_values(reader, &mut inputs, |reader, inputs, index| {
                 let mut data = Data::zeros(inputs.specs[index].datatype, 0);
                 let shape = read_nested(reader, inputs, index, &mut data)?;

@@ -17,11 +17,11 @@ use crate::tensor::{Data, Interface, TensorSpec};
 /// The most elements that room is made for ahead of reading them.
 const MAX_RESERVED: usize = 1 << 20;
 
-pub struct Exchange {
+pub struct Envelope {
     id: Option<String>,
 }
 
-impl Format for Exchange {
+impl Format for Envelope {
     const PROTOCOL: Protocol = Protocol::Rest;
 
     fn read(body: &[u8], json_length: Option<usize>, slot: &Slot, inputs: Inputs) -> Result<(Self, Request)> {
@@ -207,7 +207,7 @@ fn read_data(reader: &mut Reader, name: &str, input: Declared, inputs: &mut Inpu
     if nesting.len() > 1
         && data.len() == input.count
         && !data.is_empty()
-        && !nested::spells_out(&nesting, &input.shape)
+        && !nested::matches_shape(&nesting, &input.shape)
     {
         return Err(invalid!(
             "input {} has shape {:?}, but its data is nested as {nesting:?}",

@@ -1,4 +1,4 @@
-//! Packs and unpacks compressed bodies.
+//! Compresses and decompresses bodies.
 
 use std::io::{Read, Write};
 
@@ -11,7 +11,7 @@ use http::{HeaderMap, HeaderValue, header};
 use crate::server::budget::Share;
 use crate::server::error::{Result, invalid, quote};
 
-/// How much is unpacked between looks at the limit.
+/// How much is decompressed between two checks of the size limit.
 const STEP_BYTES: usize = 1 << 20;
 
 #[derive(Clone, Copy)]
@@ -52,10 +52,10 @@ impl Coding {
         Self::named(headers.get(header::ACCEPT_ENCODING)?.as_bytes())
     }
 
-    pub fn unpack(self, packed: &[u8], share: &mut Share) -> Result<Bytes> {
+    pub fn decompress(self, compressed: &[u8], share: &mut Share) -> Result<Bytes> {
         let mut decoder: Box<dyn Read> = match self {
-            Self::Gzip => Box::new(MultiGzDecoder::new(packed)),
-            Self::Deflate => Box::new(ZlibDecoder::new(packed)),
+            Self::Gzip => Box::new(MultiGzDecoder::new(compressed)),
+            Self::Deflate => Box::new(ZlibDecoder::new(compressed)),
         };
         let mut whole = Vec::new();
         loop {
@@ -67,8 +67,8 @@ impl Coding {
         }
     }
 
-    pub fn pack(self, plain: &[u8]) -> Vec<u8> {
-        let packed = match self {
+    pub fn compress(self, plain: &[u8]) -> Vec<u8> {
+        let compressed = match self {
             Self::Gzip => {
                 let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
                 encoder.write_all(plain).and_then(|()| encoder.finish())
@@ -78,6 +78,6 @@ impl Coding {
                 encoder.write_all(plain).and_then(|()| encoder.finish())
             }
         };
-        packed.expect("writing to a vector cannot fail")
+        compressed.expect("writing to a vector cannot fail")
     }
 }

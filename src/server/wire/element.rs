@@ -90,7 +90,7 @@ macro_rules! floats {
             #[inline]
             fn read_json(reader: &mut Reader) -> Result<Self> {
                 let parse = |word: &str| match word.parse::<$wide>().map($narrow) {
-                    // Digits that overflow are a mistake, where a spelled-out infinity is meant.
+                    // Accept `Infinity`, but refuse a number that is too large for the type.
                     Ok(value) if value.is_infinite() && word.bytes().any(|byte| byte.is_ascii_digit()) => None,
                     Ok(value) => Some(value),
                     Err(_) => (word == "null").then_some(Self::NAN),

@@ -10,7 +10,7 @@ use crate::server::error::{ApiError, Result, invalid, quote};
 /// How deep arrays and objects may nest.
 const MAX_DEPTH: usize = 64;
 
-/// Cloning it keeps a place in the text to come back to.
+/// A clone remembers the position, so that a value can be read later.
 #[derive(Clone)]
 pub struct Reader<'a> {
     text: &'a str,

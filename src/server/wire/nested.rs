@@ -81,9 +81,9 @@ impl<T: Element> Walk<'_, T> {
     }
 }
 
-/// Whether arrays nested as `nesting` spell out `shape`, perhaps with neighbouring axes run
-/// together. Three pairs are not a [2, 3] tensor, though the count is right.
-pub fn spells_out(nesting: &[usize], shape: &[usize]) -> bool {
+/// Whether arrays nested as `nesting` have `shape`, if neighbouring axes may be flattened into one.
+/// The right number of elements is not enough: three arrays of two are not a [2, 3] tensor.
+pub fn matches_shape(nesting: &[usize], shape: &[usize]) -> bool {
     let mut extents = shape.iter();
     nesting.iter().all(|&length| {
         let mut covered = 1usize;

@@ -129,7 +129,7 @@ impl Origin for Hub {
                 return Err(SourceError::unavailable("the hub did not name a commit; check HF_ENDPOINT"));
             }
             let (files, path) = (self.files(&commit).await?, self.place.path.as_str());
-            let (folder, focus) = match names::split(path) {
+            let (folder, named_file) = match names::split(path) {
                 (folder, file) if files.iter().any(|item| item.name == path) => {
                     (folder, Some(file.to_owned()))
                 }
@@ -150,7 +150,7 @@ impl Origin for Hub {
                 from_top: files,
                 stamp: version.clone(),
                 source_version: version,
-                ..Listing::of(focus)
+                ..Listing::of(named_file)
             })
         })
     }

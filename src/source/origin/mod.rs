@@ -34,7 +34,7 @@ pub trait Origin: Send + Sync {
 #[derive(Default)]
 pub struct Listing {
     /// The file that the address names, if it does not name a folder. Other names start beside it.
-    pub focus: Option<String>,
+    pub named_file: Option<String>,
     /// Nothing where the origin cannot be listed, and files are asked for by name.
     pub files: Option<Vec<Item>>,
     /// Where the address points inside a repository: all the repository's files, named from its top.
@@ -51,8 +51,8 @@ pub struct Listing {
 }
 
 impl Listing {
-    pub fn of(focus: Option<String>) -> Self {
-        Self { focus, ..Self::default() }
+    pub fn of(named_file: Option<String>) -> Self {
+        Self { named_file, ..Self::default() }
     }
 
     /// Lists the file `name` from the repository's top, unless a nearer file has that name.
@@ -70,8 +70,8 @@ pub struct Layer {
     pub item: Item,
     /// The file or folder in it, if the manifest says.
     pub holds: Option<String>,
-    /// Documents, code and data sets are fetched only for a file that is nowhere else.
-    pub is_spare: bool,
+    /// Set for documents, code and data sets, which are fetched only if a needed file is nowhere else.
+    pub is_optional: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -116,7 +116,7 @@ impl Body {
 pub fn open(address: &Address, model: &ModelConfig, settings: &Settings) -> Result<Box<dyn Origin>> {
     if model.workload_identity && settings.forbid_local_addresses {
         return Err(SourceError::config(
-            "workloadIdentity would lend the node's own identity to a server on the host network; \
+            "workloadIdentity would protect_latest the node's own identity to a server on the host network; \
              put keys in a Secret instead",
         ));
     }

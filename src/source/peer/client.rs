@@ -92,8 +92,8 @@ impl Origin for PeerEntry {
             let version = Some(self.digest.clone());
             let item = |(name, size)| Item { name, size: Some(size), sha256: None, version: version.clone() };
             let files = Item::all_inside("", &index.sizes.into_iter().map(item).collect::<Vec<_>>())?;
-            let focus = files.iter().any(|item| item.name == index.main).then_some(index.main);
-            Ok(Listing { files: Some(files), ..Listing::of(focus) })
+            let named_file = files.iter().any(|item| item.name == index.main).then_some(index.main);
+            Ok(Listing { files: Some(files), ..Listing::of(named_file) })
         })
     }
 

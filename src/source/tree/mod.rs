@@ -15,7 +15,7 @@ use super::error::{Result, SourceError};
 use super::names;
 use super::origin::{Item, Listing, Origin};
 use super::progress::Progress;
-use super::retry::patiently;
+use super::retry::with_retries;
 use crate::convert::{self, ConvertError, Format};
 use crate::onnx;
 
@@ -77,7 +77,7 @@ impl Tree {
         for (name, stamp) in stamps {
             let current = match name.as_str() {
                 "" => self.listing.stamp.clone(),
-                name => patiently(|| self.origin.version(name)).await?,
+                name => with_retries(|| self.origin.version(name)).await?,
             };
             if current.as_ref() != Some(stamp) {
                 return Ok(false);
@@ -120,9 +120,9 @@ impl Tree {
 
     async fn fetch_model(&mut self, path: Option<&str>) -> Result<String> {
         let known = self.lay_out(Kind::Model).await?;
-        let name = match (&self.listing.focus, path) {
-            (Some(focus), None) if self.archive.is_none() => focus.clone(),
-            (Some(focus), Some(path)) if self.archive.is_none() && path != focus => {
+        let name = match (&self.listing.named_file, path) {
+            (Some(named_file), None) if self.archive.is_none() => named_file.clone(),
+            (Some(named_file), Some(path)) if self.archive.is_none() && path != named_file => {
                 return Err(names::no_archive(path));
             }
             _ => names::choose(&known, path).map_err(|error| self.foreign_format(&known).unwrap_or(error))?,
@@ -161,11 +161,11 @@ impl Tree {
     }
 
     async fn fetch_asset(&mut self, asset: AssetName, path: Option<&str>) -> Result<String> {
-        let name = match (path, self.listing.focus.clone()) {
-            (None, Some(focus)) => {
+        let name = match (path, self.listing.named_file.clone()) {
+            (None, Some(named_file)) => {
                 // The address names the asset itself. It stays packed even if it is an archive, as .npz is.
                 self.on_disk(|workspace| disk::remove(&workspace.path.join("tree"))).await?;
-                focus
+                named_file
             }
             (Some(path), _) => {
                 self.lay_out(Kind::Asset(asset)).await?;
@@ -197,15 +197,17 @@ impl Tree {
 
     async fn fetch(&mut self, mut wanted: Vec<String>) -> Result<()> {
         for name in &wanted {
-            self.search_spare_layers(name).await?;
+            self.search_optional_layers(name).await?;
         }
         wanted.retain(|name| !self.root.join(name).is_file());
         let items = wanted.iter().map(|name| self.item(name)).collect::<Result<Vec<_>>>()?;
         self.announce(&items);
         for item in items {
-            let is_focus = self.listing.focus.as_ref() == Some(&item.name);
-            let blob =
-                self.download(&item).await.map_err(|e| if is_focus { e } else { e.about(&item.name) })?;
+            let is_named_file = self.listing.named_file.as_ref() == Some(&item.name);
+            let blob = self
+                .download(&item)
+                .await
+                .map_err(|e| if is_named_file { e } else { e.about(&item.name) })?;
             let file = self.root.join(&item.name);
             self.on_disk(move |_| disk::link(&blob.path, &file)).await?;
         }

@@ -9,7 +9,7 @@ use crate::source::archive::{self, Unpacker};
 use crate::source::digest::Kind;
 use crate::source::error::{InCache, Result};
 use crate::source::origin::Item;
-use crate::source::retry::patiently;
+use crate::source::retry::with_retries;
 use crate::source::{disk, names};
 
 /// Where KServe's model images keep their files. An image without it is searched whole.
@@ -24,21 +24,21 @@ impl Tree {
         let root = self.root.clone();
         self.on_disk(move |_| disk::remove(&root).and_then(|()| std::fs::create_dir(&root).in_cache(&root)))
             .await?;
-        let (spare, layers): (Vec<_>, Vec<_>) =
-            self.listing.layers.iter().cloned().partition(|layer| layer.is_spare);
+        let (optional, layers): (Vec<_>, Vec<_>) =
+            self.listing.layers.iter().cloned().partition(|layer| layer.is_optional);
         let layers: Vec<_> = layers.into_iter().map(|layer| layer.item).collect();
         let mut unpacked = self.unpack(&layers, self.listing.is_image.then_some(MODELCAR_FOLDER)).await?;
         if self.listing.is_image && unpacked.is_empty() {
             unpacked = self.unpack(&layers, Some("")).await?;
         }
-        let mut known: BTreeSet<_> = match &self.listing.focus {
-            Some(focus) => [focus.clone()].into(),
+        let mut known: BTreeSet<_> = match &self.listing.named_file {
+            Some(named_file) => [named_file.clone()].into(),
             None => self.listing.files.iter().flatten().map(|item| item.name.clone()).collect(),
         };
         if unpacked.is_empty()
-            && let Some(name) = possible_archive(&known, self.listing.focus.is_some())
+            && let Some(name) = possible_archive(&known, self.listing.named_file.is_some())
             // To find an asset, download the file only if it is an archive: the cache may hold the model already.
-            && (wanted == Kind::Model || patiently(|| self.starts_as_archive(&name)).await?)
+            && (wanted == Kind::Model || with_retries(|| self.starts_as_archive(&name)).await?)
         {
             let item = self.item(&name)?;
             let blob = self.download(&item).await?;
@@ -49,7 +49,7 @@ impl Tree {
             }
         }
         known.extend(unpacked);
-        known.extend(spare.into_iter().filter_map(|layer| layer.holds));
+        known.extend(optional.into_iter().filter_map(|layer| layer.holds));
         Ok(self.known.insert(known).clone())
     }
 
@@ -87,12 +87,13 @@ impl Tree {
     }
 
     /// Looks for a file that is neither listed nor unpacked in the layers that were left packed.
-    pub(super) async fn search_spare_layers(&mut self, name: &str) -> Result<()> {
+    pub(super) async fn search_optional_layers(&mut self, name: &str) -> Result<()> {
         let may_hold = |held: &str| held == name || names::inside(held, name).is_some();
         while !self.root.join(name).is_file() && self.item(name).is_err() {
             let layers = &mut self.listing.layers;
-            let next =
-                layers.iter().position(|layer| layer.is_spare && layer.holds.as_deref().is_none_or(may_hold));
+            let next = layers
+                .iter()
+                .position(|layer| layer.is_optional && layer.holds.as_deref().is_none_or(may_hold));
             let Some(layer) = next.map(|index| layers.remove(index)) else { break };
             self.unpack(&[layer.item], None).await?;
         }

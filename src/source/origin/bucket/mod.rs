@@ -74,7 +74,7 @@ impl Origin for Bucket {
                         self.folder.get_or_init(|| folder.to_owned());
                         return Ok(Listing::of(Some(file.to_owned())));
                     }
-                    Err(error) if error.is_passing() => return Err(error),
+                    Err(error) if error.is_transient() => return Err(error),
                     Err(error) if error.reason() != FailureReason::ModelNotFound => as_object = error,
                     _ => {}
                 }

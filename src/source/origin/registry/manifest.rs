@@ -106,17 +106,17 @@ impl Manifest {
                 version: None,
             };
             if is_packed {
-                let is_spare =
+                let is_optional =
                     pack.is_some_and(|kind| !kind.starts_with("weight") && !kind.starts_with("model"));
-                layers.push(Layer { item, holds: name, is_spare });
+                layers.push(Layer { item, holds: name, is_optional });
             } else {
                 files.push(item);
             }
         }
         let version = Some(digest);
         Ok(Listing {
-            focus: None,
             from_top: Vec::new(),
+            named_file: None,
             files: Some(files),
             layers,
             is_image,
