@@ -19,7 +19,7 @@ from test_access import issue_certificate
 from toys import ENDLESS, count_to, request, rows_input, scaler
 from tritonclient.utils import InferenceServerException
 
-from support.serving import Reply
+from support.serving import Reply, replace
 
 INFER = "/v2/models/m/infer"
 SERVICE = "/inference.GRPCInferenceService/"
@@ -39,7 +39,9 @@ def http2_call(method: str, message: bytes, *, missing=0, ends=False, reads=True
     """A gRPC call that may lack its last bytes or its end, or leave no window for its answer."""
     fields = {":method": "POST", ":scheme": "http", ":path": SERVICE + method, ":authority": "m"}
     fields["content-type"] = "application/grpc"
-    block = b"".join(bytes([0, len(k)]) + k.encode() + bytes([len(v)]) + v.encode() for k, v in fields.items())
+    block = b"".join(
+        bytes([0, len(k)]) + k.encode() + bytes([len(v)]) + v.encode() for k, v in fields.items()
+    )
     body = (struct.pack(">BI", 0, len(message)) + message)[: 5 + len(message) - missing]
     data = [frame(0, 0, 1, body[at : at + 16384]) for at in range(0, len(body), 16384)]
     settings = frame(4, 0, 0, b"" if reads else struct.pack(">HI", 4, 0))
@@ -48,7 +50,9 @@ def http2_call(method: str, message: bytes, *, missing=0, ends=False, reads=True
 
 def grpc_request(rows: int) -> bytes:
     tensor = {"name": "x", "datatype": "FP32", "shape": [rows, 3]}
-    message = triton.service_pb2.ModelInferRequest(model_name="m", inputs=[tensor], raw_input_contents=[bytes(12 * rows)])
+    message = triton.service_pb2.ModelInferRequest(
+        model_name="m", inputs=[tensor], raw_input_contents=[bytes(12 * rows)]
+    )
     return message.SerializeToString()
 
 
@@ -99,6 +103,7 @@ def grpc_works(server) -> bool:
 @pytest.mark.parametrize("how", STALLS)
 def test_stalled_connections_give_way_on_both_ports(site, how):
     site.want("r1", scaler(2))
+    replace(site.folder / "peers", json.dumps({"revision": "r1"}))
     flags = ["--status-listen=127.0.0.1:0", f"--peers-file={site.folder / 'peers'}"]
     server = site.serve(*flags, prefix=FEW_FILES).serving("r1")
     stall(site, server.port, STALLS[how], STALLED)
@@ -211,7 +216,9 @@ def test_refused_stream_messages_are_counted(site):
     with grpc.insecure_channel(server.address) as channel:
         call = channel.stream_stream(SERVICE + "ModelStreamInfer")
         answers = call(iter([grpc_request(1), b"\xff", grpc_request(100)]))
-        errors = [triton.service_pb2.ModelStreamInferResponse.FromString(next(answers)).error_message for _ in "ab"]
+        errors = [
+            triton.service_pb2.ModelStreamInferResponse.FromString(next(answers)).error_message for _ in "ab"
+        ]
         assert [bool(error) for error in errors] == [False, True]
         with pytest.raises(grpc.RpcError, match="RESOURCE_EXHAUSTED"):
             next(answers)

@@ -26,7 +26,10 @@ AZURE = {"AZURE_STORAGE_ACCOUNT_NAME": "team", "AZURE_STORAGE_ENDPOINT": "http:/
     [
         ("http://models.test/m.onnx", {"MODELET_HTTP_TOKEN": "hunter2", "MODELET_HTTP_HOST": "models.test"}),
         ("hf://team/m", {"HF_TOKEN": "hunter2", "HF_ENDPOINT": "http://models.test"}),
-        ("gs://b/m.onnx", {"GOOGLE_OAUTH_ACCESS_TOKEN": "hunter2", "STORAGE_EMULATOR_HOST": "http://models.test"}),
+        (
+            "gs://b/m.onnx",
+            {"GOOGLE_OAUTH_ACCESS_TOKEN": "hunter2", "STORAGE_EMULATOR_HOST": "http://models.test"},
+        ),
         ("az://c/m.onnx", AZURE | {"AZURE_STORAGE_SAS_TOKEN": "sv=1&sig=hunter2"}),
     ],
     ids=["web", "hub", "google", "azure"],

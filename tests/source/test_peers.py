@@ -140,7 +140,9 @@ def test_a_model_that_a_peer_only_keeps_is_fetched_past_a_peer_that_lacks_it(web
         pod.introduce(readers=[key(second)])
     wire = Wire(lacking)
     second.introduce(revision="r1", sources=[peer(lacking, wire.address), peer(first)])
-    second.want(url, sha256=previous["digest"], check={"path": "check.npz", "sha256": previous["checkDigest"]})
+    second.want(
+        url, sha256=previous["digest"], check={"path": "check.npz", "sha256": previous["checkDigest"]}
+    )
     assert (second.served(), second.version()) == (previous, 4)
     assert "does not hold this digest" in second.server.log
     assert len(wire.questions) == 2, "once for the model and once for its check"

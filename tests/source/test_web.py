@@ -108,7 +108,9 @@ def test_nor_is_it_sent_the_token_of_the_command_line(web, user, tmp_path):
         config = {"revision": "r", "models": [{"name": "m", "uri": web.put("m.onnx", SMALL), "check": check}]}
         (tmp_path / "config").write_text(json.dumps(config))
         flags = [f"--config={tmp_path / 'config'}", f"--cache-dir={user.cache}"]
-        with Server(*flags, prefix=["env", "MODELET_HTTP_TOKEN=abc", f"MODELET_HTTP_HOST=127.0.0.1:{web.port}"]) as server:
+        with Server(
+            *flags, prefix=["env", "MODELET_HTTP_TOKEN=abc", f"MODELET_HTTP_HOST=127.0.0.1:{web.port}"]
+        ) as server:
             server.serving("r")
         assert [request.headers["Authorization"] for request in elsewhere.requests] == [None]
 
