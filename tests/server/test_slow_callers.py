@@ -19,7 +19,7 @@ from test_access import issue_certificate
 from toys import ENDLESS, count_to, request, rows_input, scaler
 from tritonclient.utils import InferenceServerException
 
-from support.serving import Reply, replace
+from support.serving import Reply, replace, until
 
 INFER = "/v2/models/m/infer"
 SERVICE = "/inference.GRPCInferenceService/"
@@ -199,7 +199,8 @@ def test_unread_answers_give_their_memory_to_a_live_request(site):
     server = site.serve(f"--max-request-bytes={len(rows)}").serving("r1")
     unread = [server.send(INFER, rows, BARE) for _ in range(2)]
     server.until(lambda: server.metric("requests_total", code=200) == 2)
-    server.until(lambda: server.infer("m", request()).status == 200, "room for a live request")
+    # After a minute, TCP itself would give up on the readers.
+    until(lambda: server.infer("m", request()).status == 200, "room for a live request", timeout=45)
 
     def is_whole(connection):
         try:
