@@ -63,3 +63,59 @@ impl Store {
         self.placed_spec(claim).is_some_and(|spec| host_ports(spec) == claim.host_ports)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::api::core::v1::Node;
+    use serde_json::{from_value, json};
+
+    use super::*;
+    use crate::api::{ModelReplica, ModelServer, StaticPolicy};
+    use crate::operator::Policy;
+
+    #[test]
+    fn a_replicas_room_is_counted_once_from_its_plan_onward_and_freed_if_it_is_never_written() {
+        let (mut store, [first, second]) =
+            (Store::default(), ["first", "second"].map(|name| Key::new("", name)));
+        let node = json!({"metadata": {"name": "n1"}, "status": {"allocatable": {"pods": "10"}}});
+        store.record::<Node>(from_value(node).unwrap());
+        [&first, &second]
+            .into_iter()
+            .for_each(|key| store.record(ModelServer::new(&key.name, Default::default())));
+        let policy = Policy {
+            image: String::new(),
+            image_pull_policy: None,
+            image_pull_secrets: Vec::new(),
+            static_pods: StaticPolicy {
+                namespaces: Vec::new(),
+                secret_names: Vec::new(),
+                port_min: 0,
+                port_max: 0,
+            },
+            own_node: None,
+        };
+        let free_pods = |store: &Store| {
+            [&first, &second].map(|key| {
+                let mut observed = store.observed(key, &policy).unwrap();
+                store.subtract_claims(key, &mut observed);
+                observed.nodes[0].free.pods
+            })
+        };
+        let spec = ModelReplicaSpec {
+            server: "first".into(),
+            node: "n1".into(),
+            placed: true,
+            ..Default::default()
+        };
+        let write = ReplicaWrite::Create { spec: Box::new(spec.clone()), status: Box::default() };
+        let changes = [ReplicaChange { name: spec.object_name(), write, notice: None }];
+
+        store.set_claims(&first, &changes);
+        assert_eq!(free_pods(&store), [10, 9]);
+        store.set_claims(&first, &[]);
+        assert_eq!((free_pods(&store), store.concerns.room), ([10, 10], true));
+        store.set_claims(&first, &changes);
+        store.record(ModelReplica::new(&spec.object_name(), spec));
+        assert_eq!(free_pods(&store), [10, 9]);
+    }
+}
