@@ -10,7 +10,7 @@ LARGEST_IMAGE := 50000000
 SHELL_SCRIPTS = $(shell grep -rlIE '^\#!.*bash|shell=bash' .ci tools)
 
 .PHONY: build image demo test test-rust test-binary test-cluster cluster bench bench-agent lint generate check-packages
-.PHONY: bench-failover bench-scale soak
+.PHONY: bench-failover bench-scale soak test-upgrade
 .NOTPARALLEL:
 
 build:
@@ -44,6 +44,11 @@ test-binary: build
 
 test-cluster: image
 	$(PYTEST) tests/cluster --durations=10 $(ARGS)
+
+# RELEASED_BINARY names a binary of the last release, to use instead of compiling one.
+test-upgrade: image
+	released=$$(tools/released) && RELEASED=$$released LAB_DIR=$$(mktemp -du /tmp/modelet-upgrade.XXXX) \
+		$(PYTEST) tests/upgrade $(ARGS)
 
 # Leaves a cluster up, with modelet installed, for test-cluster to use. `tools/labcluster down` ends it.
 cluster: image

@@ -7,6 +7,8 @@ mod model_server;
 pub mod pod;
 mod pod_settings;
 pub mod reason;
+#[cfg(test)]
+mod released_tests;
 mod resources;
 mod server_status;
 mod static_policy;

@@ -14,14 +14,14 @@ from contextlib import ExitStack, suppress
 import pytest
 
 from lab import Cluster, Namespace, Store, eventually
-from lab.cluster import LAB_DIR, PROJECT, CommandFailed, host_pid, in_network, run, run_in_network
+from lab.cluster import LAB_DIR, PROJECT, host_pid, in_network, run, run_in_network
 from lab.installation import (
     STATIC_NAMESPACES,
-    SYSTEM_NAMESPACE,
     running_cluster,
     wait_until_running,
     why_no_cluster,
 )
+from lab.report import describe
 
 # These tests mostly wait, and a disruptive one takes a whole cluster. So there are several, with more
 # workers than a machine has cores.
@@ -141,31 +141,3 @@ def pytest_runtest_makereport(item, call):
         names = [value.name for value in item.funcargs.values() if isinstance(value, Namespace)]
         report.sections.append(("the cluster", "\n".join(describe(cluster, names))))
     return report
-
-
-def describe(cluster, namespaces):
-    logs = ["logs", "--prefix", "--ignore-errors", "--max-log-requests=20", "--selector"]
-    commands = [
-        ["get", "nodes"],
-        ["-n", SYSTEM_NAMESPACE, *logs, "app.kubernetes.io/name=modelet", "--tail=25"],
-    ]
-    for name in namespaces:
-        commands += [
-            ["-n", name, "get", "modelservers,modelreplicas,daemonsets,pods,endpointslices", "-o", "wide"],
-            [
-                "-n",
-                name,
-                "get",
-                "modelservers,modelreplicas",
-                "-o",
-                r'jsonpath={range .items[*]}{.status}{"\n"}{end}',
-            ],
-            ["-n", name, "events"],
-            ["-n", name, *logs, "modelet.dev/server", "--tail=15"],
-        ]
-    for command in commands:
-        yield f"$ kubectl {' '.join(command)}"
-        try:
-            yield cluster.kubectl("--request-timeout=5s", *command)
-        except CommandFailed as error:
-            yield str(error)

@@ -19,6 +19,7 @@ from lab.waiting import eventually
 CHART = PROJECT / "charts/modelet"
 IMAGE_ARCHIVE = PROJECT / "target/image.tar"
 REPOSITORY = "localhost/modelet"
+RELEASED_TAG = "released"
 RELEASE = "modelet"
 SYSTEM_NAMESPACE = "modelet-system"
 STATIC_NAMESPACES = [f"edge-{number}" for number in range(6)]
@@ -131,6 +132,19 @@ def wait_until_running(cluster: Cluster) -> None:
     eventually(running, "the operator and the agents", timeout=120)
 
 
+def create_namespaces(cluster: Cluster) -> None:
+    for name in SYSTEM_NAMESPACE, *STATIC_NAMESPACES:
+        Namespace(cluster, name).create("privileged")
+
+
+def install_released(cluster: Cluster, folder: Path) -> None:
+    """Install the last release in a new cluster, from the folder that tools/released prints."""
+    run(LABCLUSTER, "load", folder / "target/image.tar")
+    create_namespaces(cluster)
+    helm_upgrade(f"--set=image.tag={RELEASED_TAG}", chart=folder / "charts/modelet")
+    wait_until_running(cluster)
+
+
 def install(cluster: Cluster) -> None:
     """Bring the cluster up to date with target/image.tar and the chart, without waiting for its pods."""
     assert IMAGE_ARCHIVE.exists(), "there is no image; run `make image`"
@@ -140,9 +154,7 @@ def install(cluster: Cluster) -> None:
     stamp = LAB_DIR / "installed"
     if not stamp.exists() or stamp.read_text() != digest.hexdigest():
         run(LABCLUSTER, "load", IMAGE_ARCHIVE)
-        Namespace(cluster, SYSTEM_NAMESPACE).create("privileged")
-        for name in STATIC_NAMESPACES:
-            Namespace(cluster, name).create("privileged")
+        create_namespaces(cluster)
         helm_upgrade()
         if stamp.exists():  # The image keeps its name, so only new pods run the new one.
             cluster.kubectl("delete", "pods", "--all", "--namespace", SYSTEM_NAMESPACE)
