@@ -13,8 +13,8 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
+use super::caller::{Caller, Pace, UnreadAnswer};
 use super::error::{ApiError, Result};
-use super::wire::caller::{Caller, Pace, UnreadAnswer};
 
 /// Requests may together hold this many times the limit for one.
 const LARGEST_REQUESTS_HELD: usize = 2;

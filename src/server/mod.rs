@@ -7,6 +7,7 @@
 mod address;
 mod auth;
 mod budget;
+mod caller;
 mod calls;
 mod describe;
 pub(crate) mod error;

@@ -9,7 +9,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
 
 use crate::server::address::BACKLOG;
-use crate::server::wire::caller::{Caller, Wait};
+use crate::server::caller::{Caller, Wait};
 
 /// How long a new connection waits behind a kernel backlog that is full of stalled ones. The kubelet's
 /// probes allow 3 s, and the operator's 2 s.

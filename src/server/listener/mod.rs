@@ -24,10 +24,10 @@ use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use self::capacity::{Admission, Capacity};
+use super::caller::{Caller, Metered};
 use super::routes::Routes;
 use super::tls::Tls;
 use super::wire::body::Upload;
-use super::wire::caller::{Caller, Metered};
 
 const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
 /// When TCP gives up on a client that has vanished or stopped reading.

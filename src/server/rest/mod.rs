@@ -11,6 +11,7 @@ use http::request::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header};
 
 use self::route::{ModelRoute, Route};
+use super::caller::Caller;
 use super::error::{ApiError, Result, invalid, quote};
 use super::inference::inputs::Inputs;
 use super::inference::request::{Output, Request};
@@ -19,7 +20,6 @@ use super::metrics::Protocol;
 use super::offload::{HEAVY_COPIED_BYTES, HEAVY_PARSED_BYTES, HEAVY_PRINTED_ELEMENTS, compute};
 use super::state::Server;
 use super::wire::body::Upload;
-use super::wire::caller::Caller;
 use super::wire::coding::Coding;
 use super::wire::http::{JSON, Request as HttpRequest, Response, json, refusal, reply};
 

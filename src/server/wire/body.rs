@@ -10,8 +10,8 @@ use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use tokio::time::timeout;
 
-use super::caller::Caller;
 use crate::server::budget::{Share, UploadWatch};
+use crate::server::caller::Caller;
 use crate::server::error::{ApiError, Result, invalid};
 
 /// How long a request may take to arrive, even when nobody needs the memory that it holds.

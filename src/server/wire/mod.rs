@@ -1,7 +1,6 @@
 //! Requests as they travel: bodies, compressed or not, and tensors as JSON text or raw bytes.
 
 pub mod body;
-pub mod caller;
 pub mod coding;
 pub mod element;
 pub mod http;
