@@ -10,7 +10,8 @@ from lab.cluster import in_network, run_in_network
 from lab.installation import STATIC_NAMESPACES, install, running_cluster, wait_until_running
 from lab.node import processes
 
-MOST_MIB = 20
+# Anonymous memory is the agent's own. Its other pages are files that the node's server pods share.
+MOST_MIB = 5
 # Several idle passes, and two renewals of each watch.
 IDLE_SECONDS = 70
 
@@ -33,9 +34,8 @@ def measure(cluster: Cluster) -> float:
     agents = {node: mebibytes(*processes(cluster, node, "agent")) for node in cluster.nodes}
     server.delete()
     for node, memory in agents.items():
-        shares = f"{memory['Pss']:.1f} with shared pages divided, {memory['Anonymous']:.1f} anonymous"
-        print(f"{node}: {memory['Rss']:.1f} MiB resident, {shares}")
-    return max(memory["Rss"] for memory in agents.values())
+        print(f"{node}: {memory['Anonymous']:.1f} MiB of its own, {memory['Rss']:.1f} with shared files")
+    return max(memory["Anonymous"] for memory in agents.values())
 
 
 if __name__ == "__main__":
@@ -43,4 +43,4 @@ if __name__ == "__main__":
         with running_cluster():
             sys.exit(run_in_network(sys.executable, __file__))
     if measure(Cluster()) > MOST_MIB:
-        sys.exit(f"an idle agent may hold {MOST_MIB} MiB")
+        sys.exit(f"an idle agent may hold {MOST_MIB} MiB of its own")
