@@ -145,18 +145,20 @@ impl Server {
         self.revision.load().is_some() && self.lifecycle.borrow().in_traffic()
     }
 
-    /// Finds a model. An empty version means the one that is served.
-    pub fn slot(&self, name: &str, version: &str) -> Result<Arc<Slot>> {
+    /// Finds a model. An empty version means the one that is served. `access` is the verdict on the caller's
+    /// token: only a caller who passed is told which other models there are.
+    pub fn slot(&self, name: &str, version: &str, access: &Result<()>) -> Result<Arc<Slot>> {
         let revision = self.revision.load();
         let revision =
             revision.as_ref().ok_or(ApiError::Unavailable("no model is loaded; /status says why"))?;
         let slots = || revision.models.iter().map(|served| &served.slot);
         let Some(slot) = slots().find(|slot| slot.name == name) else {
-            let known = quote_all(slots().map(|slot| slot.name.as_str()));
-            return Err(ApiError::NotFound(format!(
-                "there is no model {}; this server has {known}",
-                quote(name)
-            )));
+            let mut message = format!("there is no model {}", quote(name));
+            if access.is_ok() {
+                message +=
+                    &format!("; this server has {}", quote_all(slots().map(|slot| slot.name.as_str())));
+            }
+            return Err(ApiError::NotFound(message));
         };
         if !version.is_empty() && version != MODEL_VERSION {
             let (name, version) = (quote(name), quote(version));

@@ -15,10 +15,10 @@ use crate::tensor::TensorSpec;
 pub fn answer(server: &Server, method: &str, access: Result<()>, message: &[u8]) -> Result<Response> {
     // Every request about a model has these two fields.
     let named = || decode::<pb::ModelReadyRequest>(message);
-    let slot = || named().and_then(|model| server.slot(&model.name, &model.version));
+    let slot = || named().and_then(|model| server.slot(&model.name, &model.version, &access));
     let is_health = matches!(method, "ServerLive" | "ServerReady" | "ModelReady");
     if !is_health {
-        access?;
+        access.clone()?;
     }
     Ok(reply(match method {
         "ServerLive" => encode(&pb::ServerLiveResponse { live: true }),

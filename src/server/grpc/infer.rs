@@ -96,7 +96,9 @@ async fn answer(
 ) -> (String, Result<(ModelInferResponse, Share)>) {
     let Message { bytes, share } = message;
     let (id, is_raw, slot) = match request::read_header(&bytes) {
-        Ok(header) => (header.id.to_owned(), header.raw_count > 0, server.slot(header.model, header.version)),
+        Ok(header) => {
+            (header.id.to_owned(), header.raw_count > 0, server.slot(header.model, header.version, &access))
+        }
         Err(error) => (String::new(), false, Err(error)),
     };
     let outcome = server.call(Protocol::Grpc, access, slot, move |mut ticket| async move {

@@ -61,7 +61,7 @@ async fn dispatch(server: &Server, head: &Parts, body: &mut Upload) -> Result<Re
         Route::Alive => serde_json::json!({"status": "alive"}),
         Route::Server(route) => access.map(|()| documents::of_server(server, route))?,
         Route::Model { name, version, route } => {
-            let slot = server.slot(&name, version);
+            let slot = server.slot(&name, version, &access);
             match route {
                 ModelRoute::Infer => {
                     return infer::<v2::Envelope>(server, access, slot, &head.headers, body).await;
@@ -69,13 +69,7 @@ async fn dispatch(server: &Server, head: &Parts, body: &mut Upload) -> Result<Re
                 ModelRoute::V1Predict => {
                     return infer::<v1::Envelope>(server, access, slot, &head.headers, body).await;
                 }
-                ModelRoute::Ready => match slot {
-                    // This route needs no token, and the usual message lists the models.
-                    Err(ApiError::NotFound(_)) if access.is_err() => {
-                        return Err(ApiError::NotFound("there is no such model or version".to_owned()));
-                    }
-                    slot => documents::readiness(&*slot?),
-                },
+                ModelRoute::Ready => documents::readiness(&*slot?),
                 ModelRoute::Metadata => documents::metadata(&*access.and(slot)?),
                 ModelRoute::Config => documents::config(&*access.and(slot)?),
                 ModelRoute::Statistics => documents::statistics([&*access.and(slot)?]),
