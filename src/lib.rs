@@ -5,6 +5,7 @@
 
 mod agent;
 mod api;
+mod atomic_file;
 pub mod cli;
 mod contract;
 mod convert;
@@ -14,4 +15,5 @@ mod onnx;
 mod operator;
 mod server;
 mod source;
+mod status_client;
 mod tensor;

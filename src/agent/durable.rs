@@ -3,12 +3,15 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
-use std::fs::{self, File};
-use std::io::{self, ErrorKind, Write};
+use std::fs;
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
-/// The kubelet skips names that start with a dot, and no Secret's key may start with two.
-const UNFINISHED: &str = "..modelet-unfinished";
+use crate::atomic_file::{self, SHARED, sync_folder_of};
+
+/// A file's name while it is being written. The kubelet skips names that start with a dot, and no Secret's
+/// key can be the same, since none may start with two.
+const DRAFT: &str = "..modelet-unfinished";
 
 /// Contents by file name.
 pub type Files = BTreeMap<String, Vec<u8>>;
@@ -20,6 +23,7 @@ pub struct DiskError {
     source: io::Error,
 }
 
+/// Adds the path to an error.
 pub fn at(path: &Path) -> impl FnOnce(io::Error) -> DiskError {
     move |source| DiskError { path: path.into(), source }
 }
@@ -29,14 +33,6 @@ fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
         result => result.map(Some),
     }
-}
-
-fn folder_of(path: &Path) -> &Path {
-    path.parent().unwrap_or(path)
-}
-
-fn sync_folder_of(path: &Path) -> io::Result<()> {
-    File::open(folder_of(path))?.sync_all()
 }
 
 pub fn read(path: &Path) -> Result<Option<Vec<u8>>, DiskError> {
@@ -54,36 +50,18 @@ pub fn write(path: &Path, content: &[u8]) -> Result<bool, DiskError> {
     if read(path)?.as_deref() == Some(content) {
         return Ok(false);
     }
-    through_unfinished(folder_of(path), content, |unfinished| {
-        fs::rename(unfinished, path)?;
-        sync_folder_of(path)
-    })
-    .map_err(at(path))?;
+    atomic_file::replace(path, &path.with_file_name(DRAFT), content, SHARED).map_err(at(path))?;
     Ok(true)
 }
 
 /// Fails unless the folder would take a file now.
 pub fn check_writable(folder: &Path) -> Result<(), DiskError> {
-    through_unfinished(folder, b"\n", |unfinished| fs::remove_file(unfinished)).map_err(at(folder))
-}
-
-fn through_unfinished(
-    folder: &Path,
-    content: &[u8],
-    finish: impl FnOnce(&Path) -> io::Result<()>,
-) -> io::Result<()> {
-    let unfinished = folder.join(UNFINISHED);
-    let mut file = File::create(&unfinished)?;
-    let written = file.write_all(content).and_then(|()| file.sync_all()).and_then(|()| finish(&unfinished));
-    written.inspect_err(|_| drop(fs::remove_file(&unfinished)))
+    let draft = folder.join(DRAFT);
+    atomic_file::write_draft(&draft, b"\n", SHARED).and_then(|()| fs::remove_file(&draft)).map_err(at(folder))
 }
 
 pub fn create_folder(path: &Path) -> Result<(), DiskError> {
-    if path.is_dir() {
-        return Ok(());
-    }
-    create_folder(folder_of(path))?;
-    fs::create_dir(path).and_then(|()| sync_folder_of(path)).map_err(at(path))
+    atomic_file::create_folder(path).map_err(at(path))
 }
 
 /// Removes a file, or a folder with all that it holds. Links are never followed.

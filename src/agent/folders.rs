@@ -14,6 +14,7 @@ use std::path::PathBuf;
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use serde::Serialize;
+use serde_json::Value;
 
 use super::Settings;
 use super::durable::{self, DiskError, at};
@@ -21,7 +22,7 @@ use super::key::Key;
 use super::record::{Manifest, Record};
 use crate::api::pod::{self, HostFolders, PEERS_FILE, SERVER_USER, TRAFFIC_FILE};
 use crate::api::{PodSettings, labels};
-use crate::contract::{Peers, TRAFFIC_OFF};
+use crate::contract::TRAFFIC_OFF;
 
 const MANIFEST_PREFIX: &str = "modelet.";
 const MANIFEST_SUFFIX: &str = ".json";
@@ -56,7 +57,7 @@ pub fn keys_on_node(settings: &Settings) -> BTreeSet<Key> {
 pub enum Author {
     Nobody,
     Agent,
-    Stranger,
+    Other,
 }
 
 pub struct Folders {
@@ -81,7 +82,7 @@ impl Folders {
         }
     }
 
-    /// The text is JSON, in which no value can pass for structure.
+    /// The manifest is JSON, so that no text from a user can change its structure.
     pub fn render(&self, settings: &Settings, pod: &PodSettings, nonce: u64) -> Manifest {
         let folders = HostFolders { config: &self.config, cache: &self.cache, live: &self.live };
         let mut rendered = pod::static_pod(self.key.namespace(), self.key.server(), pod, &folders);
@@ -101,17 +102,17 @@ impl Folders {
             .and_then(|bytes| serde_json::from_slice(&bytes).ok()))
     }
 
-    /// The record is written before the manifest and removed after it, so even a damaged manifest
-    /// beside one is the agent's.
+    /// The agent writes the record before the manifest and removes it afterwards. So where there is a record,
+    /// the manifest is the agent's, even if it is damaged.
     pub fn manifest_author(&self) -> Result<Author, DiskError> {
         let Some(text) = durable::read(&self.manifest)? else { return Ok(Author::Nobody) };
         let has_nonce = |pod: Pod| pod.annotations().contains_key(NONCE_ANNOTATION);
         let ours =
             self.state.join(RECORD_FILE).exists() || serde_json::from_slice(&text).is_ok_and(has_nonce);
-        Ok(if ours { Author::Agent } else { Author::Stranger })
+        Ok(if ours { Author::Agent } else { Author::Other })
     }
 
-    /// Only root can pass through the state folder. The pod reaches what lies below through its mounts.
+    /// Only root may enter the state folder. The pod reaches its config and cache through mounts.
     pub fn create(&self) -> Result<(), DiskError> {
         durable::create_folder(&self.config)?;
         durable::create_folder(&self.cache)?;
@@ -141,8 +142,8 @@ impl Folders {
         self.write_live(TRAFFIC_FILE, if on { labels::TRAFFIC_ON } else { TRAFFIC_OFF })
     }
 
-    pub fn write_peers(&self, peers: Option<&Peers>) -> Result<(), DiskError> {
-        self.write_live(PEERS_FILE, &peers.map(json).unwrap_or_default())
+    pub fn write_peers(&self, peers: &Value) -> Result<(), DiskError> {
+        self.write_live(PEERS_FILE, &if peers.is_null() { String::new() } else { json(peers) })
     }
 
     fn write_live(&self, name: &str, content: &str) -> Result<(), DiskError> {

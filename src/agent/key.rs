@@ -1,6 +1,6 @@
-use std::fmt;
+//! The name by which the agent knows a replica.
 
-use crate::api::ModelReplica;
+use std::fmt;
 
 const MAX_LABEL_LENGTH: usize = 63;
 
@@ -16,10 +16,6 @@ impl Key {
     pub fn new(namespace: &str, server: &str) -> Option<Self> {
         (is_dns_label(namespace) && is_dns_label(server))
             .then(|| Self { namespace: namespace.into(), server: server.into() })
-    }
-
-    pub fn of(replica: &ModelReplica) -> Option<Self> {
-        Self::new(replica.metadata.namespace.as_deref()?, &replica.spec.server)
     }
 
     /// The inverse of `to_string`.

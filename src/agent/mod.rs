@@ -1,9 +1,10 @@
-//! The operator's hands on one node: it turns the node's ModelReplicas into static pods.
+//! The node agent, which turns its node's ModelReplicas into static pods.
 //!
 //! Each pass observes a replica's files, plans, and writes only what differs. A [`record::Record`]
 //! on the node's disk says which manifest should be in place, so a pass that a power cut ends is
 //! finished by the next.
 
+mod assignment;
 mod durable;
 mod folders;
 mod key;
@@ -26,10 +27,11 @@ use serde_json::json;
 use tokio::sync::Notify;
 
 use crate::api::{AgentStatus, Cause, ModelReplica, StaticPolicy};
+use crate::{contract, status_client};
+use assignment::{Assignment, Desired, RawReplica};
 use folders::Folders;
 use key::Key;
-use plan::Word;
-use replica::Replica;
+use replica::StaticReplica;
 use secrets::Secrets;
 use watch::Watch;
 
@@ -37,7 +39,6 @@ const FIELD_MANAGER: &str = "modelet-agent";
 const PASS_WHILE_CHANGING: Duration = Duration::from_secs(1);
 /// An idle pass only reads, and finds files that were damaged or removed by hand.
 const PASS_WHILE_IDLE: Duration = Duration::from_secs(10);
-const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 const REPORT_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// What the administrator chose.
@@ -47,7 +48,7 @@ pub struct Settings {
     pub policy: StaticPolicy,
     pub manifest_dir: PathBuf,
     pub state_dir: PathBuf,
-    /// Must be in memory, so that it takes writes when the disk does not.
+    /// Must be in memory, so that it can be written when the disk cannot.
     pub run_dir: PathBuf,
     pub cache_limit_bytes: u64,
     /// How long a new pod may stay silent.
@@ -61,12 +62,7 @@ pub async fn run(client: Client, settings: Settings) -> Result<(), reqwest::Erro
     let mut agent = Agent {
         assigned: Watch::start(Api::all(client.clone()), &on_this_node, changed.clone()),
         secrets: Secrets::new(client.clone(), changed.clone()),
-        prober: reqwest::Client::builder()
-            .no_proxy()
-            .redirect(reqwest::redirect::Policy::none())
-            .tls_certs_only([])
-            .timeout(PROBE_TIMEOUT)
-            .build()?,
+        prober: status_client::client()?,
         replicas: BTreeMap::new(),
         client,
         settings,
@@ -85,48 +81,50 @@ struct Agent {
     client: Client,
     settings: Settings,
     prober: reqwest::Client,
-    assigned: Watch<ModelReplica>,
+    assigned: Watch<RawReplica>,
     secrets: Secrets,
-    replicas: BTreeMap<Key, Replica>,
+    replicas: BTreeMap<Key, StaticReplica>,
 }
 
 impl Agent {
-    /// Returns whether everything is at rest.
+    /// Returns whether every replica is idle, with no change under way.
     async fn pass(&mut self) -> bool {
-        let listed = self.assigned.objects().ok();
+        let listed = self.assigned.objects();
+        let absent = if listed.is_ok() { Desired::Gone } else { Desired::Unknown };
+        let assignments = listed.into_iter().flatten().filter_map(Assignment::read);
         let assigned: BTreeMap<_, _> =
-            listed.iter().flatten().filter_map(|object| Some((Key::of(object)?, &**object))).collect();
+            assignments.map(|assignment| (assignment.key.clone(), assignment)).collect();
         let mut keys = folders::keys_on_node(&self.settings);
         keys.extend(assigned.keys().cloned());
         self.replicas.retain(|key, _| keys.contains(key));
 
-        let mut at_rest = true;
+        let mut is_idle = true;
         let mut reports = Vec::new();
         for key in keys {
-            let object = assigned.get(&key).copied();
-            let word = if listed.is_some() { Word::from(object) } else { Word::Unknown };
+            let assignment = assigned.get(&key);
+            let desired = assignment.map_or(absent, Assignment::desired);
             let replica = self
                 .replicas
                 .entry(key.clone())
-                .or_insert_with(|| Replica::new(Folders::new(&self.settings, key)));
-            let outcome = replica.pass(&self.settings, word, &mut self.secrets, &self.prober).await;
-            at_rest &= outcome.at_rest;
-            reports.extend(object.map(|object| (object, outcome.refusal)));
+                .or_insert_with(|| StaticReplica::new(Folders::new(&self.settings, key)));
+            let outcome = replica.pass(&self.settings, desired, &mut self.secrets, &self.prober).await;
+            is_idle &= outcome.is_idle;
+            reports.extend(assignment.map(|assignment| (assignment, outcome.refusal)));
         }
         self.secrets.forget_unused();
-        let reports = reports.into_iter().map(|(object, refusal)| self.report(object, refusal));
+        let reports = reports.into_iter().map(|(assignment, refusal)| self.report(assignment, refusal));
         futures::future::join_all(reports).await;
-        at_rest
+        is_idle
     }
 
-    async fn report(&self, object: &ModelReplica, refusal: Option<Cause>) {
+    async fn report(&self, assignment: &Assignment, refusal: Option<Cause>) {
         let status = AgentStatus {
             image: self.settings.server_image.clone(),
-            pod_hash: object.spec.static_pod.as_ref().map(|pod| pod.hash()),
+            pod_hash: assignment.pod_hash(),
             refusal,
-            contract_version: crate::contract::VERSION,
+            contract_version: contract::VERSION,
         };
-        if object.status.as_ref().and_then(|status| status.agent.as_ref()) == Some(&status) {
+        if assignment.reported().as_ref() == Some(&status) {
             return;
         }
         let patch = Patch::Apply(json!({
@@ -134,9 +132,8 @@ impl Agent {
             "kind": ModelReplica::kind(&()),
             "status": {"agent": status},
         }));
-        let api =
-            Api::<ModelReplica>::namespaced(self.client.clone(), &object.namespace().unwrap_or_default());
-        let (name, params) = (object.name_any(), PatchParams::apply(FIELD_MANAGER).force());
+        let api = Api::<RawReplica>::namespaced(self.client.clone(), assignment.key.namespace());
+        let (name, params) = (assignment.raw.name_any(), PatchParams::apply(FIELD_MANAGER).force());
         match tokio::time::timeout(REPORT_TIMEOUT, api.patch_status(&name, &params, &patch)).await {
             Ok(Ok(_)) => {}
             Ok(Err(error)) => tracing::warn!(replica = name, %error, "cannot report status"),

@@ -7,7 +7,7 @@ use crate::api::{Cause, PodSettings};
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Record {
-    /// The ModelServer's UID. One made anew under the same name inherits nothing.
+    /// The ModelServer's UID. A later ModelServer of the same name does not reuse this one's files.
     pub owner: Option<String>,
     /// The manifest that belongs in the kubelet's folder.
     pub current: Manifest,
@@ -20,20 +20,20 @@ pub struct Record {
 
 impl Record {
     /// Whether the current manifest's pod has yet to be seen serving.
-    pub fn is_on_trial(&self) -> bool {
+    pub fn is_unverified(&self) -> bool {
         self.good.as_ref() != Some(&self.current)
     }
 }
 
-/// The text is kept because any change to it restarts the pod, and a later release may render the
-/// same settings otherwise.
+/// A pod's settings and the manifest that was made from them. The text is stored, and not rendered again,
+/// because a later release may render it differently, and any change to it restarts the pod.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Manifest {
     pub pod: PodSettings,
     pub text: String,
 }
 
-/// Settings that were tried and taken back. They are not tried again until others were asked for.
+/// Settings whose pod failed and was rolled back. They are tried again only after the spec has changed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Rejected {
     pub pod: PodSettings,

@@ -1,22 +1,24 @@
 //! One pass over one replica: observe, plan, apply.
 
 use std::collections::BTreeSet;
+use std::net::Ipv4Addr;
 use std::path::Path;
 use std::time::Instant;
 
-use http_body_util::{BodyExt, Limited};
-
 use super::Settings;
+use super::assignment::{Desired, Wanted};
 use super::durable::{self, DiskError};
 use super::folders::{Folders, json};
-use super::plan::{Action, Observed, Plan, Wanted, Word, plan};
+use super::plan::{Action, Observed, Plan, plan};
 use super::record::Record;
-use super::secrets::{Need, Secrets, Unavailable};
+use super::secrets::{SecretFolder, Secrets, Unavailable};
 use crate::api::pod::{CONFIG_FILE, CREDENTIALS_FOLDER};
 use crate::api::{Cause, PodSettings};
-use crate::contract::{FailureReason, LARGEST_STATUS, STATUS_PATH, Status};
+use crate::contract::{FailureReason, Status};
+use crate::status_client;
 
-pub struct Replica {
+/// A replica's folders, and what the agent remembers of it between passes.
+pub struct StaticReplica {
     folders: Folders,
     pod_changed: Instant,
     manifest_written: Instant,
@@ -27,10 +29,10 @@ pub struct Replica {
 
 pub struct Outcome {
     pub refusal: Option<Cause>,
-    pub at_rest: bool,
+    pub is_idle: bool,
 }
 
-impl Replica {
+impl StaticReplica {
     pub fn new(folders: Folders) -> Self {
         let now = Instant::now();
         Self { folders, pod_changed: now, manifest_written: now, draining_since: None, refusal: None }
@@ -39,14 +41,14 @@ impl Replica {
     pub async fn pass(
         &mut self,
         settings: &Settings,
-        word: Word<'_>,
+        desired: Desired<'_>,
         secrets: &mut Secrets,
         prober: &reqwest::Client,
     ) -> Outcome {
         let outcome = async {
-            // First, so that no trouble with the disk can keep the replica in traffic.
-            self.write_live_files(settings, word)?;
-            let observed = self.observe(settings, word, secrets, prober).await?;
+            // These files are in memory and come first, so that a failing disk cannot keep the replica in traffic.
+            self.write_live_files(settings, desired)?;
+            let observed = self.observe(settings, desired, secrets, prober).await?;
             let plan = plan(settings, &self.folders, &observed);
             self.apply(settings, &observed, plan, secrets)
         };
@@ -55,7 +57,7 @@ impl Replica {
                 FailureReason::DiskFailure.to_string(),
                 format!("the agent cannot update {error}"),
             )),
-            at_rest: true,
+            is_idle: true,
         });
         if let Some(cause) = outcome.refusal.as_ref().filter(|&cause| Some(cause) != self.refusal.as_ref()) {
             tracing::warn!(replica = %self.folders.key, reason = cause.reason, "{}", cause.message);
@@ -64,40 +66,45 @@ impl Replica {
         outcome
     }
 
-    fn write_live_files(&self, settings: &Settings, word: Word) -> Result<(), DiskError> {
-        let wanted =
-            word.wanted().filter(|_| settings.policy.check_namespace(self.folders.key.namespace()).is_ok());
-        if let Some(Wanted { spec, .. }) = wanted {
-            self.folders.write_traffic(spec.traffic && self.draining_since.is_none())?;
-            self.folders.write_peers(spec.peers.as_ref())?;
+    fn write_live_files(&self, settings: &Settings, desired: Desired) -> Result<(), DiskError> {
+        if settings.policy.check_namespace(self.folders.key.namespace()).is_err() {
+            return Ok(());
         }
-        Ok(())
+        let is_draining = self.draining_since.is_some();
+        match desired {
+            Desired::Wanted(Wanted { spec, raw_spec, .. }) => {
+                self.folders.write_traffic(spec.traffic && !is_draining)?;
+                self.folders.write_peers(&raw_spec["peers"])
+            }
+            Desired::Unsupported { traffic, .. } => self.folders.write_traffic(traffic && !is_draining),
+            Desired::Unknown | Desired::Gone => Ok(()),
+        }
     }
 
     async fn observe<'a>(
         &self,
         settings: &Settings,
-        word: Word<'a>,
+        desired: Desired<'a>,
         secrets: &mut Secrets,
         prober: &reqwest::Client,
     ) -> Result<Observed<'a>, DiskError> {
         let record = self.folders.record()?;
         let status = match &record {
-            Some(record) if record.is_on_trial() || self.draining_since.is_some() => {
+            Some(record) if record.is_unverified() || self.draining_since.is_some() => {
                 probe(prober, &record.current.pod).await
             }
             _ => None,
         };
-        let needs = word
+        let needs = desired
             .wanted()
             .into_iter()
-            .flat_map(|w| Need::of_pod(w.pod).chain(Need::of_config(&w.spec.config)));
+            .flat_map(|w| SecretFolder::of_pod(w.pod).chain(SecretFolder::of_config(&w.spec.config)));
         // Collected first, so that every Secret is watched even while one is missing.
         let read: Vec<_> = needs
             .map(|need| secrets.read(&settings.policy, self.folders.key.namespace(), &need).map(drop))
             .collect();
         Ok(Observed {
-            word,
+            desired,
             record,
             manifest: self.folders.manifest_author()?,
             status,
@@ -120,13 +127,13 @@ impl Replica {
         let was_draining = self.draining_since.take();
         if drain {
             // A pod that is still wanted stays in traffic for as long as it cannot be replaced.
-            if was_draining.is_none() && observed.word.wanted().is_some() {
+            if was_draining.is_none() && observed.desired.wanted().is_some() {
                 self.folders.check_writable()?;
             }
             self.draining_since = was_draining.or(Some(Instant::now()));
             self.folders.write_traffic(false)?;
         }
-        let mut at_rest = !drain && was_draining.is_none();
+        let mut is_idle = !drain && was_draining.is_none();
         match action {
             Action::Nothing => {}
             Action::Stop => self.folders.remove_manifest()?,
@@ -138,7 +145,7 @@ impl Replica {
             }
             Action::Run(record) => {
                 self.folders.create()?;
-                if let Some(wanted) = observed.word.wanted() {
+                if let Some(wanted) = observed.desired.wanted() {
                     let unavailable = self.write_config(settings, wanted, &record, secrets)?;
                     refusal = refusal.or(unavailable.and_then(Unavailable::refusal));
                 }
@@ -149,14 +156,15 @@ impl Replica {
                 if observed.record.as_ref().is_none_or(|before| before.current.pod != record.current.pod) {
                     self.pod_changed = Instant::now();
                 }
-                at_rest &= !record.is_on_trial();
+                is_idle &= !record.is_unverified();
             }
         }
-        Ok(Outcome { refusal, at_rest })
+        Ok(Outcome { refusal, is_idle })
     }
 
-    /// Writes the Secrets, and then the config that needs them. A Secret that has gone bad keeps its
-    /// files, as in any pod, and one that never came holds the config back. Either is returned.
+    /// Writes the Secrets, and then the config that needs them, and returns the trouble with any Secret.
+    /// A Secret that was deleted or broken keeps its last files, as in any pod. If a Secret has no files
+    /// yet, the config is not written.
     fn write_config(
         &self,
         settings: &Settings,
@@ -166,10 +174,11 @@ impl Replica {
     ) -> Result<Option<Unavailable>, DiskError> {
         let root = &self.folders.config;
         let pods = std::iter::once(&record.current).chain(&record.good);
-        let needs =
-            pods.flat_map(|manifest| Need::of_pod(&manifest.pod)).chain(Need::of_config(&wanted.spec.config));
+        let needs = pods
+            .flat_map(|manifest| SecretFolder::of_pod(&manifest.pod))
+            .chain(SecretFolder::of_config(&wanted.spec.config));
         let mut kept = BTreeSet::new();
-        let (mut held_up, mut stale) = (None, None);
+        let (mut missing, mut stale) = (None, None);
         for need in needs.filter(|need| kept.insert(need.folder.clone())) {
             let folder = root.join(&need.folder);
             match secrets.read(&settings.policy, self.folders.key.namespace(), &need) {
@@ -178,24 +187,22 @@ impl Replica {
                 Err(unavailable) if settings.policy.check_secret(need.secret).is_ok() && folder.is_dir() => {
                     stale = stale.or(Some(unavailable));
                 }
-                Err(unavailable) => held_up = held_up.or(Some(unavailable)),
+                Err(unavailable) => missing = missing.or(Some(unavailable)),
             }
         }
-        if held_up.is_none() {
-            durable::write(&root.join(CONFIG_FILE), json(&wanted.spec.config).as_bytes())?;
+        if missing.is_none() {
+            durable::write(&root.join(CONFIG_FILE), json(&wanted.raw_spec["config"]).as_bytes())?;
             let credentials = Path::new(CREDENTIALS_FOLDER);
             durable::retain(&root.join(credentials), |name| kept.contains(&credentials.join(name)))?;
             durable::retain(root, |name| {
                 name == CONFIG_FILE || kept.iter().any(|folder| folder.starts_with(name))
             })?;
         }
-        Ok(held_up.or(stale))
+        Ok(missing.or(stale))
     }
 }
 
 async fn probe(prober: &reqwest::Client, pod: &PodSettings) -> Option<Status> {
     let [_, port] = pod.host_ports()?;
-    let response = prober.get(format!("http://127.0.0.1:{port}{STATUS_PATH}")).send().await.ok()?;
-    let body = http::Response::from(response.error_for_status().ok()?).into_body();
-    serde_json::from_slice(&Limited::new(body, LARGEST_STATUS).collect().await.ok()?.to_bytes()).ok()
+    status_client::get(prober, (Ipv4Addr::LOCALHOST, u16::try_from(port).ok()?).into()).await.ok()
 }

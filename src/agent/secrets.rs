@@ -19,14 +19,14 @@ use crate::contract::Config;
 
 /// A folder, inside a replica's config folder, that holds a Secret's keys.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Need<'a> {
+pub struct SecretFolder<'a> {
     pub folder: PathBuf,
     pub secret: &'a str,
-    /// The keys that it must have, and that alone reach the disk. With none, all do.
+    /// The keys that the Secret must have. Only these are written, or every key if this is empty.
     keys: &'static [&'static str],
 }
 
-impl<'a> Need<'a> {
+impl<'a> SecretFolder<'a> {
     pub fn of_pod(pod: &'a PodSettings) -> impl Iterator<Item = Self> {
         [(ACCESS_FOLDER, &pod.token_secret, &[TOKEN_FILE][..]), (TLS_FOLDER, &pod.tls_secret, &TLS_FILES)]
             .into_iter()
@@ -63,7 +63,8 @@ impl<'a> Need<'a> {
     }
 }
 
-/// A server does not start with a bad pair, so one on the disk would end its next offline boot.
+/// `None` for a certificate and key that do not match. Such a pair is never written, because a server does
+/// not start with one, and a node that boots offline could not get a better one.
 fn certified_key(files: &Files) -> Option<CertifiedKey> {
     let [chain, key] = TLS_FILES.map(|name| files.get(name));
     let chain = CertificateDer::pem_slice_iter(chain?).collect::<Result<Vec<_>, _>>().ok()?;
@@ -104,7 +105,7 @@ impl Secrets {
         &mut self,
         policy: &StaticPolicy,
         namespace: &str,
-        need: &Need,
+        need: &SecretFolder,
     ) -> Result<Files, Unavailable> {
         policy
             .check_namespace(namespace)

@@ -77,7 +77,7 @@ fn files_that_others_wrote_are_left_alone() {
     let (settings, folders) = node_at(root.path());
     fs::write(&folders.manifest, r#"{"apiVersion": "v1", "kind": "Pod"}"#).unwrap();
     fs::write(settings.manifest_dir.join("etcd.yaml"), "").unwrap();
-    assert_eq!(folders.manifest_author().unwrap(), Author::Stranger);
+    assert_eq!(folders.manifest_author().unwrap(), Author::Other);
     folders.remove().unwrap();
     assert_eq!(durable::names_in(&settings.manifest_dir).unwrap().len(), 2);
 }

@@ -1,7 +1,7 @@
 //! Small file operations, with their failures blamed on the cache's disk.
 
 use std::fs::{self, File};
-use std::io::{ErrorKind, Write};
+use std::io::ErrorKind;
 use std::path::Path;
 
 use indicatif::HumanBytes;
@@ -9,6 +9,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::error::{InCache, Result, SourceError};
+use crate::atomic_file;
 
 /// Runs file work off the async threads.
 pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
@@ -46,14 +47,10 @@ pub fn write_record(path: &Path, record: &impl Serialize) -> Result<()> {
     let folder = path.parent().unwrap_or(path);
     let draft = path.with_extension(format!("{}.draft", std::process::id()));
     let write = || {
-        fs::create_dir_all(folder)?;
-        let mut file = File::create(&draft)?;
-        file.write_all(&serde_json::to_vec(record)?)?;
-        file.sync_all()?;
-        fs::rename(&draft, path)
+        atomic_file::create_folder(folder)?;
+        atomic_file::replace(path, &draft, &serde_json::to_vec(record)?, atomic_file::SHARED)
     };
-    write().in_cache(path)?;
-    sync(folder)
+    write().in_cache(path)
 }
 
 /// A damaged record is as good as none: whatever it told can be fetched again.

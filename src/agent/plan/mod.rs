@@ -5,58 +5,24 @@ mod tests;
 
 use std::time::Duration;
 
-use kube::ResourceExt;
-
 use super::Settings;
+use super::assignment::{Desired, Wanted};
 use super::folders::{Author, Folders};
 use super::record::{Record, Rejected};
 use super::secrets::Unavailable;
-use crate::api::{Cause, ModelReplica, ModelReplicaSpec, PodSettings, reason};
+use crate::api::{Cause, PodSettings, reason};
 use crate::contract::{Fault, Status};
 
-/// A mirror pod stays Ready while its pod shuts down, so clients are sent away this long before.
+/// How long a pod is out of traffic before it is stopped. Its mirror stays Ready during the shutdown, so
+/// Kubernetes would go on sending it clients.
 pub const DRAIN: Duration = Duration::from_secs(3);
 /// The longest that a pod keeps its files after its manifest has gone.
 const SHUTDOWN: Duration = Duration::from_secs(15);
 /// How often a first pod that never started is offered to the kubelet again.
 const RETRY: Duration = Duration::from_secs(180);
 
-/// What the API server has said about a replica.
-#[derive(Clone, Copy)]
-pub enum Word<'a> {
-    /// No list has succeeded since the agent started.
-    Unknown,
-    Gone,
-    Wanted(Wanted<'a>),
-}
-
-#[derive(Clone, Copy)]
-pub struct Wanted<'a> {
-    pub owner: Option<&'a str>,
-    pub spec: &'a ModelReplicaSpec,
-    pub pod: &'a PodSettings,
-}
-
-impl<'a> Word<'a> {
-    pub fn wanted(self) -> Option<Wanted<'a>> {
-        if let Self::Wanted(wanted) = self { Some(wanted) } else { None }
-    }
-}
-
-/// From a complete list.
-impl<'a> From<Option<&'a ModelReplica>> for Word<'a> {
-    fn from(listed: Option<&'a ModelReplica>) -> Self {
-        let wanted =
-            listed.filter(|replica| replica.metadata.deletion_timestamp.is_none()).and_then(|replica| {
-                let owner = replica.owner_references().first().map(|owner| owner.uid.as_str());
-                Some(Wanted { owner, spec: &replica.spec, pod: replica.spec.static_pod.as_ref()? })
-            });
-        wanted.map_or(Self::Gone, Self::Wanted)
-    }
-}
-
 pub struct Observed<'a> {
-    pub word: Word<'a>,
+    pub desired: Desired<'a>,
     pub record: Option<Record>,
     pub manifest: Author,
     /// What answers on the current manifest's status port.
@@ -66,6 +32,7 @@ pub struct Observed<'a> {
     pub since_pod_changed: Duration,
     pub since_manifest_written: Duration,
     pub draining_for: Option<Duration>,
+    /// A random number, for a manifest that the kubelet must see as a new pod.
     pub nonce: u64,
 }
 
@@ -95,12 +62,13 @@ impl From<Option<Record>> for Action {
 
 pub fn plan(settings: &Settings, folders: &Folders, observed: &Observed) -> Plan {
     let planner = Planner { settings, folders, observed };
-    match observed.word {
-        // The pod may have been on its way out.
-        Word::Unknown if observed.manifest == Author::Nobody => Plan::default(),
-        Word::Unknown => Plan { action: planner.judged_record().into(), ..Plan::default() },
-        Word::Wanted(wanted) if !planner.belongs_to_another(wanted) => planner.pursue(wanted),
-        Word::Gone | Word::Wanted(_) => planner.retire(),
+    match observed.desired {
+        Desired::Unknown => planner.leave_as_it_is(),
+        Desired::Unsupported { owner, cause, .. } if !planner.has_another_owner(owner) => {
+            Plan { refusal: Some(cause.clone()), ..planner.leave_as_it_is() }
+        }
+        Desired::Wanted(wanted) if !planner.has_another_owner(wanted.owner) => planner.converge(wanted),
+        Desired::Gone | Desired::Wanted(_) | Desired::Unsupported { .. } => planner.remove(),
     }
 }
 
@@ -111,18 +79,29 @@ struct Planner<'a> {
 }
 
 impl Planner<'_> {
-    fn belongs_to_another(&self, wanted: Wanted) -> bool {
+    /// Whether the files on the node were written for an earlier ModelServer of the same name.
+    fn has_another_owner(&self, wanted_owner: Option<&str>) -> bool {
         let owner = self.observed.record.as_ref().and_then(|record| record.owner.as_deref());
-        owner.zip(wanted.owner).is_some_and(|(old, new)| old != new)
+        owner.zip(wanted_owner).is_some_and(|(old, new)| old != new)
     }
 
+    fn leave_as_it_is(&self) -> Plan {
+        // A missing manifest is not put back, because its pod may have been in the middle of removal.
+        if self.observed.manifest == Author::Nobody {
+            return Plan::default();
+        }
+        Plan { action: self.verified_record().into(), ..Plan::default() }
+    }
+
+    /// Does `meanwhile` until a running pod has been out of traffic for [`DRAIN`], and `then` after that.
     fn after_draining(&self, meanwhile: Action, then: Action) -> Plan {
         let drain = self.observed.manifest == Author::Agent && self.observed.draining_for < Some(DRAIN);
         Plan { action: if drain { meanwhile } else { then }, drain, refusal: None }
     }
 
-    /// A pod answers while it shuts down, and would refuse every caller once its tokens were gone.
-    fn retire(&self) -> Plan {
+    /// Removes the manifest first, and the other files once the pod has stopped answering. Without its token
+    /// file, a pod that is still shutting down would refuse every caller.
+    fn remove(&self) -> Plan {
         let Observed { status, draining_for, .. } = self.observed;
         if status.is_some() && *draining_for < Some(DRAIN + SHUTDOWN) {
             Plan { drain: true, ..self.after_draining(Action::Nothing, Action::Stop) }
@@ -131,11 +110,11 @@ impl Planner<'_> {
         }
     }
 
-    fn pursue(&self, wanted: Wanted) -> Plan {
+    fn converge(&self, wanted: Wanted) -> Plan {
         if let Err(cause) = self.settings.policy.check_namespace(self.folders.key.namespace()) {
             return Plan { refusal: Some(cause), ..Plan::default() };
         }
-        let mut record = self.judged_record();
+        let mut record = self.verified_record();
         if let Some(record) = &mut record {
             record.rejected.take_if(|rejected| rejected.pod != *wanted.pod);
         }
@@ -162,7 +141,7 @@ impl Planner<'_> {
                 format!("the agent has the image {}, and runs no other", self.settings.server_image);
             return refuse(reason::WAITING_FOR_AGENT, message);
         }
-        if self.observed.manifest == Author::Stranger {
+        if self.observed.manifest == Author::Other {
             let path = self.folders.manifest.display();
             return refuse(reason::NAME_TAKEN, format!("modelet did not write {path}; move it away"));
         }
@@ -182,15 +161,16 @@ impl Planner<'_> {
         }
     }
 
-    /// The status of the current manifest's own pod.
+    /// The status, unless it comes from the pod that the current one replaces.
     fn own_status(&self, record: &Record) -> Option<&Status> {
         self.observed.status.as_ref().filter(|status| Some(&status.identity) != record.earlier_pod.as_ref())
     }
 
-    /// The record, with the verdict on a pod that is on trial. This needs no word from the API server.
-    fn judged_record(&self) -> Option<Record> {
+    /// The record, after a look at a new pod: one that serves becomes the last good one, and one that has
+    /// failed gives way to the last good one. This works without the API server.
+    fn verified_record(&self) -> Option<Record> {
         let mut record = self.observed.record.clone()?;
-        if !record.is_on_trial() {
+        if !record.is_unverified() {
             return Some(record);
         }
         match (self.own_status(&record), record.good.clone()) {

@@ -3,7 +3,7 @@ use serde_json::Value;
 use super::*;
 use crate::agent::key::Key;
 use crate::agent::tests::{TIMEOUT, pod, settings};
-use crate::api::Quantity;
+use crate::api::{ModelReplicaSpec, Quantity};
 use crate::contract::{Failure, FailureReason, Progress, Serving};
 
 fn starting(identity: &str) -> Status {
@@ -62,7 +62,7 @@ impl Node {
     }
 
     /// With a good pod on port 8500, just replaced by one on 8600.
-    fn on_trial() -> Self {
+    fn with_changed_pod() -> Self {
         let mut node = Self::serving();
         node.wanted = Some(pod(8600));
         assert!(node.step().drain);
@@ -74,14 +74,16 @@ impl Node {
 
     fn step(&mut self) -> Plan {
         let spec = ModelReplicaSpec::default();
-        let word = match &self.wanted {
-            _ if !self.listed => Word::Unknown,
-            None => Word::Gone,
-            Some(pod) => Word::Wanted(Wanted { owner: Some(self.owner), spec: &spec, pod }),
+        let desired = match &self.wanted {
+            _ if !self.listed => Desired::Unknown,
+            None => Desired::Gone,
+            Some(pod) => {
+                Desired::Wanted(Wanted { owner: Some(self.owner), spec: &spec, pod, raw_spec: &Value::Null })
+            }
         };
         self.nonce += 1;
         let observed = Observed {
-            word,
+            desired,
             record: self.record.clone(),
             manifest: self.manifest,
             status: self.status.clone(),
@@ -156,12 +158,15 @@ fn a_model_server_made_anew_inherits_nothing() {
 
 #[test]
 fn a_changed_pod_becomes_the_good_one_only_when_it_serves_itself() {
-    let mut node = Node::on_trial();
+    let mut node = Node::with_changed_pod();
     node.step();
-    assert!(node.record.as_ref().unwrap().is_on_trial(), "the old pod's answer was taken for the new one's");
+    assert!(
+        node.record.as_ref().unwrap().is_unverified(),
+        "the old pod's answer was taken for the new one's"
+    );
     node.status = serving("new");
     node.step();
-    assert!(!node.record.as_ref().unwrap().is_on_trial());
+    assert!(!node.record.as_ref().unwrap().is_unverified());
     assert_eq!(node.port(), Some(8600));
 }
 
@@ -179,7 +184,7 @@ fn a_changed_pod_is_taken_back_when_it_fails_but_not_while_it_may_yet_serve() {
     ];
     for (status, waited, restored) in cases {
         for listed in [true, false] {
-            let mut node = Node::on_trial();
+            let mut node = Node::with_changed_pod();
             (node.status, node.waited, node.listed) = (status.clone(), waited, listed);
             node.step();
             assert_eq!(node.text() == Node::serving().text(), restored, "{status:?} after {waited:?}");
@@ -189,7 +194,7 @@ fn a_changed_pod_is_taken_back_when_it_fails_but_not_while_it_may_yet_serve() {
 
 #[test]
 fn settings_that_were_taken_back_are_tried_again_only_after_others_were_asked_for() {
-    let mut node = Node::on_trial();
+    let mut node = Node::with_changed_pod();
     node.status = failing(FailureReason::Crashed);
     for _ in 0..3 {
         assert_eq!(node.refusal().as_deref(), Some(reason::POD_RESTORED));
@@ -203,7 +208,7 @@ fn settings_that_were_taken_back_are_tried_again_only_after_others_were_asked_fo
 
 #[test]
 fn the_last_good_manifest_returns_unchanged_though_the_agent_has_moved_on() {
-    let mut node = Node::on_trial();
+    let mut node = Node::with_changed_pod();
     node.settings.server_image = "modelet:2".into();
     node.wanted = Some(pod(8500));
     node.step();
@@ -235,7 +240,7 @@ fn nothing_starts_that_the_administrator_did_not_allow() {
         (Node::wanting(pod(29999)), Some(reason::STATIC_PODS_NOT_ALLOWED)),
         (Node::wanting(PodSettings { host_port: None, ..pod(0) }), Some(reason::STATIC_PODS_NOT_ALLOWED)),
         (Node::wanting(PodSettings { image: "other".into(), ..pod(8500) }), Some(reason::WAITING_FOR_AGENT)),
-        (Node { manifest: Author::Stranger, ..allowed() }, Some(reason::NAME_TAKEN)),
+        (Node { manifest: Author::Other, ..allowed() }, Some(reason::NAME_TAKEN)),
         (Node { secrets: Err(missing), ..allowed() }, Some(reason::SECRET_MISSING)),
         (Node { secrets: Err(Unavailable::Unknown), ..allowed() }, None),
     ];

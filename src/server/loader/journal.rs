@@ -4,14 +4,13 @@
 //! damaged file counts as none.
 
 use std::collections::BTreeSet;
-use std::fs::{self, File};
-use std::io::{self, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
+use crate::atomic_file;
 use crate::contract::{self, Config, ModelConfig, ServedModel};
 use crate::tensor::Interface;
 
@@ -155,31 +154,17 @@ impl Journal {
     }
 }
 
-/// Replaces a file so that a power cut leaves the old contents or the new.
 fn write(path: &Path, contents: &[u8]) {
-    let (draft, folder) = (path.with_extension("draft"), path.parent().unwrap_or(path));
-    let replace = || {
-        if !folder.is_dir() {
-            fs::create_dir_all(folder)?;
-            folder.ancestors().skip(1).take(2).try_for_each(sync)?;
-        }
-        // A config may hold signed URLs.
-        let mut file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
-        file.write_all(contents)?;
-        file.sync_all()?;
-        fs::rename(&draft, path)?;
-        sync(folder)
-    };
-    if let Err(error) = replace() {
+    // Private, because a config may hold signed URLs.
+    let written = atomic_file::create_folder(path.parent().unwrap_or(path)).and_then(|()| {
+        atomic_file::replace(path, &path.with_extension("draft"), contents, atomic_file::PRIVATE)
+    });
+    if let Err(error) = written {
         tracing::warn!(file = %path.display(), %error, "cannot write it, so a restart will not know of this load");
     }
 }
 
 fn remove(path: &Path) {
     // If this fails then so did the write, which has already warned.
-    fs::remove_file(path).and_then(|()| path.parent().map_or(Ok(()), sync)).ok();
-}
-
-fn sync(folder: &Path) -> io::Result<()> {
-    File::open(folder)?.sync_all()
+    fs::remove_file(path).and_then(|()| atomic_file::sync_folder_of(path)).ok();
 }
