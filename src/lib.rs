@@ -10,6 +10,8 @@ pub mod cli;
 mod contract;
 mod convert;
 mod engine;
+mod memory;
+mod metrics;
 mod model;
 mod onnx;
 mod operator;

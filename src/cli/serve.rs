@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::{Outcome, log};
 use crate::contract::{EngineChoice, ModelConfig};
 use crate::server::{self, Limits, ListenAddress, Models, Settings};
-use crate::source;
+use crate::{memory, source};
 
 /// Serve a model, or the models that a config file names.
 #[derive(clap::Args)]
@@ -105,6 +105,9 @@ struct LimitArgs {
     /// Refuse a request that would wait longer than this, unless fewer than 8 are waiting.
     #[arg(long, value_name = "TIME", default_value = "3s", value_parser = humantime::parse_duration)]
     max_queue_wait: Duration,
+    /// Stop a request that has waited and run for this long, unless it sets a `timeout` of its own.
+    #[arg(long, value_name = "TIME", default_value = "2m", value_parser = humantime::parse_duration)]
+    request_timeout: Duration,
     /// How many sequences a stateful model keeps open.
     #[arg(long, value_name = "COUNT", default_value = "1024")]
     max_sequences: NonZeroUsize,
@@ -168,16 +171,18 @@ pub fn run(args: Args) -> Outcome {
         drain: pod.drain,
         model_idle: limits.model_idle,
         limits: Limits {
-            // The standard library reads the cgroup's CPU quota and the affinity mask.
+            // The standard library reads the affinity mask, and the CPU quotas of the process's cgroup
+            // and those above it.
             threads: limits
                 .threads
                 .or_else(|| std::thread::available_parallelism().ok())
                 .map_or(1, usize::from),
             max_request_bytes: limits
                 .max_request_bytes
-                .map_or_else(|| largest_request(memory_limit()), usize::from),
+                .map_or_else(|| largest_request(memory::limit()), usize::from),
             max_queue: limits.max_queue.get(),
             max_queue_wait: limits.max_queue_wait,
+            request_timeout: limits.request_timeout,
             max_sequences: limits.max_sequences.get(),
             sequence_idle: limits.sequence_idle,
         },
@@ -186,12 +191,6 @@ pub fn run(args: Args) -> Outcome {
     // ONNX Runtime's globals beneath it.
     // SAFETY: it ends the process at once, and nothing is left in a buffer.
     unsafe { libc::_exit(0) }
-}
-
-/// A container sees its own cgroup at the root, in version 2 or 1.
-fn memory_limit() -> Option<usize> {
-    let files = ["/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"];
-    files.iter().find_map(|file| std::fs::read_to_string(file).ok()?.trim().parse().ok())
 }
 
 /// Two such requests may be held at once, each as a body, as tensors and as an answer.

@@ -4,18 +4,23 @@ mod choice;
 pub(crate) mod elements;
 mod onnxruntime;
 mod panics;
+mod run;
+mod stop;
 mod tract;
 
 pub use choice::candidates;
 pub use onnxruntime::disable_usage_reports;
+pub use run::Run;
+pub use stop::{Stage, StopSignal, has_stuck_run};
 
+use crate::memory::Shortage;
 use crate::onnx::Graph;
 use crate::tensor::Tensor;
 use panics::contain;
 
 /// A loaded graph. Tensors come and go in the order of its [`crate::onnx::Signature`], state last.
 pub trait Engine: Send + Sync {
-    fn run(&self, inputs: Vec<Tensor>) -> Result<Vec<Tensor>, EngineError>;
+    fn run(&self, inputs: &[Tensor], state: &[Tensor], run: &Run) -> Result<Vec<Tensor>, EngineError>;
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -23,9 +28,13 @@ pub enum EngineError {
     /// An operator would not take the shapes or values that reached it.
     #[error("{0}")]
     Rejected(String),
-    /// The engine lacks something, ran out of memory or panicked.
+    /// The engine cannot run this graph, whatever its inputs, or the system failed it.
     #[error("{0}")]
     Failed(String),
+    #[error("the run was stopped")]
+    Stopped,
+    #[error(transparent)]
+    OutOfMemory(#[from] Shortage),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,6 +48,15 @@ impl Kind {
         match self {
             Self::Tract => "tract",
             Self::OnnxRuntime => "onnxruntime",
+        }
+    }
+
+    /// How many calls are worth making at once with this many cores.
+    pub fn concurrent_calls(self, cores: usize) -> usize {
+        match self {
+            Self::Tract => cores,
+            // It spreads each call over its own threads, so more calls than this only take memory.
+            Self::OnnxRuntime => cores.min(8),
         }
     }
 

@@ -8,7 +8,8 @@ thread_local! {
     static IS_CONTAINED: Cell<bool> = const { Cell::new(false) };
 }
 
-/// Turns a panic into an error. It is not also printed, which would look like a crash.
+/// Turns a panic into an error. Engines also panic on ordinary bad input, so nothing is printed and the
+/// error does not read like a crash.
 pub(super) fn contain<T, E>(work: impl FnOnce() -> Result<T, E>, error: fn(String) -> E) -> Result<T, E> {
     static HOOK: Once = Once::new();
     HOOK.call_once(|| {
@@ -24,7 +25,7 @@ pub(super) fn contain<T, E>(work: impl FnOnce() -> Result<T, E>, error: fn(Strin
     IS_CONTAINED.set(was_contained);
     outcome.unwrap_or_else(|panic| {
         let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref().copied());
-        Err(error(format!("the engine panicked: {}", text.unwrap_or("no reason given"))))
+        Err(error(format!("an operator failed: {}", text.unwrap_or("no reason given"))))
     })
 }
 
@@ -33,6 +34,6 @@ mod tests {
     #[test]
     fn a_panic_becomes_an_error_with_its_message() {
         let outcome: Result<(), String> = super::contain(|| panic!("axis {} is missing", 3), String::from);
-        assert_eq!(outcome.unwrap_err(), "the engine panicked: axis 3 is missing");
+        assert_eq!(outcome.unwrap_err(), "an operator failed: axis 3 is missing");
     }
 }

@@ -32,7 +32,17 @@ pub fn read_graph(path: &Path, options: &Options) -> Result<Graph, LoadError> {
     Ok(Graph::from_proto(proto)?)
 }
 
-/// The folder stands for the source's digest, and the name for all else that decides the result.
+/// The size of a model's file, or of all the files in its folder.
+pub(super) fn size_on_disk(path: &Path) -> usize {
+    let Ok(entries) = std::fs::read_dir(path) else {
+        return std::fs::metadata(path).map_or(0, |file| file.len() as usize);
+    };
+    // Links to folders are not followed, since they may form a loop.
+    let entries = entries.flatten().map(|entry| entry.path());
+    entries.filter(|path| !(path.is_symlink() && path.is_dir())).map(|path| size_on_disk(&path)).sum()
+}
+
+/// Each source digest has its own folder, so the name need only cover the rest of what decides the result.
 fn file_name(selection: &convert::Options) -> String {
     let key = serde_json::json!([env!("CARGO_PKG_VERSION"), selection.signature, selection.outputs]);
     format!("converted-v{}-{}", convert::VERSION, hex::encode(&Sha256::digest(key.to_string())[..8]))

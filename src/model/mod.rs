@@ -3,17 +3,21 @@
 pub mod check;
 mod file;
 pub mod npy;
+mod runs;
 mod warm_up;
 
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 pub use file::read_graph;
 pub use warm_up::WarmUp;
 
+use self::runs::Runs;
 use crate::contract::EngineChoice;
 use crate::convert::ConvertError;
-use crate::engine::{Engine, EngineError, Kind, candidates};
+use crate::engine::{Engine, EngineError, Kind, Run, candidates};
+use crate::memory::{self, Shortage};
 use crate::onnx::{Graph, OnnxError, Profile, Signature};
 pub use crate::tensor::shape_text;
 use crate::tensor::{Interface, Tensor, TensorSpec};
@@ -51,12 +55,29 @@ fn describe_refusals(refusals: &[(Kind, EngineError)]) -> String {
 
 #[derive(Debug, thiserror::Error)]
 pub enum RunError {
-    /// The caller's mistake.
+    /// The inputs do not fit the model's interface.
     #[error("{0}")]
     Input(String),
+    /// The inputs fit the interface, but an operator failed on them. The model has answered others.
+    #[error("the model does not accept these inputs: {0}")]
+    Rejected(String),
     /// The model's or the engine's failure.
     #[error("{0}")]
     Engine(String),
+    #[error("the run was stopped")]
+    Stopped,
+    #[error(transparent)]
+    OutOfMemory(Shortage),
+}
+
+impl From<EngineError> for RunError {
+    fn from(error: EngineError) -> Self {
+        match error {
+            EngineError::Rejected(why) | EngineError::Failed(why) => Self::Engine(why),
+            EngineError::Stopped => Self::Stopped,
+            EngineError::OutOfMemory(shortage) => Self::OutOfMemory(shortage),
+        }
+    }
 }
 
 /// The values of a model's variables, between the calls of one sequence.
@@ -69,6 +90,7 @@ pub struct Model {
     kind: Kind,
     engine: Box<dyn Engine>,
     has_answered: AtomicBool,
+    runs: Runs,
     /// Last, so that it is dropped after the engine.
     _memory: ReturnsMemory,
 }
@@ -77,8 +99,13 @@ impl Model {
     /// Loads the model into the first engine that the options allow and that can run it.
     pub fn open(path: &Path, options: &Options) -> Result<Self, LoadError> {
         let _memory = ReturnsMemory;
+        let for_reading = memory::reserve_for_load(file::size_on_disk(path).saturating_mul(2));
         let graph = read_graph(path, options)?;
-        let kinds = candidates(options.engine, &graph.profile());
+        let profile = graph.profile();
+        // An engine copies the weights, and then packs them for its kernels.
+        let _for_engine = memory::reserve_for_load(profile.weight_bytes.saturating_mul(2));
+        drop(for_reading);
+        let kinds = candidates(options.engine, &profile);
         let mut unused = Some(graph);
         let mut refusals = Vec::new();
         for &kind in kinds {
@@ -108,6 +135,7 @@ impl Model {
             kind,
             engine: kind.load(graph, threads)?,
             has_answered: AtomicBool::new(false),
+            runs: Runs::default(),
             _memory: ReturnsMemory,
         };
         model.try_out().map(|()| model)
@@ -119,6 +147,11 @@ impl Model {
 
     pub fn engine(&self) -> &'static str {
         self.kind.name()
+    }
+
+    /// How many calls are worth making at once with this many cores.
+    pub fn concurrent_calls(&self, cores: usize) -> usize {
+        self.kind.concurrent_calls(cores)
     }
 
     pub fn is_stateful(&self) -> bool {
@@ -135,41 +168,64 @@ impl Model {
         self.profile.rows_are_independent
     }
 
-    /// Answers from the initial state. Tensors are in the order of the interface.
+    /// Answers from the initial state, with no deadline and no bound on memory, as a check needs.
+    /// Tensors are in the order of the interface.
     pub fn run(&self, inputs: Vec<Tensor>) -> Result<Vec<Tensor>, RunError> {
-        self.validate(&inputs)?;
-        self.call(inputs, self.initial_state()).map(|(outputs, _)| outputs).map_err(|error| self.blame(error))
+        self.answer(&inputs, &self.initial_state(), &Run::for_load()).map(|(outputs, _)| outputs)
     }
 
-    /// Like [`Self::run`], from `state`, which moves on only if the call succeeds.
-    pub fn run_with_state(&self, inputs: Vec<Tensor>, state: &mut State) -> Result<Vec<Tensor>, RunError> {
-        self.validate(&inputs)?;
+    /// Answers within the bounds of `run`, and returns the state that follows `state`.
+    pub fn answer(
+        &self,
+        inputs: &[Tensor],
+        state: &State,
+        run: &Run,
+    ) -> Result<(Vec<Tensor>, State), RunError> {
+        self.validate(inputs)?;
         if state.0.len() != self.signature.state.len() {
             return Err(RunError::Engine("the state belongs to another model".to_owned()));
         }
-        let (outputs, next) = self.call(inputs, state.clone()).map_err(|error| self.blame(error))?;
-        *state = next;
-        Ok(outputs)
+        self.call_within(inputs, state, run).map_err(|error| match error {
+            // A model that has never answered is more likely at fault than the inputs are.
+            EngineError::Rejected(why) if self.has_answered.load(Ordering::Relaxed) => {
+                RunError::Rejected(why)
+            }
+            error => error.into(),
+        })
     }
 
-    fn call(&self, mut inputs: Vec<Tensor>, state: State) -> Result<(Vec<Tensor>, State), EngineError> {
-        inputs.extend(state.0);
-        let mut outputs = self.engine.run(inputs)?;
+    /// Stops the runs that are under way, and every later one. Each fails with [`RunError::Stopped`].
+    pub fn stop_runs(&self) {
+        self.runs.close();
+    }
+
+    /// Stops the runs that have been in the engine for `age` or longer. Later ones are not affected.
+    pub fn stop_runs_older_than(&self, age: Duration) {
+        self.runs.stop_older_than(age);
+    }
+
+    fn call(&self, inputs: Vec<Tensor>, state: State) -> Result<(Vec<Tensor>, State), EngineError> {
+        self.call_within(&inputs, &state, &Run::for_load())
+    }
+
+    fn call_within(
+        &self,
+        inputs: &[Tensor],
+        state: &State,
+        run: &Run,
+    ) -> Result<(Vec<Tensor>, State), EngineError> {
+        let _listed = self.runs.enter(run)?;
+        run.check_stop()?;
+        // An engine reports a stop as it would any failure.
+        let mut outputs = self
+            .engine
+            .run(inputs, &state.0, run)
+            .map_err(|error| run.check_stop().err().unwrap_or(error))?;
         let next = outputs.split_off(self.interface().outputs.len());
         if !self.has_answered.load(Ordering::Relaxed) {
             self.has_answered.store(true, Ordering::Relaxed);
         }
         Ok((outputs, State(next)))
-    }
-
-    /// When a model that has answered other inputs rejects these, the inputs are at fault.
-    fn blame(&self, error: EngineError) -> RunError {
-        match error {
-            EngineError::Rejected(why) if self.has_answered.load(Ordering::Relaxed) => {
-                RunError::Input(format!("the model does not accept these inputs: {why}"))
-            }
-            error => RunError::Engine(error.to_string()),
-        }
     }
 
     fn validate(&self, inputs: &[Tensor]) -> Result<(), RunError> {
@@ -195,16 +251,13 @@ impl Model {
     }
 }
 
-/// glibc keeps freed memory for reuse, which would leave a pod at the peak of its largest load.
+/// Freed memory is kept for reuse, which would leave a pod at the peak of its largest load. Dropping this
+/// gives it back to the system.
 struct ReturnsMemory;
 
 impl Drop for ReturnsMemory {
     fn drop(&mut self) {
-        #[cfg(all(target_os = "linux", target_env = "gnu"))]
-        // SAFETY: `malloc_trim` takes the allocator's own locks, and touches only free memory.
-        unsafe {
-            libc::malloc_trim(0);
-        }
+        memory::release_freed();
     }
 }
 

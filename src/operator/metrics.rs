@@ -9,7 +9,6 @@ use axum::extract::State;
 use axum::routing::get;
 use http::{StatusCode, header};
 use parking_lot::Mutex;
-use prometheus::core::Collector;
 use prometheus::{
     Histogram, HistogramOpts, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry, TextEncoder,
 };
@@ -19,6 +18,7 @@ use super::observe::Key;
 use super::plan::{Notice, NoticeKind};
 use crate::api::{ModelServerStatus, ReplicaState};
 use crate::contract::{LIVENESS_PATH, READINESS_PATH};
+use crate::metrics::register;
 
 const STATES: [ReplicaState; 7] = {
     use ReplicaState::*;
@@ -173,12 +173,6 @@ impl Metrics {
             .encode_to_string(&self.registry.gather())
             .expect("gathered families are never empty")
     }
-}
-
-fn register<C: Collector + Clone + 'static>(registry: &Registry, collector: prometheus::Result<C>) -> C {
-    let collector = collector.expect("metric names are constant and valid");
-    registry.register(Box::new(collector.clone())).expect("metric names are distinct");
-    collector
 }
 
 pub async fn serve(listener: TcpListener, metrics: Arc<Metrics>) -> std::io::Result<()> {

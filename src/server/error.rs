@@ -1,5 +1,7 @@
 //! Why a request was not answered. Each protocol turns this into its own status at its edge.
 
+use std::time::Duration;
+
 use http::StatusCode;
 
 pub type Result<T, E = ApiError> = std::result::Result<T, E>;
@@ -16,6 +18,17 @@ pub enum ApiError {
     WrongMethod(&'static str),
     #[error("the request passes the limit of {0} bytes, as sent, unpacked or held as tensors")]
     TooLarge(usize),
+    #[error(
+        "answering this request takes more memory than is free under the server's limit of {} MiB; \
+         send a smaller request, or raise the limit",
+        .0 >> 20
+    )]
+    OverMemoryLimit(usize),
+    #[error(
+        "the model did not answer within {}, so its run was stopped; the parameter `timeout` sets that time",
+        humantime::format_duration(*.0)
+    )]
+    TimedOut(Duration),
     #[error("the model failed: {0}")]
     Engine(String),
     #[error("{0}")]
@@ -26,6 +39,8 @@ pub enum ApiError {
 
 impl ApiError {
     pub const OVERLOADED: Self = Self::Unavailable("too many requests are waiting; try again shortly");
+    /// Stands for a panic of ours, which the log describes.
+    pub const INTERNAL_FAULT: &str = "an internal error occurred; the server's log has the details";
 
     pub fn status(&self) -> StatusCode {
         match self {
@@ -33,7 +48,8 @@ impl ApiError {
             Self::Unauthenticated => StatusCode::UNAUTHORIZED,
             Self::NotFound(_) => StatusCode::NOT_FOUND,
             Self::WrongMethod(_) => StatusCode::METHOD_NOT_ALLOWED,
-            Self::TooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,
+            Self::TooLarge(_) | Self::OverMemoryLimit(_) => StatusCode::PAYLOAD_TOO_LARGE,
+            Self::TimedOut(_) => StatusCode::GATEWAY_TIMEOUT,
             Self::Engine(_) => StatusCode::INTERNAL_SERVER_ERROR,
             Self::Unsupported(_) => StatusCode::NOT_IMPLEMENTED,
             Self::Unavailable(_) => StatusCode::SERVICE_UNAVAILABLE,

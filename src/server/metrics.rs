@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use http::StatusCode;
-use prometheus::core::Collector;
 use prometheus::{
     Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGaugeVec, Opts, Registry,
     TextEncoder,
@@ -13,6 +12,7 @@ use prometheus::{
 
 use super::state::{Revision, Served};
 use crate::contract::FailureReason;
+use crate::metrics::register;
 
 const BUCKETS: [f64; 18] = [
     0.000_05, 0.000_1, 0.000_25, 0.000_5, 0.001, 0.002_5, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5,
@@ -48,11 +48,14 @@ pub struct Metrics {
     queue_time: HistogramVec,
     inference_time: HistogramVec,
     executions: IntCounterVec,
+    engine_errors: IntCounterVec,
+    timeouts: IntCounterVec,
     loads: IntCounterVec,
     load_failures: IntCounterVec,
-    /// These two describe what is served at the moment, so they are filled at each scrape.
+    /// These describe what is served at the moment, so they are filled at each scrape.
     info: IntGaugeVec,
     queue_depth: IntGaugeVec,
+    open_sequences: IntGaugeVec,
     scrape: parking_lot::Mutex<()>,
 }
 
@@ -64,12 +67,13 @@ pub struct ModelMetrics {
     pub queue_time: Histogram,
     pub inference_time: Histogram,
     pub executions: IntCounter,
-}
-
-pub fn register<C: Collector + Clone + 'static>(registry: &Registry, collector: prometheus::Result<C>) -> C {
-    let collector = collector.expect("metric names are constant and valid");
-    registry.register(Box::new(collector.clone())).expect("metric names are distinct");
-    collector
+    /// Engine errors in which an operator failed on a request's inputs.
+    pub rejections: IntCounter,
+    /// Engine errors that the inputs do not explain.
+    pub failures: IntCounter,
+    pub over_memory_limit: IntCounter,
+    pub queue_timeouts: IntCounter,
+    pub run_timeouts: IntCounter,
 }
 
 impl Metrics {
@@ -117,6 +121,16 @@ impl Metrics {
                 "Calls of the engine. A batch is one.",
                 &["model"],
             ),
+            engine_errors: counter(
+                "modelet_engine_errors_total",
+                "Well-formed requests that the engine could not answer.",
+                &["model", "kind"],
+            ),
+            timeouts: counter(
+                "modelet_timeouts_total",
+                "Requests whose timeout passed.",
+                &["model", "stage"],
+            ),
             loads: counter("modelet_model_loads_total", "Models loaded and warmed.", &["model"]),
             load_failures: counter(
                 "modelet_model_load_failures_total",
@@ -129,6 +143,7 @@ impl Metrics {
                 &["model", "digest", "engine"],
             ),
             queue_depth: gauge("modelet_queue_depth", "Requests waiting for the model.", &["model"]),
+            open_sequences: gauge("modelet_open_sequences", "Sequences whose state is held.", &["model"]),
             scrape: parking_lot::Mutex::new(()),
             requests,
             request_time,
@@ -147,6 +162,11 @@ impl Metrics {
             queue_time: self.queue_time.with_label_values(&[model]),
             inference_time: self.inference_time.with_label_values(&[model]),
             executions: self.executions.with_label_values(&[model]),
+            rejections: self.engine_errors.with_label_values(&[model, "rejected"]),
+            failures: self.engine_errors.with_label_values(&[model, "failed"]),
+            over_memory_limit: self.engine_errors.with_label_values(&[model, "memory"]),
+            queue_timeouts: self.timeouts.with_label_values(&[model, "queue"]),
+            run_timeouts: self.timeouts.with_label_values(&[model, "run"]),
         })
     }
 
@@ -167,9 +187,11 @@ impl Metrics {
         let _one_at_a_time = self.scrape.lock();
         self.info.reset();
         self.queue_depth.reset();
+        self.open_sequences.reset();
         for Served { report, slot, .. } in serving.iter().flat_map(|revision| &revision.models) {
             self.info.with_label_values(&[&report.name, &report.digest, &report.engine]).set(1);
             self.queue_depth.with_label_values(&[&report.name]).set(slot.queue_depth() as i64);
+            self.open_sequences.with_label_values(&[&report.name]).set(slot.open_sequences() as i64);
         }
         TextEncoder::new()
             .encode_to_string(&self.registry.gather())

@@ -12,6 +12,7 @@ pub const HEAVY_PRINTED_ELEMENTS: usize = 8 << 10;
 /// Bytes that are only copied.
 pub const HEAVY_COPIED_BYTES: usize = 2 << 20;
 
+/// Does `work` on the blocking pool if it is heavy, and otherwise here.
 pub async fn compute<T: Send + 'static>(
     is_heavy: bool,
     work: impl FnOnce() -> Result<T> + Send + 'static,
@@ -21,5 +22,5 @@ pub async fn compute<T: Send + 'static>(
     }
     // Dropping the handle takes work whose caller has left out of the pool's queue.
     let task = AbortOnDropHandle::new(tokio::task::spawn_blocking(work));
-    task.await.unwrap_or_else(|error| Err(ApiError::Engine(error.to_string())))
+    task.await.unwrap_or_else(|_| Err(ApiError::Engine(ApiError::INTERNAL_FAULT.to_owned())))
 }

@@ -1,6 +1,7 @@
 //! Sends each request to its protocol, and answers the kubelet, the operator and Prometheus.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use http::StatusCode;
 
@@ -10,6 +11,7 @@ use super::rest;
 use super::state::Server;
 use super::wire::http::{Request, Response, json, refusal, reply};
 use crate::contract::{LIVENESS_PATH, READINESS_PATH, STATUS_PATH};
+use crate::engine::has_stuck_run;
 
 const METRICS_PATH: &str = "/metrics";
 
@@ -33,16 +35,22 @@ impl Routes {
     pub async fn answer(&self, request: Request) -> Response {
         let (server, path) = (&*self.server, request.uri().path());
         match path {
-            "/v2/health/live" => json(StatusCode::OK, &serde_json::json!({"live": true})),
+            "/v2/health/live" => {
+                let live = is_live();
+                json(health(live), &serde_json::json!({"live": live}))
+            }
             "/v2/health/ready" => {
                 let ready = server.wants_traffic();
                 // The specification names the key `live`, and clients read `ready`.
-                json(readiness(ready), &serde_json::json!({"ready": ready, "live": true}))
+                json(health(ready), &serde_json::json!({"ready": ready, "live": is_live()}))
             }
-            LIVENESS_PATH if self.has_status => reply(StatusCode::OK, "text/plain", "ok\n"),
+            LIVENESS_PATH if self.has_status => {
+                let live = is_live();
+                reply(health(live), "text/plain", if live { "ok\n" } else { "a run cannot be stopped\n" })
+            }
             READINESS_PATH if self.has_status => {
                 let ready = server.is_serving();
-                reply(readiness(ready), "text/plain", if ready { "ok\n" } else { "not serving\n" })
+                reply(health(ready), "text/plain", if ready { "ok\n" } else { "not serving\n" })
             }
             STATUS_PATH if self.has_status => json(StatusCode::OK, &server.status()),
             METRICS_PATH if self.has_status => {
@@ -59,6 +67,11 @@ impl Routes {
     }
 }
 
-fn readiness(ready: bool) -> StatusCode {
-    if ready { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE }
+/// A run that cannot be stopped keeps its thread and a core until the process is restarted.
+fn is_live() -> bool {
+    !has_stuck_run(Instant::now())
+}
+
+fn health(is_good: bool) -> StatusCode {
+    if is_good { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE }
 }

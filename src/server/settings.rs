@@ -41,6 +41,8 @@ pub struct Limits {
     pub max_request_bytes: usize,
     pub max_queue: usize,
     pub max_queue_wait: Duration,
+    /// For requests that set no `timeout` of their own.
+    pub request_timeout: Duration,
     pub max_sequences: usize,
     pub sequence_idle: Duration,
 }

@@ -13,6 +13,9 @@ from support.programs import program
 
 SERVER = 'server_namespace="a", server="b"'
 REQUESTS = 'modelet_requests_total{{namespace="a", server="b", model="m", node="n", code="{}"}}'.format
+MODEL = 'namespace="a", server="b", model="m", node="n"'
+REJECTED = f'modelet_engine_errors_total{{{MODEL}, kind="rejected"}}'
+TIMEOUTS = f'modelet_timeouts_total{{{MODEL}, stage="run"}}'
 HEALTHY = {
     "modelet_operator_leader": "1x30",
     f'modelet_operator_condition{{{SERVER}, type="Ready"}}': "1x30",
@@ -25,6 +28,9 @@ HEALTHY = {
     REQUESTS(400): "0+500x30",
     REQUESTS(500): "0+1x30",
     REQUESTS(503): "0+1x30",
+    REQUESTS(499): "0+1x30",
+    REJECTED: "0+10x30",
+    TIMEOUTS: "0+1x30",
 }
 READY, DEGRADED, STALLED, REPLICAS, MOVES, WRITE_ERRORS = list(HEALTHY)[1:7]
 # Half an hour of series that differ from the healthy ones, and the one alert that fires at its end.
@@ -36,6 +42,9 @@ CASES = [
     ({STALLED: "1x30"}, "ModeletRolloutStalled"),
     ({MOVES: "0+1x30"}, "ModeletReplicasKeepMoving"),
     ({REQUESTS(500): "0+50x30"}, "ModeletRequestsFailing"),
+    ({REJECTED: "0+500x30"}, "ModeletEngineErrors"),
+    ({TIMEOUTS: "0+50x30", REQUESTS(504): "0+50x30"}, "ModeletRequestsTimingOut"),
+    ({REQUESTS(499): "0+50x30"}, "ModeletRequestsTimingOut"),
     ({REQUESTS(503): "0+50x30"}, "ModeletOverloaded"),
     ({"modelet_operator_leader": "0x30"}, "ModeletOperatorHasNoLeader"),
     ({"modelet_operator_leader": "1x3 stale"}, "ModeletOperatorHasNoLeader"),

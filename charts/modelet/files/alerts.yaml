@@ -34,13 +34,33 @@ groups:
           action: Find the flapping node in the ModelServer's events, and cordon it until it is mended.
       - alert: ModeletRequestsFailing
         expr: |
-          sum by (namespace, server, model) (rate(modelet_requests_total{code=~"5..", code!="503"}[5m]))
+          sum by (namespace, server, model) (rate(modelet_requests_total{code=~"5..", code!~"503|504"}[5m]))
           / sum by (namespace, server, model) (rate(modelet_requests_total[5m])) > 0.01
         for: 5m
         labels: {severity: critical}
         annotations:
           summary: Over 1% of requests for {{ $labels.model }} on {{ $labels.namespace }}/{{ $labels.server }} fail.
           action: Repeat a failing request with `modelet infer` to see the error, and revert a recent model.
+      - alert: ModeletEngineErrors
+        expr: |
+          sum by (namespace, server, model) (rate(modelet_engine_errors_total[5m]))
+          / sum by (namespace, server, model) (rate(modelet_requests_total[5m])) > 0.05
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.model }} on {{ $labels.namespace }}/{{ $labels.server }} cannot answer over 5% of its requests."
+          action: Read the error in the server's log. Then revert a recent model, correct the callers or raise the memory limit.
+      - alert: ModeletRequestsTimingOut
+        # A caller that gives up by its own clock leaves, which is counted as 499.
+        expr: |
+          sum by (namespace, server, model) (
+            rate(modelet_timeouts_total[5m]) or rate(modelet_requests_total{code="499"}[5m])
+          ) / sum by (namespace, server, model) (rate(modelet_requests_total[5m])) > 0.01
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Over 1% of requests for {{ $labels.model }} on {{ $labels.namespace }}/{{ $labels.server }} time out.
+          action: If they wait in the queue, add CPU or replicas. If they run too long, look for inputs that make the model slow.
       - alert: ModeletOverloaded
         expr: |
           sum by (namespace, server, node) (rate(modelet_requests_total{code="503"}[5m]))

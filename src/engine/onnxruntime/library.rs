@@ -33,6 +33,7 @@ fn load() -> Result<Environment, String> {
     let environment = environment.map_err(|error| error.to_string())?;
     // Every error also reaches us as a value; the library's own lines would break JSON logs.
     environment.set_log_level(LogLevel::Fatal);
+    super::allocator::register(&environment).map_err(|error| error.to_string())?;
     Ok(environment)
 }
 

@@ -1,5 +1,6 @@
 //! ONNX Runtime, loaded at run time.
 
+mod allocator;
 #[cfg(target_arch = "x86_64")]
 mod chains;
 mod edit;
@@ -11,12 +12,14 @@ mod values;
 
 use std::ffi::CString;
 use std::ptr;
+use std::sync::Arc;
 
+use ort::session::RunOptions;
 use ort::{AsPointer, ErrorCode};
 
 pub use library::disable_usage_reports;
 
-use super::{Engine, EngineError};
+use super::{Engine, EngineError, Run, StopSignal};
 use crate::onnx::Graph;
 use crate::tensor::{DataType, Tensor};
 use values::{Value, call};
@@ -39,15 +42,17 @@ impl Session {
             output_names: graph.signature.output_names().map(c_string).collect::<Result<_, _>>()?,
             output_types: graph.signature.output_types().collect(),
             session: ort::session::Session::builder(environment)
+                .and_then(|builder| Ok(builder.with_env_allocators()?))
                 .and_then(|builder| open::open(builder, graph, threads))
                 .map_err(|error| EngineError::Failed(error.to_string()))?,
         })
     }
 
     /// The `ort` crate's own `run` wants the session to itself, though the library does not.
-    fn call(&self, inputs: &[Tensor]) -> ort::Result<Vec<Tensor>> {
-        assert_eq!(inputs.len(), self.input_names.len(), "the model passes one tensor for each input");
-        let values = inputs.iter().map(Value::borrowing).collect::<ort::Result<Vec<_>>>()?;
+    fn call<'a>(&self, inputs: &'a [Tensor], state: &'a [Tensor], run: &Run) -> ort::Result<Vec<Value<'a>>> {
+        let values = inputs.iter().chain(state).map(Value::borrowing).collect::<ort::Result<Vec<_>>>()?;
+        assert_eq!(values.len(), self.input_names.len(), "the model passes one tensor for each input");
+        let options = run.signal().map(|signal| stopped_by(signal)).transpose()?;
         let names: Vec<_> =
             self.input_names.iter().chain(&self.output_names).map(|name| name.as_ptr()).collect();
         let (input_names, output_names) = names.split_at(values.len());
@@ -57,7 +62,7 @@ impl Session {
         unsafe {
             call!(Run(
                 self.session.ptr().cast_mut(),
-                ptr::null(),
+                options.as_ref().map_or(ptr::null(), |options| options.ptr()),
                 input_names.as_ptr(),
                 values.as_ptr().cast(),
                 values.len(),
@@ -66,20 +71,30 @@ impl Session {
                 outputs.as_mut_ptr().cast()
             ))?;
         }
-        outputs.iter().zip(&self.output_types).map(|(value, &datatype)| value.to_tensor(datatype)).collect()
+        Ok(outputs)
     }
 }
 
+/// Options that end a call when `signal` stops its run.
+fn stopped_by(signal: &StopSignal) -> ort::Result<Arc<RunOptions>> {
+    let options = Arc::new(RunOptions::new()?);
+    let shared = options.clone();
+    signal.on_stop(move || drop(shared.terminate()));
+    Ok(options)
+}
+
 impl Engine for Session {
-    fn run(&self, inputs: Vec<Tensor>) -> Result<Vec<Tensor>, EngineError> {
-        self.call(&inputs).map_err(|error| {
-            let text = error.to_string();
-            let out_of_memory = text.contains("bad_alloc") || text.contains("Failed to allocate memory");
-            if out_of_memory || error.code() == ErrorCode::NotImplemented {
-                EngineError::Failed(text)
-            } else {
-                EngineError::Rejected(text)
-            }
-        })
+    fn run(&self, inputs: &[Tensor], state: &[Tensor], run: &Run) -> Result<Vec<Tensor>, EngineError> {
+        let (outputs, refusal) = allocator::metered(run, || self.call(inputs, state, run));
+        let outputs = outputs.map_err(|error| refusal.unwrap_or_else(|| classify(error)))?;
+        let typed = outputs.into_iter().zip(&self.output_types);
+        typed.map(|(value, &datatype)| value.to_tensor(datatype, run)).collect()
+    }
+}
+
+fn classify(error: ort::Error) -> EngineError {
+    match error.code() {
+        ErrorCode::NotImplemented => EngineError::Failed(error.to_string()),
+        _ => EngineError::Rejected(error.to_string()),
     }
 }

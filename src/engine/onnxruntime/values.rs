@@ -6,7 +6,9 @@ use std::ptr;
 use ort::sys::{ONNXTensorElementDataType, OrtValue};
 use ort::value::TensorElementType;
 
+use super::classify;
 use crate::engine::elements::with_elements;
+use crate::engine::{EngineError, Run};
 use crate::tensor::{Data, DataType, Tensor, element_count};
 
 /// Calls a function of the C API that returns a status.
@@ -27,7 +29,7 @@ impl<'a> Value<'a> {
         Self(ptr::null_mut(), PhantomData)
     }
 
-    /// Numbers are not copied.
+    /// Points into a tensor of numbers, and copies a tensor of strings.
     pub(super) fn borrowing(tensor: &'a Tensor) -> ort::Result<Self> {
         let shape: Vec<i64> = tensor.shape().iter().map(|&extent| extent as i64).collect();
         let kind = element_type(tensor.datatype());
@@ -66,8 +68,19 @@ impl<'a> Value<'a> {
         Ok(value)
     }
 
-    pub(super) fn to_tensor(&self, datatype: DataType) -> ort::Result<Tensor> {
-        let (shape, kind) = self.shape_and_type()?;
+    pub(super) fn to_tensor(&self, datatype: DataType, run: &Run) -> Result<Tensor, EngineError> {
+        let (shape, kind) = self.shape_and_type().map_err(classify)?;
+        let width = datatype.width().unwrap_or(size_of::<Vec<u8>>());
+        let _copy = run.reserve(|| element_count(&shape).unwrap_or_default().saturating_mul(width))?;
+        self.copy(shape, kind, datatype).map_err(classify)
+    }
+
+    fn copy(
+        &self,
+        shape: Vec<usize>,
+        kind: ONNXTensorElementDataType,
+        datatype: DataType,
+    ) -> ort::Result<Tensor> {
         if kind != element_type(datatype) {
             return Err(ort::Error::new(format!("an output declared as {datatype} came out as {kind:?}")));
         }

@@ -3,13 +3,16 @@
 mod mend;
 mod ml;
 mod plans;
+mod sizes;
+mod steps;
 mod support;
 mod values;
 
 use tract_onnx::data_resolver::FopenDataResolver;
 use tract_onnx::prelude::*;
+use tract_onnx::tract_core::tract_data::TooEarly;
 
-use super::{Engine, EngineError, contain};
+use super::{Engine, EngineError, Run, contain};
 use crate::onnx::Graph;
 use crate::tensor::{DataType, Tensor};
 use plans::Plans;
@@ -30,11 +33,17 @@ impl Tract {
 }
 
 impl Engine for Tract {
-    fn run(&self, inputs: Vec<Tensor>) -> Result<Vec<Tensor>, EngineError> {
+    fn run(&self, inputs: &[Tensor], state: &[Tensor], run: &Run) -> Result<Vec<Tensor>, EngineError> {
         let work = || {
-            let inputs = inputs.into_iter().map(|input| values::to_tract(input).map(TValue::from));
-            let outputs = inputs.collect::<TractResult<_>>().and_then(|inputs| self.plans.run(inputs));
-            let outputs = outputs.map_err(|error| blame(describe(&error)))?;
+            let copy = |input: &Tensor| {
+                let _copy = run.reserve(|| {
+                    input.data().len() * input.datatype().width().unwrap_or(size_of::<String>())
+                })?;
+                values::to_tract(input).map(TValue::from)
+            };
+            let inputs = inputs.iter().chain(state).map(copy).collect::<TractResult<_>>();
+            let outputs = inputs.and_then(|inputs| self.plans.run(inputs, run)).map_err(classify)?;
+            let _copies = run.reserve(|| steps::bytes_in(&outputs))?;
             let typed = outputs.iter().zip(&self.output_types);
             let outputs = typed.map(|(output, &datatype)| values::from_tract(output, datatype));
             outputs.collect::<TractResult<_>>().map_err(|error| EngineError::Failed(describe(&error)))
@@ -44,13 +53,18 @@ impl Engine for Tract {
     }
 }
 
-/// tract plans a graph whose shapes depend on its inputs' values, and only then finds that it cannot.
-fn blame(why: String) -> EngineError {
-    if why.contains("Undetermined symbol") || why.contains("SymbolScope") {
-        EngineError::Failed(format!("a shape depends on the values of the inputs: {why}"))
-    } else {
-        EngineError::Rejected(why)
-    }
+fn classify(error: TractError) -> EngineError {
+    error.downcast().unwrap_or_else(|error: TractError| {
+        let why = describe(&error);
+        // tract plans a graph whose shapes depend on its inputs' values, and fails only when it runs it.
+        // It has a type for one of the two ways in which it then fails.
+        let lacks_a_symbol = matches!(error.downcast_ref(), Some(TooEarly::UndeterminedSymbol(_)));
+        if lacks_a_symbol || why.contains("SymbolScope") {
+            EngineError::Failed(format!("a shape depends on the values of the inputs: {why}"))
+        } else {
+            EngineError::Rejected(why)
+        }
+    })
 }
 
 fn parse(graph: &Graph) -> TractResult<InferenceModel> {

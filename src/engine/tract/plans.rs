@@ -5,8 +5,10 @@ use std::collections::VecDeque;
 use parking_lot::Mutex;
 use tract_onnx::tract_hir::internal::*;
 
-use crate::engine::contain;
-use crate::onnx::Graph;
+use super::sizes::Sizes;
+use super::steps;
+use crate::engine::{Run, contain};
+use crate::onnx::{Graph, Profile};
 
 /// Each plan packs its own copy of the weights, so the cache is bounded by their size.
 const CACHE_BYTES: usize = 64 << 20;
@@ -21,9 +23,9 @@ pub(super) enum Plans {
     /// Only the number of rows varies, and they are independent.
     Rows {
         one: Plan,
-        /// Without it, rows run in turn.
+        /// A plan for any number of rows. Without one, rows run one at a time.
         many: Option<Plan>,
-        /// For inputs that differ in their rows, as one that is broadcast does.
+        /// For inputs with different numbers of rows, such as one row that is broadcast.
         uneven: Option<ByShape>,
     },
     ByShape(ByShape),
@@ -43,37 +45,37 @@ impl Plans {
         if profile.rows_are_independent && profile.row_elements.is_some() {
             // tract's convolutions are slower for each row in a batch than for one alone.
             let many = (!profile.convolves).then(|| any_rows_plan(model.clone(), first).ok()).flatten();
-            let uneven = (first.len() > 1).then(|| ByShape::new(model.clone(), profile.weight_bytes));
+            let uneven = (first.len() > 1).then(|| ByShape::new(model.clone(), &profile));
             return Ok(Self::Rows { one: concrete_plan(model, first)?, many, uneven });
         }
-        let plans = ByShape::new(model, profile.weight_bytes);
+        let plans = ByShape::new(model, &profile);
         let mut failures = Vec::new();
         for shapes in guesses {
-            match plans.plan(shapes) {
+            match plans.plan(shapes, &Run::for_load()) {
                 Ok(_) => return Ok(Self::ByShape(plans)),
                 Err(error) => failures.push(error),
             }
         }
-        // The guesses may merely not suit the model, if tract understands it with open extents.
+        // If tract understands the model with its dynamic axes left open, only the guesses were wrong.
         match contain(|| InferenceModel::clone(&plans.model).into_typed(), TractError::msg) {
             Ok(_) => Ok(Self::ByShape(plans)),
             Err(_) => Err(failures.swap_remove(0)),
         }
     }
 
-    pub(super) fn run(&self, inputs: TVec<TValue>) -> TractResult<TVec<TValue>> {
+    pub(super) fn run(&self, inputs: TVec<TValue>, run: &Run) -> TractResult<TVec<TValue>> {
         match self {
-            Self::Fixed(plan) => plan.run(inputs),
-            Self::ByShape(plans) => plans.run(inputs),
+            Self::Fixed(plan) => steps::run(plan, inputs, run),
+            Self::ByShape(plans) => plans.run(inputs, run),
             Self::Rows { one, many, uneven } => {
                 let rows = inputs[0].shape()[0];
                 match (many, uneven) {
                     (_, Some(plans)) if inputs.iter().any(|input| input.shape()[0] != rows) => {
-                        plans.run(inputs)
+                        plans.run(inputs, run)
                     }
-                    _ if rows == 1 => one.run(inputs),
-                    (Some(many), _) => many.run(inputs),
-                    (None, _) => row_by_row(one, &inputs, rows),
+                    _ if rows == 1 => steps::run(one, inputs, run),
+                    (Some(many), _) => steps::run(many, inputs, run),
+                    (None, _) => row_by_row(one, &inputs, rows, run),
                 }
             }
         }
@@ -83,25 +85,39 @@ impl Plans {
 pub(super) struct ByShape {
     model: Box<InferenceModel>,
     recent: Recent<Shapes, Plan>,
+    /// Present where the graph makes tensors from its inputs' shapes.
+    sizes: Option<Sizes>,
+    weight_bytes: usize,
 }
 
 impl ByShape {
-    fn new(model: InferenceModel, weight_bytes: usize) -> Self {
-        let capacity = (CACHE_BYTES / weight_bytes.max(1)).clamp(FEWEST_PLANS, MOST_PLANS);
-        Self { model: Box::new(model), recent: Recent::new(capacity) }
+    fn new(model: InferenceModel, profile: &Profile) -> Self {
+        let capacity = (CACHE_BYTES / profile.weight_bytes.max(1)).clamp(FEWEST_PLANS, MOST_PLANS);
+        let reads_shapes = ["Shape", "Size"].iter().any(|name| profile.operators.contains_key(*name));
+        let sizes =
+            reads_shapes.then(|| contain(|| Sizes::of(model.clone()), TractError::msg).ok()).flatten();
+        Self {
+            model: Box::new(model),
+            recent: Recent::new(capacity),
+            sizes,
+            weight_bytes: profile.weight_bytes,
+        }
     }
 
-    fn plan(&self, shapes: Shapes) -> TractResult<Plan> {
+    fn plan(&self, shapes: Shapes, run: &Run) -> TractResult<Plan> {
         if let Some(plan) = self.recent.get(&shapes) {
             return Ok(plan);
         }
+        let to_plan = || self.sizes.as_ref().map_or(0, |sizes| sizes.bytes_to_plan(&shapes));
+        let _planning = run.reserve(|| to_plan().saturating_add(self.weight_bytes))?;
         let plan = concrete_plan(InferenceModel::clone(&self.model), &shapes)?;
         self.recent.insert(shapes, plan.clone());
         Ok(plan)
     }
 
-    fn run(&self, inputs: TVec<TValue>) -> TractResult<TVec<TValue>> {
-        self.plan(inputs.iter().map(|input| input.shape().to_vec()).collect())?.run(inputs)
+    fn run(&self, inputs: TVec<TValue>, run: &Run) -> TractResult<TVec<TValue>> {
+        let plan = self.plan(inputs.iter().map(|input| input.shape().to_vec()).collect(), run)?;
+        steps::run(&plan, inputs, run)
     }
 }
 
@@ -124,12 +140,14 @@ fn plan(mut model: InferenceModel, shapes: impl Iterator<Item = TVec<TDim>>) -> 
     contain(|| model.into_optimized()?.into_runnable(), TractError::msg)
 }
 
-fn row_by_row(plan: &Plan, inputs: &[TValue], rows: usize) -> TractResult<TVec<TValue>> {
+fn row_by_row(plan: &Plan, inputs: &[TValue], rows: usize, run: &Run) -> TractResult<TVec<TValue>> {
     ensure!(rows > 0, "the inputs have no rows");
     let row = |index| {
         inputs.iter().map(|input| Ok(input.slice(0, index, index + 1)?.into())).collect::<TractResult<_>>()
     };
-    let answers = (0..rows).map(|index| plan.run(row(index)?)).collect::<TractResult<Vec<_>>>()?;
+    let answers =
+        (0..rows).map(|index| steps::run(plan, row(index)?, run)).collect::<TractResult<Vec<_>>>()?;
+    let _joined = run.reserve(|| rows * steps::bytes_in(&answers[0]))?;
     let joined = |output: usize| {
         let parts: Vec<&Tensor> = answers.iter().map(|answer| &*answer[output]).collect();
         Ok(Tensor::stack_tensors(0, &parts)?.into())

@@ -5,10 +5,10 @@ use tract_onnx::prelude::{self as tract, Datum, DatumType, TractResult, tract_nd
 use crate::engine::elements::with_elements;
 use crate::tensor::{Data, DataType, Tensor};
 
-pub(super) fn to_tract(tensor: Tensor) -> TractResult<tract::Tensor> {
-    let (shape, data) = tensor.into_parts();
-    with_elements!(data, elements => tract::Tensor::from_shape(&shape, &elements), texts => {
-        let texts = texts.into_iter().map(String::from_utf8).collect::<Result<_, _>>()?;
+pub(super) fn to_tract(tensor: &Tensor) -> TractResult<tract::Tensor> {
+    let shape = tensor.shape();
+    with_elements!(tensor.data(), elements => tract::Tensor::from_shape(shape, elements), texts => {
+        let texts = texts.iter().cloned().map(String::from_utf8).collect::<Result<_, _>>()?;
         Ok(tract_ndarray::ArrayD::<String>::from_shape_vec(shape, texts)?.into())
     })
 }

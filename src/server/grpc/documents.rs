@@ -1,9 +1,12 @@
 //! The gRPC answers that describe the server and its models.
 
+use std::time::Instant;
+
 use super::framing::{decode, encode, reply};
 use super::pb::model_metadata_response::TensorMetadata;
 use super::pb::repository_index_response::ModelIndex;
 use super::{pb, unknown_method};
+use crate::engine::has_stuck_run;
 use crate::server::describe::{self, Statistics, Total};
 use crate::server::error::Result;
 use crate::server::inference::inputs::advertised_shape;
@@ -21,7 +24,7 @@ pub fn answer(server: &Server, method: &str, access: Result<()>, message: &[u8])
         access.clone()?;
     }
     Ok(reply(match method {
-        "ServerLive" => encode(&pb::ServerLiveResponse { live: true }),
+        "ServerLive" => encode(&pb::ServerLiveResponse { live: !has_stuck_run(Instant::now()) }),
         "ServerReady" => encode(&pb::ServerReadyResponse { ready: server.wants_traffic() }),
         "ModelReady" => encode(&pb::ModelReadyResponse { ready: slot().is_ok() }),
         "ServerMetadata" => encode(&pb::ServerMetadataResponse {

@@ -1,4 +1,4 @@
-//! Joins and parts tensors along their first axis: many requests as one run, or one request as many.
+//! Joins and splits tensors along their first axis: many requests as one run, or one request as many.
 
 use std::any::Any;
 use std::ops::Range;
@@ -21,12 +21,16 @@ pub fn same_shapes(a: &[Tensor], b: &[Tensor]) -> bool {
     a.iter().map(Tensor::shape).eq(b.iter().map(Tensor::shape))
 }
 
-/// The rows of each run, for a request that is too large for one.
-pub fn parts(inputs: &[Tensor]) -> Option<Vec<Range<usize>>> {
-    let bytes: usize = inputs.iter().map(|input| held_bytes(input.data())).sum();
-    let rows = rows(inputs).filter(|&rows| rows > 1 && bytes > MAX_RUN_BYTES)?;
-    let step = (MAX_RUN_BYTES / bytes.div_ceil(rows)).max(1);
-    Some((0..rows).step_by(step).map(|start| start..rows.min(start + step)).collect())
+/// How many of a request's rows to try in one call, where rows are independent.
+pub fn rows_per_part(inputs: &[Tensor], rows: usize) -> usize {
+    match bytes_in(inputs) {
+        ..=MAX_RUN_BYTES => rows,
+        bytes => (MAX_RUN_BYTES / bytes.div_ceil(rows)).max(1),
+    }
+}
+
+pub fn bytes_in(tensors: &[Tensor]) -> usize {
+    tensors.iter().map(|tensor| held_bytes(tensor.data())).sum()
 }
 
 /// Stacks each tensor of the first set with its like in the others.
@@ -97,10 +101,12 @@ mod tests {
 
     #[test]
     fn only_a_large_request_of_several_rows_runs_in_parts() {
-        let parts = |rows, width| parts(&[Tensor::new(vec![rows, width], vec![0u8; rows * width]).unwrap()]);
-        assert_eq!(parts(2, MAX_RUN_BYTES / 2), None);
-        assert_eq!(parts(1, MAX_RUN_BYTES * 2), None);
-        assert_eq!(parts(3, MAX_RUN_BYTES / 2), Some(vec![0..2, 2..3]));
-        assert_eq!(parts(2, MAX_RUN_BYTES * 2), Some(vec![0..1, 1..2]));
+        let part = |rows, width| {
+            rows_per_part(&[Tensor::new(vec![rows, width], vec![0u8; rows * width]).unwrap()], rows)
+        };
+        assert_eq!(part(2, MAX_RUN_BYTES / 2), 2);
+        assert_eq!(part(1, MAX_RUN_BYTES * 2), 1);
+        assert_eq!(part(3, MAX_RUN_BYTES / 2), 2);
+        assert_eq!(part(2, MAX_RUN_BYTES * 2), 1);
     }
 }

@@ -1,6 +1,6 @@
-//! Runs jobs on a model, alone or as a batch, and answers their callers.
+//! Runs jobs on a model, alone, as a batch or in parts, and answers their callers.
 
-use std::ops::Range;
+use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -10,8 +10,12 @@ use tokio::sync::{OwnedMutexGuard, oneshot};
 
 use super::batch;
 use super::costs::{Costs, Shapes};
+use super::encoding::Encodings;
+use super::errors::Errors;
 use super::queue::take_like_first;
 use super::sequences::unknown_sequence;
+use crate::engine::{Run, StopSignal};
+use crate::memory::{Reservation, Shortage};
 use crate::model::{Model, RunError, State};
 use crate::server::error::{ApiError, Result};
 use crate::server::metrics::ModelMetrics;
@@ -19,13 +23,14 @@ use crate::tensor::Tensor;
 
 pub struct Job {
     pub inputs: Vec<Tensor>,
-    /// Set where the graph proves that rows are independent. Only then may the job join a batch, and
-    /// only then do its shapes bound its cost.
+    /// Set where the graph proves that rows are independent. Only then may the job join a batch or run in
+    /// parts, and only then do its shapes bound its cost.
     pub shapes: Option<Shapes>,
     pub step: Option<Step>,
-    pub queued: Instant,
-    pub timeout: Option<Duration>,
-    pub reply: oneshot::Sender<Result<Vec<Tensor>>>,
+    pub reply: oneshot::Sender<Result<Answer>>,
+    encodings: Encodings,
+    signal: Option<Arc<StopSignal>>,
+    queued: Instant,
 }
 
 /// A job's place in a sequence.
@@ -35,21 +40,72 @@ pub struct Step {
     pub is_last: bool,
 }
 
+pub struct Answer {
+    pub outputs: Vec<Tensor>,
+    pub for_encoding: Reservation,
+}
+
 impl Job {
+    pub fn new(inputs: Vec<Tensor>, encodings: Encodings) -> (Self, oneshot::Receiver<Result<Answer>>) {
+        let (reply, answer) = oneshot::channel();
+        let queued = Instant::now();
+        (Self { inputs, shapes: None, step: None, reply, encodings, signal: None, queued }, answer)
+    }
+
+    /// Returns a signal that stops this job. It does not stop a batch that the job has joined, which
+    /// others wait for, and which was measured to be short.
+    pub fn make_stoppable(&mut self) -> Arc<StopSignal> {
+        self.signal.insert(Arc::default()).clone()
+    }
+
     pub fn refuse(self, error: ApiError) {
         self.reply.send(Err(error)).ok();
+    }
+
+    fn answer_with(&self, outputs: Vec<Tensor>, run: &Run) -> Result<Answer, RunError> {
+        let for_encoding = run.reserve(|| self.encodings.bytes_for(&outputs))?;
+        Ok(Answer { outputs, for_encoding })
+    }
+}
+
+/// The kind of thread that runs a job.
+#[derive(Clone, Copy)]
+pub enum Thread {
+    /// One that serves connections. It gets only quick jobs, and must never wait.
+    Connections,
+    Worker,
+}
+
+impl Thread {
+    fn begin_run(self, signal: Option<Arc<StopSignal>>) -> Run {
+        match self {
+            Self::Connections => Run::quick(),
+            Self::Worker => Run::for_request(signal.unwrap_or_default()),
+        }
     }
 }
 
 pub struct Executor {
     pub model: Arc<Model>,
     pub metrics: Arc<ModelMetrics>,
+    pub errors: Errors,
     pub costs: Mutex<Costs>,
+    initial_state: State,
 }
 
 impl Executor {
+    pub fn new(name: &str, model: Model, metrics: Arc<ModelMetrics>) -> Self {
+        Self {
+            initial_state: model.initial_state(),
+            model: Arc::new(model),
+            errors: Errors::new(name, metrics.clone()),
+            metrics,
+            costs: Mutex::default(),
+        }
+    }
+
     /// Takes the oldest job, with those that should run as one with it.
-    pub fn next_batch(&self, jobs: &mut std::collections::VecDeque<Job>) -> Vec<Job> {
+    pub fn next_batch(&self, jobs: &mut VecDeque<Job>) -> Vec<Job> {
         let is_like = |first: &Job, job: &Job| {
             first.shapes.is_some()
                 && first.shapes == job.shapes
@@ -61,82 +117,125 @@ impl Executor {
         })
     }
 
-    /// Runs jobs from [`Self::next_batch`]. Returns what each took, unless none was left to run.
-    pub fn execute(&self, mut jobs: Vec<Job>) -> Option<Duration> {
+    /// Runs jobs from [`Self::next_batch`]. Returns what each took, unless none ran or one was stopped.
+    pub fn execute(&self, mut jobs: Vec<Job>, thread: Thread) -> Option<Duration> {
         let started = Instant::now();
-        jobs.retain(|job| !job.reply.is_closed());
-        for late in jobs.extract_if(.., |job| job.timeout.is_some_and(|limit| started - job.queued > limit)) {
-            late.refuse(ApiError::Unavailable("the request's timeout passed while it was queued"));
-        }
+        jobs.retain(|job| !job.reply.is_closed() && job.signal.as_ref().is_none_or(|signal| signal.begin()));
         let (shapes, count) = (jobs.first()?.shapes, jobs.len());
         for job in &jobs {
             self.metrics.queue_time.observe((started - job.queued).as_secs_f64());
         }
         // A failed batch is rerun singly, so that one caller's bad data fails that caller alone.
-        let (answers, time) = match (count > 1).then(|| self.run_together(&jobs)).flatten() {
-            Some(answers) => (answers, started.elapsed()),
-            None => (jobs.iter_mut().map(|job| self.run_alone(job)).collect(), started.elapsed()),
-        };
-        // A refusal can be quick where an answer is not.
+        let together = (count > 1).then(|| self.run_together(&jobs, &thread.begin_run(None))).flatten();
+        let answers =
+            together.unwrap_or_else(|| jobs.iter_mut().map(|job| self.run_alone(job, thread)).collect());
+        let time = started.elapsed();
+        // A failure can be quick where an answer is not, so it says nothing about the cost of these shapes.
         let all_answered = answers.iter().all(Result::is_ok);
         if let Some(shapes) = shapes.filter(|_| all_answered) {
             self.costs.lock().record(shapes, count, time);
         }
+        // One endless request must not make the model seem slow, which would shorten its queue.
+        let was_stopped =
+            jobs.iter().any(|job| job.signal.as_ref().is_some_and(|signal| signal.is_stopped()));
         for (job, answer) in jobs.into_iter().zip(answers) {
             self.metrics.inference_time.observe(time.as_secs_f64());
             job.reply.send(answer).ok();
         }
-        Some(time / count as u32)
+        (!was_stopped).then(|| time / count as u32)
     }
 
-    fn run_together(&self, jobs: &[Job]) -> Option<Vec<Result<Vec<Tensor>>>> {
+    fn run_together(&self, jobs: &[Job], run: &Run) -> Option<Vec<Result<Answer>>> {
         let rows = batch::rows(&jobs[0].inputs)?;
+        let joining = run.reserve(|| jobs.len() * batch::bytes_in(&jobs[0].inputs)).ok()?;
         let inputs = batch::join(jobs.iter().map(|job| job.inputs.as_slice()))?;
-        let outputs = self.call(|model| model.run(inputs)).ok()?;
-        let own_rows =
-            |job: usize| batch::slice(&outputs, jobs.len() * rows, job * rows..(job + 1) * rows).map(Ok);
+        drop(joining);
+        let (outputs, _) = self.call(&inputs, &self.initial_state, run).ok()?;
+        // One reservation covers every job's copy of its rows and their encoding. A run that held several
+        // could wait for its own.
+        let encoded_bytes = |job: &Job| job.encodings.bytes_for(&outputs) / jobs.len();
+        let bytes = || batch::bytes_in(&outputs) + jobs.iter().map(encoded_bytes).sum::<usize>();
+        let mut for_encoding = run.reserve(bytes).ok()?;
+        let own_rows = |index: usize| {
+            let outputs = batch::slice(&outputs, jobs.len() * rows, index * rows..(index + 1) * rows)?;
+            Some(Ok(Answer { outputs, for_encoding: for_encoding.split_off(jobs.len() - index) }))
+        };
         (0..jobs.len()).map(own_rows).collect()
     }
 
-    fn run_in_parts(&self, job: &Job, parts: Vec<Range<usize>>) -> Result<Vec<Tensor>> {
-        let misfit =
-            || ApiError::Engine("its outputs do not have one row for each row of its inputs".to_owned());
-        let total = batch::rows(&job.inputs).ok_or_else(misfit)?;
-        let run = |part| {
-            let inputs = batch::slice(&job.inputs, total, part).ok_or_else(misfit)?;
-            self.call(|model| model.run(inputs))
+    fn run_alone(&self, job: &mut Job, thread: Thread) -> Result<Answer> {
+        let (run, step) = (thread.begin_run(job.signal.clone()), job.step.take());
+        let state = match &step {
+            Some(Step { is_first: false, state, .. }) => state.as_ref().ok_or_else(unknown_sequence)?,
+            _ => &self.initial_state,
         };
-        let wanted = parts.into_iter().take_while(|_| !job.reply.is_closed());
-        let outputs: Vec<_> = wanted.map(run).collect::<Result<_>>()?;
-        batch::join(outputs.iter().map(Vec::as_slice))
-            .filter(|joined| batch::rows(joined) == Some(total))
-            .ok_or_else(misfit)
+        let outcome = self.run_when_memory_allows(job, state, &run);
+        let (answer, next) = outcome.map_err(|error| self.errors.run_failed(error))?;
+        if let Some(mut step) = step {
+            *step.state = (!step.is_last).then_some(next);
+        }
+        Ok(answer)
     }
 
-    fn run_alone(&self, job: &mut Job) -> Result<Vec<Tensor>> {
-        if let Some(parts) = job.shapes.and_then(|_| batch::parts(&job.inputs)) {
-            return self.run_in_parts(job, parts);
+    fn run_when_memory_allows(
+        &self,
+        job: &Job,
+        state: &State,
+        run: &Run,
+    ) -> Result<(Answer, State), RunError> {
+        loop {
+            let outcome = match job.shapes.and_then(|_| batch::rows(&job.inputs)) {
+                Some(rows) => {
+                    self.run_rows(&job.inputs, rows, run).map(|outputs| (outputs, State::default()))
+                }
+                None => self.call(&job.inputs, state, run),
+            };
+            match outcome.and_then(|(outputs, next)| Ok((job.answer_with(outputs, run)?, next))) {
+                Err(RunError::OutOfMemory(Shortage::Contended)) => run.wait_for_memory()?,
+                outcome => return outcome,
+            }
         }
-        let inputs = std::mem::take(&mut job.inputs);
-        let Some(mut step) = job.step.take() else { return self.call(|model| model.run(inputs)) };
-        let mut fresh = step.is_first.then(|| self.model.initial_state());
-        let state = fresh.as_mut().or(step.state.as_mut()).ok_or_else(unknown_sequence)?;
-        let outputs = self.call(|model| model.run_with_state(inputs, state))?;
-        if step.is_last {
-            *step.state = None;
-        } else if step.is_first {
-            *step.state = fresh;
-        }
-        Ok(outputs)
     }
 
-    fn call(&self, run: impl FnOnce(&Model) -> Result<Vec<Tensor>, RunError>) -> Result<Vec<Tensor>> {
+    /// Runs independent rows: all at once if they fit in memory, and otherwise in parts that do.
+    fn run_rows(&self, inputs: &[Tensor], rows: usize, run: &Run) -> Result<Vec<Tensor>, RunError> {
+        let misfit =
+            || RunError::Engine("its outputs do not have one row for each row of its inputs".to_owned());
+        let (mut rows_per_part, mut done) = (batch::rows_per_part(inputs, rows), 0);
+        let mut parts: Vec<Vec<Tensor>> = Vec::new();
+        while done < rows {
+            let count = rows_per_part.min(rows - done);
+            let outcome = if count == rows {
+                self.call(inputs, &self.initial_state, run)
+            } else {
+                let part = batch::slice(inputs, rows, done..done + count).ok_or_else(misfit)?;
+                self.call(&part, &self.initial_state, run)
+            };
+            match outcome {
+                Ok((outputs, _)) if count == rows => return Ok(outputs),
+                Ok((outputs, _)) => {
+                    if done == 0 {
+                        // Refuse now if the other parts and the joined copy of them all would not fit.
+                        let row_bytes = batch::bytes_in(&outputs) / count;
+                        drop(run.reserve(|| row_bytes.saturating_mul(2 * rows - count))?);
+                    }
+                    parts.push(outputs);
+                    done += count;
+                }
+                Err(RunError::OutOfMemory(Shortage::OverLimit { .. })) if count > 1 => {
+                    rows_per_part = count / 2
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        let _joined = run.reserve(|| parts.iter().map(|part| batch::bytes_in(part)).sum())?;
+        let joined = batch::join(parts.iter().map(Vec::as_slice));
+        joined.filter(|joined| batch::rows(joined) == Some(rows)).ok_or_else(misfit)
+    }
+
+    fn call(&self, inputs: &[Tensor], state: &State, run: &Run) -> Result<(Vec<Tensor>, State), RunError> {
         self.metrics.executions.inc();
-        match catch_unwind(AssertUnwindSafe(|| run(&self.model))) {
-            Ok(Ok(outputs)) => Ok(outputs),
-            Ok(Err(RunError::Input(message))) => Err(ApiError::Invalid(message)),
-            Ok(Err(RunError::Engine(message))) => Err(ApiError::Engine(message)),
-            Err(_) => Err(ApiError::Engine("its engine panicked; the server's log has the place".to_owned())),
-        }
+        catch_unwind(AssertUnwindSafe(|| self.model.answer(inputs, state, run)))
+            .unwrap_or_else(|_| Err(RunError::Engine(ApiError::INTERNAL_FAULT.to_owned())))
     }
 }

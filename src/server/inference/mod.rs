@@ -8,6 +8,8 @@
 mod batch;
 mod classify;
 mod costs;
+mod encoding;
+mod errors;
 mod executor;
 pub mod inputs;
 mod queue;
@@ -17,7 +19,7 @@ mod ticket;
 mod workers;
 
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
@@ -25,9 +27,10 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 use self::costs::Shapes;
-use self::executor::{Executor, Job, Step};
+use self::encoding::Encodings;
+use self::executor::{Answer, Executor, Job, Step, Thread};
 use self::queue::Gathering;
-use self::request::{Output, Parameters, Request, WantedOutput};
+use self::request::{Output, Parameters, Request, SequenceId, WantedOutput};
 use self::sequences::Sequences;
 pub use self::ticket::Ticket;
 use self::ticket::Unanswered;
@@ -38,14 +41,13 @@ use super::calls::CallFlag;
 use super::error::{ApiError, Result, invalid};
 use super::metrics::ModelMetrics;
 use super::offload::{HEAVY_PRINTED_ELEMENTS, compute};
+use crate::engine::{Stage, StopSignal};
+use crate::memory::Reservation;
 use crate::model::{Model, State};
 use crate::tensor::{Interface, Tensor};
 
 /// The version that every model reports. Revisions have names, but clients need a number.
 pub const MODEL_VERSION: &str = "1";
-
-/// ONNX Runtime spreads each call over its own threads, so more calls at once only take memory.
-const MAX_ONNXRUNTIME_CALLS: usize = 8;
 
 /// A loaded model under its name, with all that lasts as long as it does.
 pub struct Slot {
@@ -57,7 +59,8 @@ pub struct Slot {
     executor: Arc<Executor>,
     workers: Workers,
     quick_jobs: Mutex<Gathering<Job>>,
-    sequences: Sequences<State>,
+    sequences: Arc<Sequences<State>>,
+    start_sweeping: Once,
     budget: Budget,
 }
 
@@ -69,11 +72,8 @@ impl Slot {
         metrics: Arc<ModelMetrics>,
         limits: Limits,
     ) -> Self {
-        let threads = match model.engine() {
-            "onnxruntime" => limits.threads.min(MAX_ONNXRUNTIME_CALLS),
-            _ => limits.threads,
-        };
-        let executor = Arc::new(Executor { model: Arc::new(model), metrics, costs: Mutex::default() });
+        let threads = model.concurrent_calls(limits.threads);
+        let executor = Arc::new(Executor::new(&name, model, metrics));
         Self {
             name,
             signature,
@@ -82,7 +82,8 @@ impl Slot {
             workers: Workers::new(executor.clone(), threads, limits),
             executor,
             quick_jobs: Mutex::default(),
-            sequences: Sequences::new(limits.max_sequences, limits.sequence_idle),
+            sequences: Arc::new(Sequences::new(limits.max_sequences, limits.sequence_idle)),
+            start_sweeping: Once::new(),
             budget: Budget::new(limits.max_request_bytes),
         }
     }
@@ -103,27 +104,18 @@ impl Slot {
         self.workers.depth()
     }
 
+    pub fn open_sequences(&self) -> usize {
+        self.sequences.count()
+    }
+
     async fn infer(self: &Arc<Self>, request: Request, step: &mut Option<Unanswered>) -> Result<Vec<Output>> {
         let Request { inputs, outputs: wanted, parameters } = request;
-        let outputs = match &parameters {
+        let (binary, timeout) = (parameters.binary_output.unwrap_or_default(), parameters.timeout);
+        let (job, answer) = Job::new(inputs, Encodings::new(&wanted, binary));
+        let Answer { outputs, for_encoding } = match &parameters {
             Parameters { sequence_id: Some(id), .. } if self.model().is_stateful() => {
-                let (is_first, is_last) = (parameters.sequence_start, parameters.sequence_end);
-                let cell = match is_first {
-                    true => self.sequences.start(id, Instant::now())?,
-                    false => self.sequences.resume(id, Instant::now())?,
-                };
-                let unanswered =
-                    Unanswered { slot: self.clone(), sequence: Some((id.clone(), cell.clone())) };
-                // Unconstrained, because yielding here would let a later step take the lock first.
-                let state = tokio::task::unconstrained(cell.clone().lock_owned()).await;
-                let outputs =
-                    self.run(inputs, Some(Step { state, is_first, is_last }), parameters.timeout).await;
-                self.sequences.step_ended(id, &cell, Instant::now());
-                match outputs {
-                    Ok(_) => *step = Some(unanswered),
-                    Err(_) => unanswered.excuse(),
-                }
-                outputs?
+                // Boxed, so that other requests do not carry room for it.
+                Box::pin(self.run_step(job, answer, id, &parameters, step)).await?
             }
             Parameters { sequence_id: None, sequence_start: true, .. }
             | Parameters { sequence_id: None, sequence_end: true, .. } => {
@@ -131,27 +123,58 @@ impl Slot {
                     "sequence_start and sequence_end need a sequence_id that is not 0 or empty"
                 ));
             }
-            _ => self.run(inputs, None, parameters.timeout).await?,
+            _ => self.run(job, answer, timeout).await?,
         };
         let is_heavy = wanted.iter().any(|wanted| {
             wanted.parameters.classes.is_some() && outputs[wanted.index].data().len() > HEAVY_PRINTED_ELEMENTS
         });
-        let (slot, binary) = (self.clone(), parameters.binary_output.unwrap_or_default());
-        compute(is_heavy, move || slot.select(outputs, &wanted, binary)).await
+        let slot = self.clone();
+        compute(is_heavy, move || slot.select(outputs, for_encoding, &wanted, binary)).await
     }
 
-    async fn run(
-        &self,
-        inputs: Vec<Tensor>,
-        step: Option<Step>,
-        timeout: Option<Duration>,
-    ) -> Result<Vec<Tensor>> {
-        let is_separable =
-            step.is_none() && self.model().rows_are_independent() && batch::rows(&inputs).is_some();
-        let shapes = is_separable.then(|| hash_shapes(&inputs));
-        let (reply, answer) = oneshot::channel();
-        let job = Job { inputs, shapes, step, queued: Instant::now(), timeout, reply };
-        if self.is_quick(shapes, 1) {
+    async fn run_step(
+        self: &Arc<Self>,
+        mut job: Job,
+        answer: PendingAnswer,
+        id: &SequenceId,
+        parameters: &Parameters,
+        step: &mut Option<Unanswered>,
+    ) -> Result<Answer> {
+        self.start_sweeping.call_once(|| {
+            tokio::spawn(Sequences::keep_sweeping(Arc::downgrade(&self.sequences)));
+        });
+        let (is_first, is_last) = (parameters.sequence_start, parameters.sequence_end);
+        let cell = match is_first {
+            true => self.sequences.start(id, Instant::now())?,
+            false => self.sequences.resume(id, Instant::now())?,
+        };
+        let unanswered = Unanswered { slot: self.clone(), sequence: Some((id.clone(), cell.clone())) };
+        let signal = job.make_stoppable();
+        let work = async {
+            // Unconstrained, because yielding here would let a later step take the lock first.
+            let state = tokio::task::unconstrained(cell.clone().lock_owned()).await;
+            job.step = Some(Step { state, is_first, is_last });
+            self.workers.submit([job]);
+            received(answer.await)
+        };
+        let outcome = self.within_timeout(parameters.timeout, signal, work).await;
+        self.sequences.step_ended(id, &cell, Instant::now());
+        match outcome {
+            Ok(_) => *step = Some(unanswered),
+            // The step may have been applied just as it was stopped, so the sequence ends.
+            Err(ApiError::TimedOut(_)) => drop(unanswered),
+            Err(_) => unanswered.excuse(),
+        }
+        outcome
+    }
+
+    async fn run(&self, mut job: Job, answer: PendingAnswer, timeout: Option<Duration>) -> Result<Answer> {
+        let is_separable = self.model().rows_are_independent() && batch::rows(&job.inputs).is_some();
+        job.shapes = is_separable.then(|| hash_shapes(&job.inputs));
+        let is_quick = self.is_quick(job.shapes, 1);
+        // A quick job ends by itself, so it is spared the signal and the timer unless it has a timeout.
+        let signal = (!is_quick || timeout.is_some()).then(|| job.make_stoppable());
+        if is_quick {
             if self.quick_jobs.lock().push(job) {
                 let_ready_tasks_run().await;
             }
@@ -159,7 +182,31 @@ impl Slot {
         } else {
             self.workers.submit([job]);
         }
-        answer.await.unwrap_or(Err(ApiError::Unavailable("the model was unloaded")))
+        let work = async { received(answer.await) };
+        match signal {
+            Some(signal) => Box::pin(self.within_timeout(timeout, signal, work)).await,
+            None => work.await,
+        }
+    }
+
+    /// Waits for a job's answer. Stops the job when its timeout passes, or when its caller leaves, which
+    /// drops this future.
+    async fn within_timeout(
+        &self,
+        timeout: Option<Duration>,
+        signal: Arc<StopSignal>,
+        work: impl Future<Output = Result<Answer>>,
+    ) -> Result<Answer> {
+        let (timeout, signal) = (timeout.unwrap_or(self.limits.request_timeout), StopOnDrop(signal));
+        let outcome = tokio::time::timeout(timeout, work).await;
+        outcome.unwrap_or_else(|_| {
+            let stage = signal.0.stop();
+            self.workers.drop_abandoned();
+            Err(match stage {
+                Stage::Queued => self.executor.errors.timed_out_in_queue(),
+                Stage::Running | Stage::Ended => self.executor.errors.timed_out_in_run(timeout),
+            })
+        })
     }
 
     fn is_quick(&self, shapes: Option<Shapes>, count: usize) -> bool {
@@ -173,17 +220,29 @@ impl Slot {
             match jobs.as_slice() {
                 [] => return,
                 [first, _, ..] if !self.is_quick(first.shapes, jobs.len()) => self.workers.submit(jobs),
-                _ => drop(self.executor.execute(jobs)),
+                _ => drop(self.executor.execute(jobs, Thread::Connections)),
             }
         }
     }
 
-    fn select(&self, outputs: Vec<Tensor>, wanted: &[WantedOutput], binary: bool) -> Result<Vec<Output>> {
+    fn select(
+        &self,
+        outputs: Vec<Tensor>,
+        mut for_encoding: Reservation,
+        wanted: &[WantedOutput],
+        binary: bool,
+    ) -> Result<Vec<Output>> {
+        let mut output = |index, tensor, binary| Output {
+            index,
+            tensor,
+            binary,
+            _for_encoding: std::mem::take(&mut for_encoding),
+        };
         if wanted.is_empty() {
             return Ok(outputs
                 .into_iter()
                 .enumerate()
-                .map(|(index, tensor)| Output { index, tensor, binary })
+                .map(|(index, tensor)| output(index, tensor, binary))
                 .collect());
         }
         let mut outputs: Vec<_> = outputs.into_iter().map(Some).collect();
@@ -192,9 +251,23 @@ impl Slot {
             if let Some(classes) = parameters.classes {
                 tensor = classify::top_classes(&tensor, &self.interface().outputs[index], classes)?;
             }
-            Ok(Output { index, tensor, binary: parameters.binary_output.unwrap_or(binary) })
+            Ok(output(index, tensor, parameters.binary_output.unwrap_or(binary)))
         };
         wanted.iter().map(pick).collect()
+    }
+}
+
+type PendingAnswer = oneshot::Receiver<Result<Answer>>;
+
+fn received(answer: Result<Result<Answer>, oneshot::error::RecvError>) -> Result<Answer> {
+    answer.unwrap_or(Err(ApiError::Unavailable("the model was unloaded")))
+}
+
+struct StopOnDrop(Arc<StopSignal>);
+
+impl Drop for StopOnDrop {
+    fn drop(&mut self) {
+        self.0.stop();
     }
 }
 

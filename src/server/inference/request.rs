@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::time::Duration;
 
 use super::inputs::names;
+use crate::memory::Reservation;
 use crate::server::error::{ApiError, Result, invalid, quote};
 use crate::tensor::{Tensor, TensorSpec};
 
@@ -29,6 +30,8 @@ pub struct Output {
     pub index: usize,
     pub tensor: Tensor,
     pub binary: bool,
+    /// The first output holds the memory for encoding them all.
+    pub _for_encoding: Reservation,
 }
 
 impl Request {
@@ -50,7 +53,7 @@ pub struct Parameters {
     pub sequence_id: Option<SequenceId>,
     pub sequence_start: bool,
     pub sequence_end: bool,
-    /// How long the request may wait in the queue.
+    /// How long the request may wait and run.
     pub timeout: Option<Duration>,
     pub binary_output: Option<bool>,
     pub binary_size: Option<usize>,

@@ -1,7 +1,7 @@
 //! The state that a stateful model carries from one request of a sequence to the next.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -12,6 +12,9 @@ use crate::server::error::{ApiError, Result, invalid};
 /// A sequence's state, which is `None` until its first step has succeeded and after its last.
 /// The lock is fair, so steps run in the order that they arrived in.
 pub type Cell<S> = Arc<tokio::sync::Mutex<Option<S>>>;
+
+/// The longest that an expired sequence keeps its memory.
+const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct Sequences<S> {
     open: Mutex<HashMap<SequenceId, Entry<S>>>,
@@ -69,6 +72,21 @@ impl<S> Sequences<S> {
         if open.get(id).is_some_and(|entry| Arc::ptr_eq(&entry.cell, cell)) {
             open.remove(id);
         }
+    }
+
+    pub fn count(&self) -> usize {
+        self.open.lock().len()
+    }
+
+    /// Frees expired sequences from time to time, until the table is dropped.
+    pub async fn keep_sweeping(table: Weak<Self>) {
+        while table.upgrade().map(|table| table.sweep(Instant::now())).is_some() {
+            tokio::time::sleep(SWEEP_INTERVAL).await;
+        }
+    }
+
+    fn sweep(&self, now: Instant) {
+        self.open.lock().retain(|_, entry| self.is_live(entry, now));
     }
 
     fn is_live(&self, entry: &Entry<S>, now: Instant) -> bool {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
-use super::executor::{Executor, Job};
+use super::executor::{Executor, Job, Thread};
 use super::queue::Pace;
 use crate::server::Limits;
 use crate::server::error::ApiError;
@@ -46,6 +46,11 @@ impl Workers {
 
     pub fn has_room(&self) -> bool {
         self.0.has_room(&mut self.0.queue.lock())
+    }
+
+    /// Drops the jobs that nobody waits for, with the tensors and sequences that they hold.
+    pub fn drop_abandoned(&self) {
+        self.0.queue.lock().jobs.retain(|job| !job.reply.is_closed());
     }
 
     /// Queues the jobs side by side, and refuses those that do not fit.
@@ -106,9 +111,9 @@ impl Pool {
                 self.job_arrived.wait(&mut queue);
                 continue;
             }
-            let time = MutexGuard::unlocked(&mut queue, || self.executor.execute(jobs));
+            let time = MutexGuard::unlocked(&mut queue, || self.executor.execute(jobs, Thread::Worker));
             if time.is_some_and(|time| queue.pace.record(time)) {
-                // A burst that came before the pace was known may be far more than can wait.
+                // Until now the pace was unknown, so the queue may hold more than can be done in time.
                 let kept = self.capacity(&queue).min(queue.jobs.len());
                 queue.jobs.drain(kept..).for_each(|job| job.refuse(ApiError::OVERLOADED));
             }

@@ -29,11 +29,11 @@ use tokio::sync::watch;
 use self::fetch::Candidate;
 pub use self::journal::Journal;
 use self::journal::{LastGood, LoadKind};
-use self::retire::Thrift;
 use self::reuse::ModelRequest;
 use self::wanted::Wanted;
 use super::state::{Served, Server};
 use crate::contract::{Config, Failure, FailureReason, ModelConfig};
+use crate::memory::SwapGuard;
 use crate::model::WarmUp;
 
 /// How long a newer config waits for the last good revision's files, which come quickly from the cache.
@@ -190,7 +190,7 @@ impl Loader {
         candidates: Vec<Candidate>,
         kind: Option<LoadKind>,
     ) -> Result<(), Aborted> {
-        let _thrift = Thrift::begin();
+        let _swap = SwapGuard::begin();
         if config.unload_first {
             self.unload_to_make_room(config, &candidates).await?;
         }

@@ -1,0 +1,189 @@
+//! Decides who gets memory when there is not enough for all.
+//!
+//! A load comes first, since it cannot be refused. Among runs, the first to find memory short takes
+//! *priority*, and waits with what it holds. Any other that finds memory short must free what it holds,
+//! and begin again once it has priority itself. So runs never wait for each other in a circle.
+
+use std::cell::Cell;
+use std::sync::LazyLock;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+use super::{limit, limit_passed_by};
+
+const POLL_INTERVAL: Duration = Duration::from_millis(5);
+/// How long a load waits for runs to make room, before it goes ahead anyway.
+const LOAD_WAIT: Duration = Duration::from_secs(30);
+/// A run's answer holds memory until it has been sent, so a waiting run allows it this long.
+const SENDING_TIME: Duration = Duration::from_secs(1);
+
+/// How much a run may grow between two looks at the cgroup. A run that stays below it costs nothing here.
+static CHECK_EVERY: LazyLock<usize> =
+    LazyLock::new(|| limit().map_or(usize::MAX, |limit| (limit / 256).clamp(1 << 20, 8 << 20)));
+
+static LEDGER: Mutex<Ledger> =
+    Mutex::new(Ledger { reserved_bytes: 0, large_runs: 0, loads: 0, priority_is_taken: false });
+
+#[derive(Clone, Copy)]
+struct Ledger {
+    /// Granted or awaited, and perhaps not yet counted by the kernel.
+    reserved_bytes: usize,
+    /// Requests' runs that have grown by [`CHECK_EVERY`] or more.
+    large_runs: usize,
+    loads: usize,
+    priority_is_taken: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
+pub enum Shortage {
+    /// Free what the run holds, call [`Meter::wait_for_priority`] and begin again.
+    #[error("other work holds the memory that it needs")]
+    Contended,
+    /// The run does not fit even alone.
+    #[error("it needs more memory than is free under the limit of {} MiB", .limit >> 20)]
+    OverLimit { limit: usize },
+}
+
+/// Counts bytes as used before the kernel does. Drop it once they have been written to.
+#[derive(Default)]
+#[must_use]
+pub struct Reservation {
+    bytes: usize,
+    is_for_load: bool,
+}
+
+impl Reservation {
+    fn new(bytes: usize, is_for_load: bool) -> Self {
+        // No more than the limit, so that the ledger's sum cannot overflow.
+        let bytes = bytes.min(limit().unwrap_or_default());
+        let mut ledger = LEDGER.lock();
+        ledger.reserved_bytes += bytes;
+        ledger.loads += usize::from(is_for_load);
+        Self { bytes, is_for_load }
+    }
+
+    /// Takes one of this many equal shares out of the reservation.
+    pub fn split_off(&mut self, shares: usize) -> Self {
+        let bytes = self.bytes / shares;
+        self.bytes -= bytes;
+        Self { bytes, is_for_load: false }
+    }
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        if self.bytes > 0 || self.is_for_load {
+            let mut ledger = LEDGER.lock();
+            ledger.reserved_bytes -= self.bytes;
+            ledger.loads -= usize::from(self.is_for_load);
+        }
+    }
+}
+
+/// Reserves memory for loading, warming or checking a model, and waits for runs to make room for it.
+///
+/// This is never refused. The operator learns that a model does not fit from the end of the process.
+pub fn reserve_for_load(bytes: usize) -> Reservation {
+    let (reservation, started) = (Reservation::new(bytes, true), Instant::now());
+    loop {
+        let ledger = *LEDGER.lock();
+        let has_room = limit_passed_by(ledger.reserved_bytes).is_none();
+        if has_room || ledger.large_runs == 0 || started.elapsed() > LOAD_WAIT {
+            return reservation;
+        }
+        sleep(POLL_INTERVAL);
+    }
+}
+
+/// One run's use of memory.
+#[derive(Default)]
+pub struct Meter {
+    is_for_load: bool,
+    /// How much the run has grown since the cgroup was last looked at.
+    unchecked_bytes: Cell<usize>,
+    is_large: Cell<bool>,
+    has_priority: Cell<bool>,
+    last_waited: Cell<Option<Instant>>,
+}
+
+impl Meter {
+    /// A meter that refuses nothing, as [`reserve_for_load`] explains.
+    pub fn for_load() -> Self {
+        let mut meter = Self::default();
+        meter.is_for_load = true;
+        meter
+    }
+
+    /// Asks for `bytes` of new memory. It may wait for other runs, until `gives_up` says otherwise.
+    pub fn reserve(&self, bytes: usize, gives_up: impl Fn() -> bool) -> Result<Reservation, Shortage> {
+        self.count_taken(bytes);
+        if self.unchecked_bytes.get() < *CHECK_EVERY {
+            return Ok(Reservation::default());
+        }
+        self.unchecked_bytes.set(0);
+        if self.is_for_load {
+            return Ok(reserve_for_load(bytes));
+        }
+        // Others need not make way for what could never fit.
+        if limit().is_some_and(|limit| bytes > limit) {
+            let passed = limit_passed_by(bytes);
+            return passed.map_or(Ok(Reservation::default()), |limit| Err(Shortage::OverLimit { limit }));
+        }
+        let reservation = Reservation::new(bytes, false);
+        loop {
+            // The ledger is read before the cgroup, so bytes that pass from one to the other are not missed.
+            let ledger = *LEDGER.lock();
+            let Some(limit) = limit_passed_by(ledger.reserved_bytes) else { return Ok(reservation) };
+            if ledger.loads > 0 || gives_up() || !self.take_priority() {
+                return Err(Shortage::Contended);
+            }
+            if ledger.large_runs > 1 || ledger.reserved_bytes > reservation.bytes {
+                self.last_waited.set(Some(Instant::now()));
+            } else if self.last_waited.get().is_none_or(|then| then.elapsed() > SENDING_TIME) {
+                return Err(Shortage::OverLimit { limit });
+            }
+            sleep(POLL_INTERVAL);
+        }
+    }
+
+    /// Counts memory that the run has taken. Call it directly for memory that was resident already.
+    pub fn count_taken(&self, bytes: usize) {
+        self.unchecked_bytes.update(|unchecked| unchecked.saturating_add(bytes));
+        if self.unchecked_bytes.get() >= *CHECK_EVERY && !self.is_for_load && !self.is_large.replace(true) {
+            LEDGER.lock().large_runs += 1;
+        }
+    }
+
+    pub fn count_freed(&self, bytes: usize) {
+        self.unchecked_bytes.update(|unchecked| unchecked.saturating_sub(bytes));
+    }
+
+    /// Waits until no load is under way and this run has priority. The run must hold no memory.
+    pub fn wait_for_priority(&self, gives_up: impl Fn() -> bool) {
+        if self.is_large.replace(false) {
+            LEDGER.lock().large_runs -= 1;
+        }
+        let has_loads = || LEDGER.lock().loads > 0;
+        while !gives_up() && (has_loads() || !self.take_priority()) {
+            sleep(POLL_INTERVAL);
+        }
+        self.last_waited.set(Some(Instant::now()));
+    }
+
+    fn take_priority(&self) -> bool {
+        self.has_priority.update(|has| has || !std::mem::replace(&mut LEDGER.lock().priority_is_taken, true));
+        self.has_priority.get()
+    }
+}
+
+impl Drop for Meter {
+    fn drop(&mut self) {
+        if self.is_large.get() || self.has_priority.get() {
+            let mut ledger = LEDGER.lock();
+            ledger.large_runs -= usize::from(self.is_large.get());
+            ledger.priority_is_taken &= !self.has_priority.get();
+        }
+    }
+}
