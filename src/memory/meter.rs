@@ -23,13 +23,20 @@ const SENDING_TIME: Duration = Duration::from_secs(1);
 static CHECK_EVERY: LazyLock<usize> =
     LazyLock::new(|| limit().map_or(usize::MAX, |limit| (limit / 256).clamp(1 << 20, 8 << 20)));
 
-static LEDGER: Mutex<Ledger> =
-    Mutex::new(Ledger { reserved_bytes: 0, large_runs: 0, loads: 0, priority_is_taken: false });
+static LEDGER: Mutex<Ledger> = Mutex::new(Ledger {
+    reserved_bytes: 0,
+    awaited_bytes: 0,
+    large_runs: 0,
+    loads: 0,
+    priority_is_taken: false,
+});
 
 #[derive(Clone, Copy)]
 struct Ledger {
     /// Granted or awaited, and perhaps not yet counted by the kernel.
     reserved_bytes: usize,
+    /// The part of that which a run is still waiting for.
+    awaited_bytes: usize,
     /// Requests' runs that have grown by [`CHECK_EVERY`] or more.
     large_runs: usize,
     loads: usize,
@@ -97,6 +104,16 @@ pub fn reserve_for_load(bytes: usize) -> Reservation {
     }
 }
 
+/// Whether a request that holds `before` bytes may grow to `after`, with room to be copied into tensors.
+/// It looks at the cgroup only now and then, and never for a small request.
+pub fn request_may_grow(before: usize, after: usize) -> bool {
+    if after / *CHECK_EVERY <= before / *CHECK_EVERY {
+        return true;
+    }
+    let ledger = *LEDGER.lock();
+    limit_passed_by(after.saturating_add(ledger.reserved_bytes - ledger.awaited_bytes)).is_none()
+}
+
 /// One run's use of memory.
 #[derive(Default)]
 pub struct Meter {
@@ -144,7 +161,9 @@ impl Meter {
             } else if self.last_waited.get().is_none_or(|then| then.elapsed() > SENDING_TIME) {
                 return Err(Shortage::OverLimit { limit });
             }
+            LEDGER.lock().awaited_bytes = reservation.bytes;
             sleep(POLL_INTERVAL);
+            LEDGER.lock().awaited_bytes = 0;
         }
     }
 

@@ -11,7 +11,7 @@ mod swap;
 use std::sync::LazyLock;
 
 pub use blocks::Block;
-pub use meter::{Meter, Reservation, Shortage, reserve_for_load};
+pub use meter::{Meter, Reservation, Shortage, request_may_grow, reserve_for_load};
 pub use swap::{SwapGuard, is_swapping};
 
 static LIMITS: LazyLock<Vec<cgroup::Limit>> = LazyLock::new(cgroup::limits);

@@ -15,6 +15,7 @@ use tokio::sync::Notify;
 
 use super::caller::{Caller, Pace, UnreadAnswer};
 use super::error::{ApiError, Result};
+use crate::memory;
 
 /// Requests may together hold this many times the limit for one.
 const LARGEST_REQUESTS_HELD: usize = 2;
@@ -148,6 +149,9 @@ impl Share {
     pub fn hold(&mut self, bytes: usize) -> Result<()> {
         self.admit(bytes)?;
         let before = self.bytes;
+        if !memory::request_may_grow(before, bytes) {
+            return Err(ApiError::OVERLOADED);
+        }
         let limit = self.pool.max_request_bytes.saturating_mul(LARGEST_REQUESTS_HELD);
         let excess = self.count(bytes).saturating_sub(limit);
         if bytes > before

@@ -142,6 +142,22 @@ def test_an_answer_counts_with_its_encoding(serve, engine):
     assert_names_the_limit(ask(server, np.ones(100_000)))
 
 
+def test_large_requests_for_many_models_at_once_stay_within_the_limit(serve):
+    names = [f"m{index}" for index in range(12)]
+    server, x = serve("onnxruntime", **{name: scaler(2) for name in names}), np.ones(3_900_000, "f")
+
+    def status(model):
+        try:
+            return ask(server, x, model).status
+        except ConnectionError:
+            # A refusal may close the connection while the body is still being sent.
+            return 503
+
+    with ThreadPoolExecutor(24) as callers:
+        assert set(callers.map(status, names * 4)) <= {200, 503}
+    server.until(lambda: status("m0") == 200)
+
+
 def test_large_runs_make_room_for_a_load(site, serve):
     server, rows = serve("onnxruntime", "--threads=2", m=all_pairs()), 4700
     table = {"table": np.ones(12 << 20, "f")}
