@@ -26,14 +26,15 @@ def multiplier():
 
 
 def one_long_operator():
-    """Slides a window of a million over x numbers, in one operator."""
+    """Compares each of x boxes with every other, in one operator."""
     nodes = [
-        node("Concat", ["ones", "x"], ["shape"], axis=0),
-        node("ConstantOfShape", ["shape"], ["line"]),
-        node("MaxPool", ["line"], ["pooled"], kernel_shape=[1 << 20], pads=[1 << 19] * 2),
-        node("ReduceMax", ["pooled"], ["y"], keepdims=0),
+        node("Concat", ["one", "x", "four"], ["boxes_shape"], axis=0),
+        node("Concat", ["one", "one", "x"], ["scores_shape"], axis=0),
+        node("ConstantOfShape", ["boxes_shape"], ["boxes"]),
+        node("ConstantOfShape", ["scores_shape"], ["scores"]),
+        node("NonMaxSuppression", ["boxes", "scores", "x"], ["y"]),
     ]
-    return build(nodes, [declared("x", 0, [1])], [floats("y")], {"ones": [1, 1]})
+    return build(nodes, [declared("x", 0, [1])], [declared("y", 0, [None, 3])], {"one": [1], "four": [4]})
 
 
 def stateful_counter():
@@ -158,7 +159,7 @@ def test_a_run_that_cannot_be_stopped_fails_liveness(site):
     site.want("r1", site.publish(one_long_operator()) | {"engine": "onnxruntime"})
     server = site.serve("--threads=1").serving("r1")
     assert server.ask("/livez").status == 200
-    assert server.infer("m", given(request([1 << 23], datatype="INT64"), timeout=5_000_000)).status == 504
+    assert server.infer("m", given(request([1 << 20], datatype="INT64"), timeout=5_000_000)).status == 504
     server.until(lambda: server.ask("/livez").status == 503)
     assert server.ask("/v2/health/live").status == 503
     with tritonclient.grpc.InferenceServerClient(server.address) as client:
