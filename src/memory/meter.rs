@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use super::{limit, limit_passed_by};
+use super::{headroom, limit, limit_passed_by};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(5);
 /// How long a load waits for runs to make room, before it goes ahead anyway.
@@ -28,19 +28,28 @@ static LEDGER: Mutex<Ledger> = Mutex::new(Ledger {
     awaited_bytes: 0,
     large_runs: 0,
     loads: 0,
+    load_bytes: 0,
     priority_is_taken: false,
 });
 
 #[derive(Clone, Copy)]
 struct Ledger {
-    /// Granted or awaited, and perhaps not yet counted by the kernel.
+    /// What runs were granted or await, and is perhaps not yet counted by the kernel.
     reserved_bytes: usize,
     /// The part of that which a run is still waiting for.
     awaited_bytes: usize,
     /// Requests' runs that have grown by [`CHECK_EVERY`] or more.
     large_runs: usize,
     loads: usize,
+    /// What loads expect to need. Some of it may be in use already.
+    load_bytes: usize,
     priority_is_taken: bool,
+}
+
+impl Ledger {
+    fn bytes_of(&mut self, loads: bool) -> &mut usize {
+        if loads { &mut self.load_bytes } else { &mut self.reserved_bytes }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
@@ -66,7 +75,7 @@ impl Reservation {
         // No more than the limit, so that the ledger's sum cannot overflow.
         let bytes = bytes.min(limit().unwrap_or_default());
         let mut ledger = LEDGER.lock();
-        ledger.reserved_bytes += bytes;
+        *ledger.bytes_of(is_for_load) += bytes;
         ledger.loads += usize::from(is_for_load);
         Self { bytes, is_for_load }
     }
@@ -83,7 +92,7 @@ impl Drop for Reservation {
     fn drop(&mut self) {
         if self.bytes > 0 || self.is_for_load {
             let mut ledger = LEDGER.lock();
-            ledger.reserved_bytes -= self.bytes;
+            *ledger.bytes_of(self.is_for_load) -= self.bytes;
             ledger.loads -= usize::from(self.is_for_load);
         }
     }
@@ -96,7 +105,7 @@ pub fn reserve_for_load(bytes: usize) -> Reservation {
     let (reservation, started) = (Reservation::new(bytes, true), Instant::now());
     loop {
         let ledger = *LEDGER.lock();
-        let has_room = limit_passed_by(ledger.reserved_bytes).is_none();
+        let has_room = limit_passed_by(ledger.reserved_bytes + ledger.load_bytes).is_none();
         if has_room || ledger.large_runs == 0 || started.elapsed() > LOAD_WAIT {
             return reservation;
         }
@@ -107,7 +116,7 @@ pub fn reserve_for_load(bytes: usize) -> Reservation {
 /// Whether a request that holds `before` bytes may grow to `after`, with room to be copied into tensors.
 /// It looks at the cgroup only now and then, and never for a small request.
 pub fn request_may_grow(before: usize, after: usize) -> bool {
-    if after / *CHECK_EVERY <= before / *CHECK_EVERY {
+    if after < *CHECK_EVERY || after / *CHECK_EVERY <= before / *CHECK_EVERY {
         return true;
     }
     let ledger = *LEDGER.lock();
@@ -118,6 +127,7 @@ pub fn request_may_grow(before: usize, after: usize) -> bool {
 #[derive(Default)]
 pub struct Meter {
     is_for_load: bool,
+    held_bytes: Cell<usize>,
     /// How much the run has grown since the cgroup was last looked at.
     unchecked_bytes: Cell<usize>,
     is_large: Cell<bool>,
@@ -152,7 +162,10 @@ impl Meter {
         loop {
             // The ledger is read before the cgroup, so bytes that pass from one to the other are not missed.
             let ledger = *LEDGER.lock();
-            let Some(limit) = limit_passed_by(ledger.reserved_bytes) else { return Ok(reservation) };
+            // A load's need is only an estimate, which must not hold up ordinary traffic during a swap.
+            let is_modest = limit().is_none_or(|limit| self.held_bytes.get() <= headroom(limit));
+            let wanted = ledger.reserved_bytes + if is_modest { 0 } else { ledger.load_bytes };
+            let Some(limit) = limit_passed_by(wanted) else { return Ok(reservation) };
             if ledger.loads > 0 || gives_up() || !self.take_priority() {
                 return Err(Shortage::Contended);
             }
@@ -169,6 +182,7 @@ impl Meter {
 
     /// Counts memory that the run has taken. Call it directly for memory that was resident already.
     pub fn count_taken(&self, bytes: usize) {
+        self.held_bytes.update(|held| held.saturating_add(bytes));
         self.unchecked_bytes.update(|unchecked| unchecked.saturating_add(bytes));
         if self.unchecked_bytes.get() >= *CHECK_EVERY && !self.is_for_load && !self.is_large.replace(true) {
             LEDGER.lock().large_runs += 1;
@@ -176,11 +190,13 @@ impl Meter {
     }
 
     pub fn count_freed(&self, bytes: usize) {
+        self.held_bytes.update(|held| held.saturating_sub(bytes));
         self.unchecked_bytes.update(|unchecked| unchecked.saturating_sub(bytes));
     }
 
     /// Waits until no load is under way and this run has priority. The run must hold no memory.
     pub fn wait_for_priority(&self, gives_up: impl Fn() -> bool) {
+        self.held_bytes.set(0);
         if self.is_large.replace(false) {
             LEDGER.lock().large_runs -= 1;
         }

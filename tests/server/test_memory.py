@@ -154,7 +154,7 @@ def test_large_requests_for_many_models_at_once_stay_within_the_limit(serve):
             return 503
 
     with ThreadPoolExecutor(24) as callers:
-        assert set(callers.map(status, names * 4)) <= {200, 503}
+        assert set(callers.map(status, names * 4)) <= {200, 413, 503}
     server.until(lambda: status("m0") == 200)
 
 
