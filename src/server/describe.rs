@@ -2,7 +2,7 @@
 
 use prometheus::Histogram;
 
-use super::inference::Slot;
+use super::inference::Runner;
 use super::inference::inputs::advertised_shape;
 use crate::tensor::{DataType, TensorSpec};
 
@@ -21,23 +21,23 @@ pub const EXTENSIONS: [&str; 6] = [
 const MAX_BATCH_SIZE: i32 = 1024;
 
 /// Every model runs as ONNX, whatever it came as.
-pub fn platform(slot: &Slot) -> String {
-    format!("{}_onnx", slot.model().engine())
+pub fn platform(runner: &Runner) -> String {
+    format!("{}_onnx", runner.model().engine())
 }
 
 /// Triton's `max_batch_size`: 0, unless the first axis of every tensor counts independent rows.
-pub fn max_batch_size(slot: &Slot) -> i32 {
-    let interface = slot.interface();
+pub fn max_batch_size(runner: &Runner) -> i32 {
+    let interface = runner.interface();
     let leads_with_rows =
         |spec: &TensorSpec| spec.shape.as_ref().is_some_and(|shape| shape.first() == Some(&None));
-    let batches = slot.model().rows_are_independent()
+    let batches = runner.model().rows_are_independent()
         && interface.inputs.iter().chain(&interface.outputs).all(leads_with_rows);
     if batches { MAX_BATCH_SIZE } else { 0 }
 }
 
 /// Triton's `dims`, which leave out the batch axis.
-pub fn dims(slot: &Slot, spec: &TensorSpec) -> Vec<i64> {
-    advertised_shape(spec).split_off(usize::from(max_batch_size(slot) > 0))
+pub fn dims(runner: &Runner, spec: &TensorSpec) -> Vec<i64> {
+    advertised_shape(spec).split_off(usize::from(max_batch_size(runner) > 0))
 }
 
 /// A datatype's name in Triton's model config.
@@ -63,10 +63,10 @@ pub struct Total {
 }
 
 impl Statistics {
-    pub fn of(slot: &Slot) -> Self {
+    pub fn of(runner: &Runner) -> Self {
         let total = |(count, seconds): (u64, f64)| Total { count, ns: (seconds * 1e9) as u64 };
         let observed = |times: &Histogram| total((times.get_sample_count(), times.get_sample_sum()));
-        let metrics = slot.metrics();
+        let metrics = runner.metrics();
         Self {
             executions: metrics.executions.get(),
             success: total(metrics.answered()),

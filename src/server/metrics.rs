@@ -188,10 +188,10 @@ impl Metrics {
         self.info.reset();
         self.queue_depth.reset();
         self.open_sequences.reset();
-        for Served { report, slot, .. } in serving.iter().flat_map(|revision| &revision.models) {
+        for Served { report, runner, .. } in serving.iter().flat_map(|revision| &revision.models) {
             self.info.with_label_values(&[&report.name, &report.digest, &report.engine]).set(1);
-            self.queue_depth.with_label_values(&[&report.name]).set(slot.queue_depth() as i64);
-            self.open_sequences.with_label_values(&[&report.name]).set(slot.open_sequences() as i64);
+            self.queue_depth.with_label_values(&[&report.name]).set(runner.queue_depth() as i64);
+            self.open_sequences.with_label_values(&[&report.name]).set(runner.open_sequences() as i64);
         }
         TextEncoder::new()
             .encode_to_string(&self.registry.gather())

@@ -12,7 +12,7 @@ use tokio_util::task::TaskTracker;
 use super::auth::Access;
 use super::calls::{COLLECT_INTERVAL, LastCalls};
 use super::error::{ApiError, Result, quote, quote_all};
-use super::inference::{MODEL_VERSION, Slot, Ticket};
+use super::inference::{MODEL_VERSION, Runner, Ticket};
 use super::metrics::{Metrics, Protocol, Tally};
 use super::{Limits, Settings};
 use crate::contract::{self, Failure, ServedModel, Serving, Status};
@@ -43,7 +43,7 @@ pub struct Revision {
 #[derive(Clone)]
 pub struct Served {
     pub report: ServedModel,
-    pub slot: Arc<Slot>,
+    pub runner: Arc<Runner>,
 }
 
 /// What status says of the config that is wanted.
@@ -99,11 +99,11 @@ impl Server {
         self.revision.load_full()
     }
 
-    pub fn slots(&self) -> Vec<Arc<Slot>> {
+    pub fn runners(&self) -> Vec<Arc<Runner>> {
         self.revision()
             .iter()
             .flat_map(|revision| &revision.models)
-            .map(|served| served.slot.clone())
+            .map(|served| served.runner.clone())
             .collect()
     }
 
@@ -130,8 +130,8 @@ impl Server {
 
     fn collect_calls(&self, revision: Option<&Revision>) {
         let (mut last_calls, now) = (self.last_calls.lock(), Instant::now());
-        for Served { slot, .. } in revision.iter().flat_map(|revision| &revision.models) {
-            last_calls.collect(&slot.name, &slot.called, now);
+        for Served { runner, .. } in revision.iter().flat_map(|revision| &revision.models) {
+            last_calls.collect(&runner.name, &runner.called, now);
         }
     }
 
@@ -147,16 +147,16 @@ impl Server {
 
     /// Finds a model. An empty version means the one that is served. `access` is the verdict on the caller's
     /// token: only a caller who passed is told which other models there are.
-    pub fn slot(&self, name: &str, version: &str, access: &Result<()>) -> Result<Arc<Slot>> {
+    pub fn runner(&self, name: &str, version: &str, access: &Result<()>) -> Result<Arc<Runner>> {
         let revision = self.revision.load();
         let revision =
             revision.as_ref().ok_or(ApiError::Unavailable("no model is loaded; /status says why"))?;
-        let slots = || revision.models.iter().map(|served| &served.slot);
-        let Some(slot) = slots().find(|slot| slot.name == name) else {
+        let runners = || revision.models.iter().map(|served| &served.runner);
+        let Some(runner) = runners().find(|runner| runner.name == name) else {
             let mut message = format!("there is no model {}", quote(name));
             if access.is_ok() {
                 message +=
-                    &format!("; this server has {}", quote_all(slots().map(|slot| slot.name.as_str())));
+                    &format!("; this server has {}", quote_all(runners().map(|runner| runner.name.as_str())));
             }
             return Err(ApiError::NotFound(message));
         };
@@ -166,7 +166,7 @@ impl Server {
                 "model {name} has only version {MODEL_VERSION}, not {version}"
             )));
         }
-        Ok(slot.clone())
+        Ok(runner.clone())
     }
 
     /// Admits one inference request, lets `answer` deal with it, and counts the outcome. `access` is the
@@ -175,11 +175,11 @@ impl Server {
         &self,
         protocol: Protocol,
         access: Result<()>,
-        slot: Result<Arc<Slot>>,
+        runner: Result<Arc<Runner>>,
         answer: impl FnOnce(Ticket) -> Answer,
     ) -> Result<T> {
-        let slot = match slot {
-            Ok(slot) => slot,
+        let runner = match runner {
+            Ok(runner) => runner,
             Err(error) => {
                 let error = access.err().unwrap_or(error);
                 self.metrics.count_stray(protocol, error.status());
@@ -187,11 +187,11 @@ impl Server {
             }
         };
         if access.is_ok() {
-            slot.called.set();
+            runner.called.set();
         }
         let _accepted = self.accepted.token();
-        let mut tally = Tally::new(slot.metrics().clone(), protocol);
-        let outcome = match access.and_then(|()| Ticket::new(slot)) {
+        let mut tally = Tally::new(runner.metrics().clone(), protocol);
+        let outcome = match access.and_then(|()| Ticket::new(runner)) {
             Ok(ticket) => answer(ticket).await,
             Err(error) => Err(error),
         };

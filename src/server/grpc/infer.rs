@@ -16,7 +16,7 @@ use crate::server::budget::Share;
 use crate::server::caller::Caller;
 use crate::server::error::Result;
 use crate::server::inference::request::Output;
-use crate::server::inference::{MODEL_VERSION, Slot};
+use crate::server::inference::{MODEL_VERSION, Runner};
 use crate::server::metrics::Protocol;
 use crate::server::offload::{HEAVY_COPIED_BYTES, HEAVY_PARSED_BYTES, compute};
 use crate::server::state::Server;
@@ -95,40 +95,40 @@ async fn answer(
     message: Message,
 ) -> (String, Result<(ModelInferResponse, Share)>) {
     let Message { bytes, share } = message;
-    let (id, is_raw, slot) = match request::read_header(&bytes) {
+    let (id, is_raw, runner) = match request::read_header(&bytes) {
         Ok(header) => {
-            (header.id.to_owned(), header.raw_count > 0, server.slot(header.model, header.version, &access))
+            (header.id.to_owned(), header.raw_count > 0, server.runner(header.model, header.version, &access))
         }
         Err(error) => (String::new(), false, Err(error)),
     };
-    let outcome = server.call(Protocol::Grpc, access, slot, move |mut ticket| async move {
+    let outcome = server.call(Protocol::Grpc, access, runner, move |mut ticket| async move {
         ticket.share.hold(bytes.len())?;
         drop(share);
         // The steps of a sequence must reach the model in the order that their stream gave them.
         let is_heavy = bytes.len() > if is_raw { HEAVY_COPIED_BYTES } else { HEAVY_PARSED_BYTES }
-            && !ticket.slot.model().is_stateful();
+            && !ticket.runner.model().is_stateful();
         let (mut ticket, mut request) = compute(is_heavy, move || {
-            let request = request::read(&bytes, &ticket.slot.interface().outputs, ticket.inputs())?;
+            let request = request::read(&bytes, &ticket.runner.interface().outputs, ticket.inputs())?;
             Ok((ticket, request))
         })
         .await?;
         // Triton's clients read only raw outputs.
         request.parameters.binary_output.get_or_insert(true);
         let outputs = ticket.infer(request).await?;
-        Ok((write(&ticket.slot, &outputs), ticket.answered()))
+        Ok((write(&ticket.runner, &outputs), ticket.answered()))
     });
     (id, outcome.await)
 }
 
-fn write(slot: &Slot, outputs: &[Output]) -> ModelInferResponse {
+fn write(runner: &Runner, outputs: &[Output]) -> ModelInferResponse {
     let describe = |Output { index, tensor, .. }: &Output| InferOutputTensor {
-        name: slot.interface().outputs[*index].name.clone(),
+        name: runner.interface().outputs[*index].name.clone(),
         datatype: tensor.datatype().name().to_owned(),
         shape: tensor.shape().iter().map(|&extent| extent as i64).collect(),
         contents: None,
     };
     let mut response = ModelInferResponse {
-        model_name: slot.name.clone(),
+        model_name: runner.name.clone(),
         model_version: MODEL_VERSION.to_owned(),
         outputs: outputs.iter().map(describe).collect(),
         ..ModelInferResponse::default()

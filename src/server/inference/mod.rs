@@ -1,6 +1,6 @@
 //! The one path from a request's tensors to its answer, whatever the protocol.
 //!
-//! A [`Ticket`] admits a request to a model's [`Slot`] before its body is read. The request then
+//! A [`Ticket`] admits a request to a model's [`Runner`] before its body is read. The request then
 //! becomes a job. Most jobs wait in the model's queue for one of its threads. A job that is known to
 //! take microseconds runs on the thread that read it, together with any like it that arrived in the
 //! same turn of the event loop. Neither path ever waits for a batch to fill.
@@ -50,7 +50,7 @@ use crate::tensor::{Interface, Tensor};
 pub const MODEL_VERSION: &str = "1";
 
 /// A loaded model under its name, with all that lasts as long as it does.
-pub struct Slot {
+pub struct Runner {
     pub name: String,
     /// The signature that it was opened with.
     pub signature: Option<String>,
@@ -64,7 +64,7 @@ pub struct Slot {
     budget: Budget,
 }
 
-impl Slot {
+impl Runner {
     pub fn new(
         name: String,
         signature: Option<String>,
@@ -128,8 +128,8 @@ impl Slot {
         let is_heavy = wanted.iter().any(|wanted| {
             wanted.parameters.classes.is_some() && outputs[wanted.index].data().len() > HEAVY_PRINTED_ELEMENTS
         });
-        let slot = self.clone();
-        compute(is_heavy, move || slot.select(outputs, for_encoding, &wanted, binary)).await
+        let runner = self.clone();
+        compute(is_heavy, move || runner.select(outputs, for_encoding, &wanted, binary)).await
     }
 
     async fn run_step(
@@ -148,7 +148,7 @@ impl Slot {
             true => self.sequences.start(id, Instant::now())?,
             false => self.sequences.resume(id, Instant::now())?,
         };
-        let unanswered = Unanswered { slot: self.clone(), sequence: Some((id.clone(), cell.clone())) };
+        let unanswered = Unanswered { runner: self.clone(), sequence: Some((id.clone(), cell.clone())) };
         let signal = job.make_stoppable();
         let work = async {
             // Unconstrained, because yielding here would let a later step take the lock first.

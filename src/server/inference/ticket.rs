@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::Slot;
+use super::Runner;
 use super::inputs::Inputs;
 use super::request::{Output, Request, SequenceId};
 use super::sequences::Cell;
@@ -12,7 +12,7 @@ use crate::server::error::{ApiError, Result};
 use crate::server::wire::held_bytes;
 
 pub struct Ticket {
-    pub slot: Arc<Slot>,
+    pub runner: Arc<Runner>,
     pub share: Share,
     step: Option<Unanswered>,
 }
@@ -20,7 +20,7 @@ pub struct Ticket {
 /// A step that may have moved its sequence on. If its answer is never made, the sequence ends, because
 /// the caller would send the step again and have it applied twice.
 pub(super) struct Unanswered {
-    pub slot: Arc<Slot>,
+    pub runner: Arc<Runner>,
     pub sequence: Option<(SequenceId, Cell<State>)>,
 }
 
@@ -33,26 +33,26 @@ impl Unanswered {
 impl Drop for Unanswered {
     fn drop(&mut self) {
         if let Some((id, cell)) = &self.sequence {
-            self.slot.sequences.abandon(id, cell);
+            self.runner.sequences.abandon(id, cell);
         }
     }
 }
 
 impl Ticket {
-    pub fn new(slot: Arc<Slot>) -> Result<Self> {
-        if !slot.workers.has_room() {
+    pub fn new(runner: Arc<Runner>) -> Result<Self> {
+        if !runner.workers.has_room() {
             return Err(ApiError::OVERLOADED);
         }
-        Ok(Self { share: slot.budget.share(), slot, step: None })
+        Ok(Self { share: runner.budget.share(), runner, step: None })
     }
 
     pub fn inputs(&self) -> Inputs<'_> {
-        Inputs::new(&self.slot.interface().inputs, self.slot.limits.max_request_bytes)
+        Inputs::new(&self.runner.interface().inputs, self.runner.limits.max_request_bytes)
     }
 
     pub async fn infer(&mut self, request: Request) -> Result<Vec<Output>> {
         self.share.hold(request.inputs.iter().map(|input| held_bytes(input.data())).sum())?;
-        self.slot.infer(request, &mut self.step).await
+        self.runner.infer(request, &mut self.step).await
     }
 
     /// Says that the answer is ready to send.

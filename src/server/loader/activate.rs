@@ -27,7 +27,7 @@ impl Loader {
 
         let recorded = models.iter().map(|Loaded { served, .. }| Recorded {
             report: served.report.clone(),
-            interface: served.slot.interface().clone(),
+            interface: served.runner.interface().clone(),
         });
         let record = LastGood::after(self.last_good.as_ref(), config.clone(), recorded.collect());
         // Written before the swap, so that a restart never serves an older revision than status has shown.
@@ -56,9 +56,10 @@ impl Loader {
         candidates: &[Candidate],
     ) -> Result<(), Problem> {
         self.refuse_dropping_called_models(config)?;
-        if candidates.iter().any(|candidate| candidate.slot().is_none()) && self.server.swap(None).is_some() {
+        if candidates.iter().any(|candidate| candidate.runner().is_none()) && self.server.swap(None).is_some()
+        {
             tracing::info!(revision = config.revision, "unloading first");
-            let reused: Vec<_> = candidates.iter().filter_map(Candidate::slot).cloned().collect();
+            let reused: Vec<_> = candidates.iter().filter_map(Candidate::runner).cloned().collect();
             self.free_all_but(&reused).await;
         }
         Ok(())

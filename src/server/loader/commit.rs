@@ -5,13 +5,13 @@ use std::sync::Arc;
 use super::Loader;
 use super::activate::Active;
 use super::retire::retire;
-use crate::server::inference::Slot;
+use crate::server::inference::Runner;
 
 impl Loader {
     pub(super) async fn commit(&mut self, Active { record, models }: Active) {
         self.last_good = Some(record);
         self.protect_cached_files();
-        let in_use: Vec<_> = models.iter().map(|loaded| loaded.served.slot.clone()).collect();
+        let in_use: Vec<_> = models.iter().map(|loaded| loaded.served.runner.clone()).collect();
         self.free_all_but(&in_use).await;
         self.loaded = models;
     }
@@ -23,10 +23,10 @@ impl Loader {
         self.server.fetcher.retain(&digests.collect::<Vec<_>>());
     }
 
-    pub(super) async fn free_all_but(&mut self, kept: &[Arc<Slot>]) {
+    pub(super) async fn free_all_but(&mut self, kept: &[Arc<Runner>]) {
         let dropped = self
             .loaded
-            .extract_if(.., |loaded| !kept.iter().any(|slot| Arc::ptr_eq(slot, &loaded.served.slot)));
-        retire(dropped.map(|loaded| loaded.served.slot.model().clone()).collect()).await;
+            .extract_if(.., |loaded| !kept.iter().any(|runner| Arc::ptr_eq(runner, &loaded.served.runner)));
+        retire(dropped.map(|loaded| loaded.served.runner.model().clone()).collect()).await;
     }
 }

@@ -6,7 +6,7 @@ use super::reuse::ModelRequest;
 use super::{Loader, Problem};
 use crate::contract::{Config, ModelConfig};
 use crate::model::WarmUp;
-use crate::server::inference::Slot;
+use crate::server::inference::Runner;
 use crate::server::state::Loading;
 use crate::source::{AssetName, Fetched, Progress, with_bar};
 
@@ -32,16 +32,16 @@ pub enum Work {
 /// A model in memory, which has been through its warm-up.
 #[derive(Clone)]
 pub struct Warmed {
-    pub slot: Arc<Slot>,
+    pub runner: Arc<Runner>,
     pub warm_up: WarmUp,
 }
 
 impl Candidate {
     /// The model, if it is in memory already.
-    pub fn slot(&self) -> Option<&Arc<Slot>> {
+    pub fn runner(&self) -> Option<&Arc<Runner>> {
         match &self.work {
             Work::Load(_) => None,
-            Work::Check(warmed, _) | Work::Nothing(warmed) => Some(&warmed.slot),
+            Work::Check(warmed, _) | Work::Nothing(warmed) => Some(&warmed.runner),
         }
     }
 

@@ -11,7 +11,7 @@ use super::interface::Predecessor;
 use super::{Aborted, Loaded, Loader, Problem};
 use crate::contract::{Baseline, Config, FailureReason, ModelConfig, ServedModel};
 use crate::model::{self, Model, WarmUp};
-use crate::server::inference::Slot;
+use crate::server::inference::Runner;
 use crate::server::state::{Served, Server};
 use crate::source::{AssetName, Fetched};
 
@@ -48,22 +48,22 @@ impl Loader {
         };
         self.judge(config, model, &digest, &warmed)?;
         if let Some(check) = assets.remove(&AssetName::Check) {
-            self.check(model, &warmed.slot, check.path).await?;
+            self.check(model, &warmed.runner, check.path).await?;
         }
 
-        let Warmed { slot, warm_up } = warmed;
+        let Warmed { runner, warm_up } = warmed;
         let report = ServedModel {
             name: model.name.clone(),
             digest,
             source_version,
             check_digest,
-            engine: slot.model().engine().to_owned(),
-            stateful: slot.model().is_stateful(),
-            baseline: Some(Baseline::new(slot.interface(), warm_up == WarmUp::Answered)),
+            engine: runner.model().engine().to_owned(),
+            stateful: runner.model().is_stateful(),
+            baseline: Some(Baseline::new(runner.interface(), warm_up == WarmUp::Answered)),
             // Status fills this in when it is asked.
             recently_called: false,
         };
-        Ok(Loaded { request, served: Served { report, slot }, warm_up })
+        Ok(Loaded { request, served: Served { report, runner }, warm_up })
     }
 
     async fn load(&self, model: &ModelConfig, files: &Fetched) -> Result<Warmed, Aborted> {
@@ -86,7 +86,7 @@ impl Loader {
             return Ok(());
         }
         let predecessor = Predecessor::find(config, last_good, &model.name);
-        let interface = warmed.slot.interface();
+        let interface = warmed.runner.interface();
 
         if let Some(predecessor) = predecessor.as_ref().filter(|_| config.keep_interface) {
             let changes = predecessor.breaking_changes(interface);
@@ -117,9 +117,9 @@ impl Loader {
         Err(Problem::of(model, FailureReason::InvalidModel, message))
     }
 
-    async fn check(&self, model: &ModelConfig, slot: &Slot, file: PathBuf) -> Result<(), Aborted> {
+    async fn check(&self, model: &ModelConfig, runner: &Runner, file: PathBuf) -> Result<(), Aborted> {
         let (loaded, tolerance) =
-            (slot.model().clone(), model.check.as_ref().and_then(|check| check.tolerance));
+            (runner.model().clone(), model.check.as_ref().and_then(|check| check.tolerance));
         let checking = spawn_blocking(move || model::check::verify(&loaded, &file, tolerance));
         let verdict =
             self.unless_overtaken(LOAD_GRACE, checking).await?.map_err(|panic| panicked(model, panic))?;
@@ -130,7 +130,7 @@ impl Loader {
 
 impl Loaded {
     pub(super) fn warmed(&self) -> Warmed {
-        Warmed { slot: self.served.slot.clone(), warm_up: self.warm_up.clone() }
+        Warmed { runner: self.served.runner.clone(), warm_up: self.warm_up.clone() }
     }
 }
 
@@ -162,6 +162,6 @@ fn load_and_warm(server: &Server, config: &ModelConfig, files: &Fetched) -> Resu
     );
     server.metrics.count_load(&config.name);
     let metrics = server.metrics.for_model(&config.name);
-    let slot = Slot::new(config.name.clone(), config.signature.clone(), model, metrics, server.limits);
-    Ok(Warmed { slot: Arc::new(slot), warm_up })
+    let runner = Runner::new(config.name.clone(), config.signature.clone(), model, metrics, server.limits);
+    Ok(Warmed { runner: Arc::new(runner), warm_up })
 }

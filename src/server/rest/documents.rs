@@ -6,32 +6,32 @@ use super::route::ServerRoute;
 use crate::convert::DEFAULT_SIGNATURE;
 use crate::server::describe::{self, Statistics, Total};
 use crate::server::inference::inputs::advertised_shape;
-use crate::server::inference::{MODEL_VERSION, Slot};
+use crate::server::inference::{MODEL_VERSION, Runner};
 use crate::server::state::Server;
 use crate::tensor::{DataType, TensorSpec};
 
 pub fn of_server(server: &Server, route: ServerRoute) -> Value {
-    let slots = server.slots();
-    let slots = slots.iter().map(|slot| &**slot);
+    let runners = server.runners();
+    let runners = runners.iter().map(|runner| &**runner);
     match route {
         ServerRoute::Metadata => json!({
             "name": describe::SERVER_NAME,
             "version": describe::SERVER_VERSION,
             "extensions": describe::EXTENSIONS,
         }),
-        ServerRoute::Statistics => statistics(slots),
-        ServerRoute::RepositoryIndex => slots
-            .map(|slot| json!({"name": slot.name, "version": MODEL_VERSION, "state": "READY", "reason": ""}))
+        ServerRoute::Statistics => statistics(runners),
+        ServerRoute::RepositoryIndex => runners
+            .map(|runner| json!({"name": runner.name, "version": MODEL_VERSION, "state": "READY", "reason": ""}))
             .collect(),
-        ServerRoute::V1Models => json!({"models": slots.map(|slot| &slot.name).collect::<Vec<_>>()}),
+        ServerRoute::V1Models => json!({"models": runners.map(|runner| &runner.name).collect::<Vec<_>>()}),
     }
 }
 
-pub fn readiness(slot: &Slot) -> Value {
-    json!({"name": slot.name, "ready": true})
+pub fn readiness(runner: &Runner) -> Value {
+    json!({"name": runner.name, "ready": true})
 }
 
-pub fn metadata(slot: &Slot) -> Value {
+pub fn metadata(runner: &Runner) -> Value {
     let tensor = |spec: &TensorSpec| {
         let mut tensor =
             json!({"name": spec.name, "datatype": spec.datatype, "shape": advertised_shape(spec)});
@@ -45,35 +45,35 @@ pub fn metadata(slot: &Slot) -> Value {
         tensor
     };
     json!({
-        "name": slot.name,
+        "name": runner.name,
         "versions": [MODEL_VERSION],
-        "platform": describe::platform(slot),
-        "inputs": slot.interface().inputs.iter().map(tensor).collect::<Value>(),
-        "outputs": slot.interface().outputs.iter().map(tensor).collect::<Value>(),
+        "platform": describe::platform(runner),
+        "inputs": runner.interface().inputs.iter().map(tensor).collect::<Value>(),
+        "outputs": runner.interface().outputs.iter().map(tensor).collect::<Value>(),
     })
 }
 
-pub fn config(slot: &Slot) -> Value {
-    let tensor = |spec: &TensorSpec| json!({"name": spec.name, "data_type": describe::config_type(spec.datatype), "dims": describe::dims(slot, spec)});
+pub fn config(runner: &Runner) -> Value {
+    let tensor = |spec: &TensorSpec| json!({"name": spec.name, "data_type": describe::config_type(spec.datatype), "dims": describe::dims(runner, spec)});
     let mut config = json!({
-        "name": slot.name,
-        "platform": describe::platform(slot),
-        "max_batch_size": describe::max_batch_size(slot),
-        "input": slot.interface().inputs.iter().map(tensor).collect::<Value>(),
-        "output": slot.interface().outputs.iter().map(tensor).collect::<Value>(),
+        "name": runner.name,
+        "platform": describe::platform(runner),
+        "max_batch_size": describe::max_batch_size(runner),
+        "input": runner.interface().inputs.iter().map(tensor).collect::<Value>(),
+        "output": runner.interface().outputs.iter().map(tensor).collect::<Value>(),
     });
-    if slot.model().is_stateful() {
+    if runner.model().is_stateful() {
         config["sequence_batching"] =
-            json!({"max_sequence_idle_microseconds": slot.limits.sequence_idle.as_micros() as u64});
+            json!({"max_sequence_idle_microseconds": runner.limits.sequence_idle.as_micros() as u64});
     }
     config
 }
 
-pub fn statistics<'a>(slots: impl IntoIterator<Item = &'a Slot>) -> Value {
-    let of_model = |slot: &Slot| {
-        let (statistics, none) = (Statistics::of(slot), Total::default());
+pub fn statistics<'a>(runners: impl IntoIterator<Item = &'a Runner>) -> Value {
+    let of_model = |runner: &Runner| {
+        let (statistics, none) = (Statistics::of(runner), Total::default());
         json!({
-            "name": slot.name,
+            "name": runner.name,
             "version": MODEL_VERSION,
             "inference_count": statistics.success.count,
             "execution_count": statistics.executions,
@@ -88,13 +88,13 @@ pub fn statistics<'a>(slots: impl IntoIterator<Item = &'a Slot>) -> Value {
             },
         })
     };
-    json!({"model_stats": slots.into_iter().map(of_model).collect::<Value>()})
+    json!({"model_stats": runners.into_iter().map(of_model).collect::<Value>()})
 }
 
 /// TensorFlow Serving's clients read `model_version_status`, and KServe's read `ready`.
-pub fn v1_status(slot: &Slot) -> Value {
+pub fn v1_status(runner: &Runner) -> Value {
     json!({
-        "name": slot.name,
+        "name": runner.name,
         "ready": true,
         "model_version_status": [
             {"version": MODEL_VERSION, "state": "AVAILABLE", "status": {"error_code": "OK", "error_message": ""}},
@@ -102,7 +102,7 @@ pub fn v1_status(slot: &Slot) -> Value {
     })
 }
 
-pub fn v1_metadata(slot: &Slot) -> Value {
+pub fn v1_metadata(runner: &Runner) -> Value {
     let tensor = |spec: &TensorSpec| {
         let known_extents = advertised_shape(spec).into_iter().filter(|_| spec.shape.is_some());
         let dims: Value = known_extents.map(|size| json!({"size": size.to_string(), "name": ""})).collect();
@@ -113,13 +113,13 @@ pub fn v1_metadata(slot: &Slot) -> Value {
         )
     };
     let signature = json!({
-        "inputs": slot.interface().inputs.iter().map(tensor).collect::<Map<_, _>>(),
-        "outputs": slot.interface().outputs.iter().map(tensor).collect::<Map<_, _>>(),
+        "inputs": runner.interface().inputs.iter().map(tensor).collect::<Map<_, _>>(),
+        "outputs": runner.interface().outputs.iter().map(tensor).collect::<Map<_, _>>(),
         "method_name": "tensorflow/serving/predict",
     });
-    let signature_name = slot.signature.as_deref().unwrap_or(DEFAULT_SIGNATURE);
+    let signature_name = runner.signature.as_deref().unwrap_or(DEFAULT_SIGNATURE);
     json!({
-        "model_spec": {"name": slot.name, "signature_name": "", "version": MODEL_VERSION},
+        "model_spec": {"name": runner.name, "signature_name": "", "version": MODEL_VERSION},
         "metadata": {"signature_def": {"signature_def": {signature_name: signature}}},
     })
 }

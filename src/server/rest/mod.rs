@@ -15,7 +15,7 @@ use super::caller::Caller;
 use super::error::{ApiError, Result, invalid, quote};
 use super::inference::inputs::Inputs;
 use super::inference::request::{Output, Request};
-use super::inference::{Slot, Ticket};
+use super::inference::{Runner, Ticket};
 use super::metrics::Protocol;
 use super::offload::{HEAVY_COPIED_BYTES, HEAVY_PARSED_BYTES, HEAVY_PRINTED_ELEMENTS, compute};
 use super::state::Server;
@@ -34,10 +34,15 @@ trait Format: Sized + Send + 'static {
     const PROTOCOL: Protocol;
 
     /// `json_length` is the header that says where binary tensors begin.
-    fn read(body: &[u8], json_length: Option<usize>, slot: &Slot, inputs: Inputs) -> Result<(Self, Request)>;
+    fn read(
+        body: &[u8],
+        json_length: Option<usize>,
+        runner: &Runner,
+        inputs: Inputs,
+    ) -> Result<(Self, Request)>;
 
     /// Returns the body, and the length of its JSON if binary tensors follow.
-    fn write(self, slot: &Slot, outputs: &[Output]) -> Result<(Vec<u8>, Option<usize>)>;
+    fn write(self, runner: &Runner, outputs: &[Output]) -> Result<(Vec<u8>, Option<usize>)>;
 }
 
 pub async fn answer(server: &Server, request: HttpRequest) -> Response {
@@ -61,20 +66,20 @@ async fn dispatch(server: &Server, head: &Parts, body: &mut Upload) -> Result<Re
         Route::Alive => serde_json::json!({"status": "alive"}),
         Route::Server(route) => access.map(|()| documents::of_server(server, route))?,
         Route::Model { name, version, route } => {
-            let slot = server.slot(&name, version, &access);
+            let runner = server.runner(&name, version, &access);
             match route {
                 ModelRoute::Infer => {
-                    return infer::<v2::Envelope>(server, access, slot, &head.headers, body).await;
+                    return infer::<v2::Envelope>(server, access, runner, &head.headers, body).await;
                 }
                 ModelRoute::V1Predict => {
-                    return infer::<v1::Envelope>(server, access, slot, &head.headers, body).await;
+                    return infer::<v1::Envelope>(server, access, runner, &head.headers, body).await;
                 }
-                ModelRoute::Ready => documents::readiness(&*slot?),
-                ModelRoute::Metadata => documents::metadata(&*access.and(slot)?),
-                ModelRoute::Config => documents::config(&*access.and(slot)?),
-                ModelRoute::Statistics => documents::statistics([&*access.and(slot)?]),
-                ModelRoute::V1Status => documents::v1_status(&*access.and(slot)?),
-                ModelRoute::V1Metadata => documents::v1_metadata(&*access.and(slot)?),
+                ModelRoute::Ready => documents::readiness(&*runner?),
+                ModelRoute::Metadata => documents::metadata(&*access.and(runner)?),
+                ModelRoute::Config => documents::config(&*access.and(runner)?),
+                ModelRoute::Statistics => documents::statistics([&*access.and(runner)?]),
+                ModelRoute::V1Status => documents::v1_status(&*access.and(runner)?),
+                ModelRoute::V1Metadata => documents::v1_metadata(&*access.and(runner)?),
             }
         }
     };
@@ -84,11 +89,11 @@ async fn dispatch(server: &Server, head: &Parts, body: &mut Upload) -> Result<Re
 fn infer<F: Format>(
     server: &Server,
     access: Result<()>,
-    slot: Result<Arc<Slot>>,
+    runner: Result<Arc<Runner>>,
     headers: &HeaderMap,
     body: &mut Upload,
 ) -> impl Future<Output = Result<Response>> {
-    server.call(F::PROTOCOL, access, slot, move |mut ticket| async move {
+    server.call(F::PROTOCOL, access, runner, move |mut ticket| async move {
         let (coding, json_length) =
             (Coding::of_request(headers.get(header::CONTENT_ENCODING))?, json_length(headers)?);
         let bytes = body.whole(&mut ticket.share).await?;
@@ -101,7 +106,7 @@ fn infer<F: Format>(
                 Some(coding) => coding.decompress(&bytes, &mut ticket.share)?,
                 None => bytes,
             };
-            let (format, request) = F::read(&bytes, json_length, &ticket.slot, ticket.inputs())?;
+            let (format, request) = F::read(&bytes, json_length, &ticket.runner, ticket.inputs())?;
             Ok((ticket, format, request))
         })
         .await?;
@@ -134,7 +139,7 @@ fn respond(
     coding: Option<Coding>,
     caller: &Arc<Caller>,
 ) -> Result<Response> {
-    let (mut bytes, json_length) = format.write(&ticket.slot, outputs)?;
+    let (mut bytes, json_length) = format.write(&ticket.runner, outputs)?;
     let coding = coding.filter(|_| bytes.len() >= LEAST_COMPRESSED_BYTES);
     if let Some(coding) = coding {
         bytes = coding.compress(&bytes);

@@ -5,7 +5,7 @@ use super::Format;
 use super::v2::read_parameters;
 use crate::convert::DEFAULT_SIGNATURE;
 use crate::server::error::{Result, invalid, quote};
-use crate::server::inference::Slot;
+use crate::server::inference::Runner;
 use crate::server::inference::inputs::{Inputs, names};
 use crate::server::inference::request::{Output, Parameters, Request};
 use crate::server::metrics::Protocol;
@@ -26,12 +26,12 @@ pub enum Envelope {
 impl Format for Envelope {
     const PROTOCOL: Protocol = Protocol::V1;
 
-    fn read(body: &[u8], _: Option<usize>, slot: &Slot, inputs: Inputs) -> Result<(Self, Request)> {
-        read(body, slot.signature.as_deref().unwrap_or(DEFAULT_SIGNATURE), inputs)
+    fn read(body: &[u8], _: Option<usize>, runner: &Runner, inputs: Inputs) -> Result<(Self, Request)> {
+        read(body, runner.signature.as_deref().unwrap_or(DEFAULT_SIGNATURE), inputs)
     }
 
-    fn write(self, slot: &Slot, outputs: &[Output]) -> Result<(Vec<u8>, Option<usize>)> {
-        let (specs, mut out) = (&slot.interface().outputs, Vec::new());
+    fn write(self, runner: &Runner, outputs: &[Output]) -> Result<(Vec<u8>, Option<usize>)> {
+        let (specs, mut out) = (&runner.interface().outputs, Vec::new());
         match self {
             Self::Columns => {
                 out.extend_from_slice(br#"{"outputs":"#);

@@ -7,7 +7,7 @@ use crate::engine::elements::with_elements;
 use crate::server::error::{Result, invalid, quote};
 use crate::server::inference::inputs::{Declared, Inputs, MAX_RANK, advertised_shape};
 use crate::server::inference::request::{Output, Parameters, Request, Value};
-use crate::server::inference::{MODEL_VERSION, Slot};
+use crate::server::inference::{MODEL_VERSION, Runner};
 use crate::server::metrics::Protocol;
 use crate::server::wire::element::{Dialect, Element, parse_integer};
 use crate::server::wire::json::{Reader, set_once, write_array, write_string};
@@ -24,18 +24,23 @@ pub struct Envelope {
 impl Format for Envelope {
     const PROTOCOL: Protocol = Protocol::Rest;
 
-    fn read(body: &[u8], json_length: Option<usize>, slot: &Slot, inputs: Inputs) -> Result<(Self, Request)> {
-        let (id, request) = read(body, json_length, slot.interface(), inputs)?;
+    fn read(
+        body: &[u8],
+        json_length: Option<usize>,
+        runner: &Runner,
+        inputs: Inputs,
+    ) -> Result<(Self, Request)> {
+        let (id, request) = read(body, json_length, runner.interface(), inputs)?;
         Ok((Self { id }, request))
     }
 
-    fn write(self, slot: &Slot, outputs: &[Output]) -> Result<(Vec<u8>, Option<usize>)> {
+    fn write(self, runner: &Runner, outputs: &[Output]) -> Result<(Vec<u8>, Option<usize>)> {
         let size = |Output { tensor, binary, .. }: &Output| {
             128 + if *binary { raw::size(tensor.data()) } else { 14 * tensor.data().len() }
         };
         let mut out = Vec::with_capacity(128 + outputs.iter().map(size).sum::<usize>());
         out.extend_from_slice(br#"{"model_name":"#);
-        write_string(&mut out, &slot.name);
+        write_string(&mut out, &runner.name);
         out.extend_from_slice(br#","model_version":"#);
         write_string(&mut out, MODEL_VERSION);
         if let Some(id) = &self.id {
@@ -44,7 +49,7 @@ impl Format for Envelope {
         }
         out.extend_from_slice(br#","outputs":"#);
         write_array(&mut out, outputs, |out, output| {
-            write_output(out, &slot.interface().outputs[output.index], output)
+            write_output(out, &runner.interface().outputs[output.index], output)
         })?;
         out.push(b'}');
 
