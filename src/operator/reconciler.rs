@@ -23,6 +23,7 @@ use crate::api::{Cause, PodSettings, labels};
 
 /// A plan's wake time comes from the user's spec, and may be too far off for an `Instant`.
 const LONGEST_SLEEP: Duration = Duration::from_secs(3600);
+const CLAIM_RECHECK: Duration = Duration::from_secs(2);
 
 /// What all servers' reconcilers share.
 pub struct Context<'a> {
@@ -169,7 +170,7 @@ impl Reconciler {
             }
         }
 
-        self.watch_over(&plan, context);
+        self.set_probes_and_timers(&plan, context);
         context.store.set_claims(&key, &plan.changes.replicas);
         let missing = plan.daemon_set.as_ref().and_then(|_| MissingPods::find(&context.store, &key));
         pass.batch = Batch::new(plan, pass.sender.server.status.as_ref());
@@ -188,7 +189,7 @@ impl Reconciler {
         let is_same_server = uid == Some(&pass.sender.server.metadata.uid);
         let plan = is_same_server.then(|| self.plan(pass.admission.clone(), context)).flatten();
         if let Some(plan) = &plan {
-            self.watch_over(plan, context);
+            self.set_probes_and_timers(plan, context);
         }
         let State::Writing(pass) = &mut self.state else { return };
         match plan {
@@ -209,10 +210,14 @@ impl Reconciler {
         Some(plan(&observed, Timestamp::now()))
     }
 
-    /// Sets up the probes and the timer that tell when the plan is out of date.
-    fn watch_over(&mut self, plan: &Plan, context: &mut Context) {
+    /// They tell when the plan is out of date.
+    fn set_probes_and_timers(&mut self, plan: &Plan, context: &mut Context) {
         context.prober.aim(&context.store, &self.key, plan.in_motion);
         self.short_of_room = plan.short_of_room;
+        // If another server's write fails, the room that it claimed is free again, and no watch says so.
+        if plan.short_of_room && context.store.others_have_claims(&self.key) {
+            self.schedule.wake_at(Instant::now() + CLAIM_RECHECK);
+        }
         if let Some(wake) = plan.wake {
             let delay = Duration::try_from(wake.duration_since(Timestamp::now())).unwrap_or_default();
             self.schedule.wake_at(Instant::now() + delay.min(LONGEST_SLEEP));

@@ -7,7 +7,6 @@ use crate::api::ModelReplicaSpec;
 use crate::operator::plan::observed::Observed;
 use crate::operator::plan::{ReplicaChange, ReplicaWrite};
 
-#[derive(Debug, PartialEq)]
 pub struct Claim {
     replica: Key,
     node: String,
@@ -32,11 +31,15 @@ impl Store {
         };
         let claims: Vec<_> =
             changes.iter().filter_map(claim).filter(|claim| !self.is_written(claim)).collect();
-        let old = self.claims.remove(server).unwrap_or_default();
-        self.concerns.room |= old.iter().any(|claim| !self.is_written(claim) && !claims.contains(claim));
-        if !claims.is_empty() {
+        if claims.is_empty() {
+            self.claims.remove(server);
+        } else {
             self.claims.insert(server.clone(), claims);
         }
+    }
+
+    pub fn others_have_claims(&self, server: &Key) -> bool {
+        self.claims.keys().any(|owner| owner != server)
     }
 
     /// Takes other servers' claims out of the room and the ports that this server sees as free.
@@ -113,7 +116,8 @@ mod tests {
         store.set_claims(&first, &changes);
         assert_eq!(free_pods(&store), [10, 9]);
         store.set_claims(&first, &[]);
-        assert_eq!((free_pods(&store), store.concerns.room), ([10, 10], true));
+        assert_eq!(free_pods(&store), [10, 10]);
+        assert!(!store.concerns.room, "a write that keeps failing would be retried with no backoff");
         store.set_claims(&first, &changes);
         store.record(ModelReplica::new(&spec.object_name(), spec));
         assert_eq!(free_pods(&store), [10, 9]);
