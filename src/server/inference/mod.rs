@@ -32,8 +32,8 @@ use self::executor::{Answer, Executor, Job, Step, Thread};
 use self::queue::Gathering;
 use self::request::{Output, Parameters, Request, SequenceId, WantedOutput};
 use self::sequences::Sequences;
+use self::ticket::SequenceGuard;
 pub use self::ticket::Ticket;
-use self::ticket::Unanswered;
 use self::workers::Workers;
 use super::Limits;
 use super::budget::Budget;
@@ -108,7 +108,11 @@ impl Runner {
         self.sequences.count()
     }
 
-    async fn infer(self: &Arc<Self>, request: Request, step: &mut Option<Unanswered>) -> Result<Vec<Output>> {
+    async fn infer(
+        self: &Arc<Self>,
+        request: Request,
+        step: &mut Option<SequenceGuard>,
+    ) -> Result<Vec<Output>> {
         let Request { inputs, outputs: wanted, parameters } = request;
         let (binary, timeout) = (parameters.binary_output.unwrap_or_default(), parameters.timeout);
         let (job, answer) = Job::new(inputs, Encodings::new(&wanted, binary));
@@ -138,7 +142,7 @@ impl Runner {
         answer: PendingAnswer,
         id: &SequenceId,
         parameters: &Parameters,
-        step: &mut Option<Unanswered>,
+        step: &mut Option<SequenceGuard>,
     ) -> Result<Answer> {
         self.start_sweeping.call_once(|| {
             tokio::spawn(Sequences::keep_sweeping(Arc::downgrade(&self.sequences)));
@@ -148,7 +152,7 @@ impl Runner {
             true => self.sequences.start(id, Instant::now())?,
             false => self.sequences.resume(id, Instant::now())?,
         };
-        let unanswered = Unanswered { runner: self.clone(), sequence: Some((id.clone(), cell.clone())) };
+        let guard = SequenceGuard { runner: self.clone(), sequence: Some((id.clone(), cell.clone())) };
         let signal = job.make_stoppable();
         let work = async {
             // Unconstrained, because yielding here would let a later step take the lock first.
@@ -160,10 +164,10 @@ impl Runner {
         let outcome = self.within_timeout(parameters.timeout, signal, work).await;
         self.sequences.step_ended(id, &cell, Instant::now());
         match outcome {
-            Ok(_) => *step = Some(unanswered),
+            Ok(_) => *step = Some(guard),
             // The step may have been applied just as it was stopped, so the sequence ends.
-            Err(ApiError::TimedOut(_)) => drop(unanswered),
-            Err(_) => unanswered.excuse(),
+            Err(ApiError::TimedOut(_)) => drop(guard),
+            Err(_) => guard.keep_sequence(),
         }
         outcome
     }

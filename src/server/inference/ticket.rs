@@ -14,23 +14,23 @@ use crate::server::wire::held_bytes;
 pub struct Ticket {
     pub runner: Arc<Runner>,
     pub share: Share,
-    step: Option<Unanswered>,
+    step: Option<SequenceGuard>,
 }
 
-/// A step that may have moved its sequence on. If its answer is never made, the sequence ends, because
-/// the caller would send the step again and have it applied twice.
-pub(super) struct Unanswered {
+/// Ends a sequence when dropped, unless it is told to keep it. A step may change the sequence's state and
+/// then lose its answer. The caller would send that step again, and it would be applied twice.
+pub(super) struct SequenceGuard {
     pub runner: Arc<Runner>,
     pub sequence: Option<(SequenceId, Cell<State>)>,
 }
 
-impl Unanswered {
-    pub fn excuse(mut self) {
+impl SequenceGuard {
+    pub fn keep_sequence(mut self) {
         self.sequence = None;
     }
 }
 
-impl Drop for Unanswered {
+impl Drop for SequenceGuard {
     fn drop(&mut self) {
         if let Some((id, cell)) = &self.sequence {
             self.runner.sequences.abandon(id, cell);
@@ -58,7 +58,7 @@ impl Ticket {
     /// Says that the answer is ready to send.
     pub fn answered(self) -> Share {
         if let Some(step) = self.step {
-            step.excuse();
+            step.keep_sequence();
         }
         self.share
     }
