@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use super::Outcome;
 use super::model_arguments::ModelArguments;
 use crate::contract::EngineChoice;
+use crate::engine::Run;
 use crate::model::check::{DEFAULT_TOLERANCE, verify};
 use crate::model::{Model, Options};
 
@@ -26,6 +27,6 @@ pub(super) struct Arguments {
 pub(super) fn run(arguments: Arguments) -> Outcome {
     let (fetched, options) = arguments.model.fetch()?;
     let model = Model::open(&fetched.path, &Options { engine: arguments.engine, ..options })?;
-    let report = verify(&model, &arguments.check, Some(arguments.tolerance))?;
+    let report = verify(&model, &arguments.check, Some(arguments.tolerance), &Run::for_load())?;
     Ok(writeln!(std::io::stdout(), "passed on {}: {report}", model.engine())?)
 }

@@ -6,6 +6,7 @@ use std::path::Path;
 
 use super::npy::{NpyError, read_npz};
 use super::{Model, RunError};
+use crate::engine::Run;
 use crate::tensor::{Data, DataType, Tensor, TensorSpec};
 
 /// The share of an output's largest recorded magnitude by which any of its elements may differ.
@@ -77,7 +78,7 @@ impl fmt::Display for Report {
 }
 
 /// Runs the recorded inputs. Every recorded output must be reproduced; others are not looked at.
-pub fn verify(model: &Model, npz: &Path, tolerance: Option<f64>) -> Result<Report, CheckError> {
+pub fn verify(model: &Model, npz: &Path, tolerance: Option<f64>, run: &Run) -> Result<Report, CheckError> {
     let tolerance = tolerance.unwrap_or(DEFAULT_TOLERANCE);
     if !(tolerance.is_finite() && tolerance >= 0.0) {
         return Err(CheckError::Unfit(format!("the tolerance is {tolerance}; use a share, such as 0.001")));
@@ -107,7 +108,8 @@ pub fn verify(model: &Model, npz: &Path, tolerance: Option<f64>) -> Result<Repor
         return Err(unfit("it records no output".to_owned()));
     }
 
-    let answers = model.run(inputs.into_iter().flatten().collect())?;
+    let inputs: Vec<_> = inputs.into_iter().flatten().collect();
+    let (answers, _) = model.answer(&inputs, &model.initial_state(), run)?;
     let mut report = Report { outputs: Vec::new() };
     for ((spec, got), expected) in interface.outputs.iter().zip(answers).zip(expected) {
         let Some(expected) = expected else { continue };
@@ -128,7 +130,7 @@ pub fn verify(model: &Model, npz: &Path, tolerance: Option<f64>) -> Result<Repor
     }
 }
 
-/// NumPy makes 64-bit arrays unless it is told otherwise.
+/// Converts a 64-bit array to the 32-bit type that the model wants, since 64 bits are NumPy's default.
 fn narrowed(array: Tensor, wanted: DataType) -> Tensor {
     let data = match (array.data(), wanted) {
         (Data::F64(wide), DataType::F32) => Some(Data::F32(wide.iter().map(|&value| value as f32).collect())),

@@ -168,13 +168,8 @@ impl Model {
         self.profile.rows_are_independent
     }
 
-    /// Answers from the initial state, with no deadline and no bound on memory, as a check needs.
-    /// Tensors are in the order of the interface.
-    pub fn run(&self, inputs: Vec<Tensor>) -> Result<Vec<Tensor>, RunError> {
-        self.answer(&inputs, &self.initial_state(), &Run::for_load()).map(|(outputs, _)| outputs)
-    }
-
-    /// Answers within the bounds of `run`, and returns the state that follows `state`.
+    /// Answers within the bounds of `run`, and returns the state that follows `state`. Tensors are in the
+    /// order of the interface.
     pub fn answer(
         &self,
         inputs: &[Tensor],
@@ -194,11 +189,6 @@ impl Model {
         })
     }
 
-    /// Stops the runs that are under way, and every later one. Each fails with [`RunError::Stopped`].
-    pub fn stop_runs(&self) {
-        self.runs.close();
-    }
-
     /// Stops the runs that have been in the engine for `age` or longer. Later ones are not affected.
     pub fn stop_runs_older_than(&self, age: Duration) {
         self.runs.stop_older_than(age);
@@ -214,7 +204,7 @@ impl Model {
         state: &State,
         run: &Run,
     ) -> Result<(Vec<Tensor>, State), EngineError> {
-        let _listed = self.runs.enter(run)?;
+        let _listed = self.runs.enter(run);
         run.check_stop()?;
         // An engine reports a stop as it would any failure.
         let mut outputs = self

@@ -1,16 +1,14 @@
 //! The runs that a model has under way, so that they can be stopped.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use crate::engine::{EngineError, Run, StopSignal};
+use crate::engine::{Run, StopSignal};
 
 #[derive(Default)]
 pub(super) struct Runs {
-    is_closed: AtomicBool,
     under_way: Mutex<Vec<(Arc<StopSignal>, Instant)>>,
 }
 
@@ -19,19 +17,11 @@ pub(super) struct Listed<'a>(&'a Runs, &'a Run);
 
 impl Runs {
     /// Lists a run. A quick one is not listed, and so takes no lock.
-    pub(super) fn enter<'a>(&'a self, run: &'a Run) -> Result<Listed<'a>, EngineError> {
+    pub(super) fn enter<'a>(&'a self, run: &'a Run) -> Listed<'a> {
         if let Some(signal) = run.signal() {
             self.under_way.lock().push((signal.clone(), Instant::now()));
         }
-        let listed = Listed(self, run);
-        // Read after listing, so that `close` either is seen here or finds the run.
-        if self.is_closed.load(Ordering::SeqCst) { Err(EngineError::Stopped) } else { Ok(listed) }
-    }
-
-    /// Stops every run, and refuses later ones.
-    pub(super) fn close(&self) {
-        self.is_closed.store(true, Ordering::SeqCst);
-        self.stop_older_than(Duration::ZERO);
+        Listed(self, run)
     }
 
     pub(super) fn stop_older_than(&self, age: Duration) {

@@ -5,11 +5,13 @@ import io
 import json
 import re
 import shutil
+from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 import pytest
 from onnx.helper import make_node as node
-from toys import count_to, counter, lookup, request, scaler
+from toys import ENDLESS, count_to, counter, lookup, request, scaler
 
 from support.graphs import build, declared, floats
 
@@ -177,6 +179,45 @@ def test_the_previous_revision_returns_from_the_cache_after_a_restart(site, sour
     site.files = dict.fromkeys(site.files, scaler(9).SerializeToString())
     site.want("r1", previous)
     assert server.serving("r1").infer("m", request()).data == [1, 2, 3]
+
+
+def running_threads(server) -> int:
+    threads = Path(f"/proc/{server.process.pid}/task").glob("*/stat")
+    with suppress(FileNotFoundError, ProcessLookupError):
+        return sum(thread.read_text().rpartition(") ")[2].startswith("R") for thread in threads)
+    return running_threads(server)
+
+
+@pytest.mark.parametrize("is_serving_it", [False, True])
+def test_an_endless_check_is_stopped_by_the_next_config_and_spares_the_serving_model(site, is_serving_it):
+    first = site.publish(counter() if is_serving_it else scaler(1))
+    site.want("r1", first)
+    server = site.serve().serving("r1")
+    endless = site.publish(counter()) | check(site, ENDLESS, ENDLESS)
+    site.want("r2", endless)
+    server.until(lambda: any(site.cache.glob("state/*/attempt")), "the load to begin")
+    server.until(lambda: server.metric("model_loads_total") == (1 if is_serving_it else 2), "the load to end")
+    server.until(lambda: all(running_threads(server) for _ in range(200)), "the check to run")
+    assert server.status["progress"]["revision"] == "r2"
+
+    site.want("r3", first)
+    server.serving("r3").until(lambda: running_threads(server) == 0, "the check to stop")
+    assert "stopping the check" in server.log
+    assert server.infer("m", count_to(3) if is_serving_it else request()).status == 200
+
+
+def test_progress_counts_the_bytes_of_all_of_a_revisions_models(site):
+    endless = {"name": "b"} | site.publish(counter()) | check(site, ENDLESS, ENDLESS)
+    site.want("r1", [*entries(site, a=1), endless])
+    server = site.serve()
+    server.until(lambda: server.metric("model_loads_total") == 2)
+    size = sum(map(len, site.files.values()))
+    assert server.status["progress"] == {
+        "revision": "r1",
+        "model": "b",
+        "fetchedBytes": size,
+        "totalBytes": size,
+    }
 
 
 def test_a_config_for_a_later_image_is_refused_whole(site):

@@ -5,11 +5,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tokio::task::{JoinError, spawn_blocking};
+use tokio::time::timeout;
 
 use super::fetch::{Candidate, Warmed, Work};
 use super::interface::Predecessor;
 use super::{Aborted, Loaded, Loader, Problem};
 use crate::contract::{Baseline, Config, FailureReason, ModelConfig, ServedModel};
+use crate::engine::Run;
 use crate::model::{self, Model, WarmUp};
 use crate::server::inference::Runner;
 use crate::server::state::{Served, Server};
@@ -18,6 +20,9 @@ use crate::source::{AssetName, Fetched};
 /// A load cannot be interrupted, and a second one beside it might not fit in memory. So a newer config
 /// waits this long for it before giving it up as hung.
 const LOAD_GRACE: Duration = Duration::from_secs(30);
+/// How long a newer config waits for a check before stopping it. Most checks end sooner, and a server
+/// that has nothing to serve can then use the model.
+const CHECK_GRACE: Duration = Duration::from_secs(2);
 
 impl Loader {
     pub(super) async fn prepare(
@@ -48,6 +53,7 @@ impl Loader {
         };
         self.judge(config, model, &digest, &warmed)?;
         if let Some(check) = assets.remove(&AssetName::Check) {
+            self.abort_if_overtaken()?;
             self.check(model, &warmed.runner, check.path).await?;
         }
 
@@ -104,9 +110,9 @@ impl Loader {
         let is_going_back =
             last_good.is_some_and(|last| last.previous_digests.iter().any(|known| known == digest));
         let evidence = if *inputs_were_valid {
-            "which has the shapes that it declares"
+            "although the inputs have the shapes that it declares"
         } else if !is_going_back && predecessor.is_some_and(|old| old.answered_warm_up_of(interface)) {
-            "which the model before it answered"
+            "although the model before it answered the same inputs"
         } else {
             return Ok(());
         };
@@ -117,13 +123,24 @@ impl Loader {
         Err(Problem::of(model, FailureReason::InvalidModel, message))
     }
 
-    async fn check(&self, model: &ModelConfig, runner: &Runner, file: PathBuf) -> Result<(), Aborted> {
-        let (loaded, tolerance) =
-            (runner.model().clone(), model.check.as_ref().and_then(|check| check.tolerance));
-        let checking = spawn_blocking(move || model::check::verify(&loaded, &file, tolerance));
-        let verdict =
-            self.unless_overtaken(LOAD_GRACE, checking).await?.map_err(|panic| panicked(model, panic))?;
-        verdict.map_err(|error| Problem::of(model, FailureReason::CheckFailed, error))?;
+    async fn check(&self, config: &ModelConfig, runner: &Runner, file: PathBuf) -> Result<(), Aborted> {
+        let (model, tolerance) =
+            (runner.model().clone(), config.check.as_ref().and_then(|check| check.tolerance));
+        // Only this one run is stopped, because the model may be serving under the old revision.
+        let run = Run::for_load();
+        let signal = run.signal().cloned();
+        let mut checking = spawn_blocking(move || model::check::verify(&model, &file, tolerance, &run));
+        let Ok(verdict) = self.unless_overtaken(CHECK_GRACE, &mut checking).await else {
+            tracing::info!(model = config.name, "stopping the check, because a newer config has arrived");
+            if let Some(signal) = signal {
+                signal.stop();
+            }
+            // The next load should not have to share memory with this one.
+            timeout(LOAD_GRACE, checking).await.ok();
+            return Err(Aborted::Overtaken);
+        };
+        let verdict = verdict.map_err(|panic| panicked(config, panic))?;
+        verdict.map_err(|error| Problem::of(config, FailureReason::CheckFailed, error))?;
         Ok(())
     }
 }
