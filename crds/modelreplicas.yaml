@@ -22,7 +22,7 @@ spec:
     - jsonPath: .status.state
       name: State
       type: string
-    - jsonPath: .spec.traffic
+    - jsonPath: .status.inTraffic
       name: Traffic
       type: boolean
     - jsonPath: .status.revision
@@ -50,7 +50,7 @@ spec:
             description: Written by the operator alone.
             properties:
               config:
-                description: What to serve. It has no models until the first node has pinned a revision.
+                description: What to serve. It has no models until a canary has served the first revision.
                 properties:
                   attempt:
                     description: Raised to have a revision that failed or crashed tried again.
@@ -427,6 +427,10 @@ spec:
               engine:
                 nullable: true
                 type: string
+              inTraffic:
+                description: Whether it has a ready pod behind the Service.
+                nullable: true
+                type: boolean
               message:
                 nullable: true
                 type: string
@@ -450,6 +454,10 @@ spec:
                     format: date-time
                     nullable: true
                     type: string
+                  endRequest:
+                    description: A fingerprint of the annotation modelet.dev/end-quarantine, as the operator last saw it.
+                    nullable: true
+                    type: string
                   relapses:
                     format: uint32
                     minimum: 0.0
@@ -459,6 +467,11 @@ spec:
                   since:
                     description: MicroTime is version of Time with microsecond level precision.
                     format: date-time
+                    type: string
+                  until:
+                    description: When the quarantine ends, if the node stays clear.
+                    format: date-time
+                    nullable: true
                     type: string
                 required:
                 - cause
@@ -484,6 +497,11 @@ spec:
                 - Leaving
                 - Recovered
                 - null
+                nullable: true
+                type: string
+              withoutPodSince:
+                description: Since when it has had no pod, though it should have one.
+                format: date-time
                 nullable: true
                 type: string
             type: object

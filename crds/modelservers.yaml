@@ -34,6 +34,9 @@ spec:
     - jsonPath: .status.servingRevision
       name: Revision
       type: string
+    - jsonPath: .status.rollout.phase
+      name: Phase
+      type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
@@ -163,7 +166,7 @@ spec:
                       description: Let an OCI registry speak plain HTTP.
                       type: boolean
                     sha256:
-                      description: The digest that `modelet inspect` prints. Left out, the first node's is pinned for the rest.
+                      description: The digest that `modelet inspect` prints. Left out, the digest that the canary finds is pinned.
                       maxLength: 128
                       nullable: true
                       type: string
@@ -306,8 +309,18 @@ spec:
               rollout:
                 properties:
                   allowInterfaceChange:
-                    description: Roll out a model even though its tensors differ from those that callers use now.
+                    description: Roll out a revision that changes the tensors that callers use now, or removes a model that they call.
                     type: boolean
+                  deadline:
+                    description: |-
+                      How long a rollout may go without progress before it stalls, 10m by default. A download that
+                      advances is progress.
+                    maxLength: 32
+                    nullable: true
+                    type: string
+                    x-kubernetes-validations:
+                    - message: write whole numbers with the units h, m or s, such as 30s, 5m or 1h30m
+                      rule: self.matches('^([0-9]{1,5}(h|m|s))+$')
                 type: object
               service:
                 description: The Service, which takes the ModelServer's name.
@@ -440,14 +453,25 @@ spec:
                 format: int32
                 type: integer
               rollout:
-                description: The operator's memory of where the rollouts stand.
+                description: Where the rollouts of models and of pods stand.
                 properties:
+                  phase:
+                    description: 'How far the wanted revision has come: Pending, Canary, Spreading, Settled or Stalled.'
+                    enum:
+                    - Settled
+                    - Pending
+                    - Canary
+                    - Spreading
+                    - Stalled
+                    - null
+                    nullable: true
+                    type: string
                   podStall:
-                    description: A failure that holds until what was tried changes.
+                    description: A failure that holds until something changes that could mend it.
                     nullable: true
                     properties:
                       attempt:
-                        description: A fingerprint of what was tried.
+                        description: A fingerprint of the settings that bear on this failure.
                         type: string
                       cause:
                         description: 'Why something is as it is: a word to match on, and a sentence for people.'
@@ -460,6 +484,14 @@ spec:
                         - message
                         - reason
                         type: object
+                      memoryLimit:
+                        description: The memory limit under which the server crashed, in bytes.
+                        format: int64
+                        nullable: true
+                        type: integer
+                      needsSecondReplica:
+                        description: The revision might fit with the old one unloaded, if another replica served meanwhile.
+                        type: boolean
                       since:
                         description: MicroTime is version of Time with microsecond level precision.
                         format: date-time
@@ -470,7 +502,7 @@ spec:
                     - since
                     type: object
                   podTarget:
-                    description: The pod that every node should have now. Warnings from before `since` were about another.
+                    description: The pod that every node should have now. Warnings from before `since` were about another pod.
                     nullable: true
                     properties:
                       hash:
@@ -483,6 +515,127 @@ spec:
                     - hash
                     - since
                     type: object
+                  previous:
+                    description: The revision that was settled before it, whose bytes the replicas keep.
+                    nullable: true
+                    properties:
+                      fingerprint:
+                        description: Of the whole config, to tell a true copy of it from an edited one.
+                        type: string
+                      pins:
+                        items:
+                          description: What the canary found at a model's address.
+                          properties:
+                            baseline:
+                              description: What a model's callers rely on.
+                              nullable: true
+                              properties:
+                                answeredWarmUp:
+                                  description: Whether the model answered the made-up inputs of its warm-up.
+                                  type: boolean
+                                inputs:
+                                  items:
+                                    properties:
+                                      datatype:
+                                        type: string
+                                      labels:
+                                        description: A digest of the column labels.
+                                        nullable: true
+                                        type: string
+                                      name:
+                                        type: string
+                                      quantization:
+                                        nullable: true
+                                        type: string
+                                      shape:
+                                        type: string
+                                    required:
+                                    - datatype
+                                    - name
+                                    - shape
+                                    type: object
+                                  type: array
+                                outputs:
+                                  items:
+                                    properties:
+                                      datatype:
+                                        type: string
+                                      labels:
+                                        description: A digest of the column labels.
+                                        nullable: true
+                                        type: string
+                                      name:
+                                        type: string
+                                      quantization:
+                                        nullable: true
+                                        type: string
+                                      shape:
+                                        type: string
+                                    required:
+                                    - datatype
+                                    - name
+                                    - shape
+                                    type: object
+                                  type: array
+                                unlistedInputs:
+                                  description: The inputs for which the list had no room.
+                                  nullable: true
+                                  properties:
+                                    count:
+                                      format: uint32
+                                      minimum: 0.0
+                                      type: integer
+                                    digest:
+                                      description: A digest of their summaries, in the order of their names.
+                                      type: string
+                                  required:
+                                  - count
+                                  - digest
+                                  type: object
+                                unlistedOutputs:
+                                  description: The outputs for which the list had no room.
+                                  nullable: true
+                                  properties:
+                                    count:
+                                      format: uint32
+                                      minimum: 0.0
+                                      type: integer
+                                    digest:
+                                      description: A digest of their summaries, in the order of their names.
+                                      type: string
+                                  required:
+                                  - count
+                                  - digest
+                                  type: object
+                              type: object
+                            checkSha256:
+                              nullable: true
+                              type: string
+                            entry:
+                              description: A fingerprint of the model's entry in the spec and of modelet.dev/reload. The pin holds while both stay.
+                              nullable: true
+                              type: string
+                            name:
+                              type: string
+                            sha256:
+                              type: string
+                            sourceVersion:
+                              nullable: true
+                              type: string
+                            stateful:
+                              type: boolean
+                          required:
+                          - name
+                          - sha256
+                          type: object
+                        type: array
+                      revision:
+                        type: string
+                    required:
+                    - fingerprint
+                    - pins
+                    - revision
+                    type: object
                   settled:
                     description: The last good revision.
                     nullable: true
@@ -492,9 +645,95 @@ spec:
                         type: string
                       pins:
                         items:
-                          description: What the first node found at a model's address.
+                          description: What the canary found at a model's address.
                           properties:
+                            baseline:
+                              description: What a model's callers rely on.
+                              nullable: true
+                              properties:
+                                answeredWarmUp:
+                                  description: Whether the model answered the made-up inputs of its warm-up.
+                                  type: boolean
+                                inputs:
+                                  items:
+                                    properties:
+                                      datatype:
+                                        type: string
+                                      labels:
+                                        description: A digest of the column labels.
+                                        nullable: true
+                                        type: string
+                                      name:
+                                        type: string
+                                      quantization:
+                                        nullable: true
+                                        type: string
+                                      shape:
+                                        type: string
+                                    required:
+                                    - datatype
+                                    - name
+                                    - shape
+                                    type: object
+                                  type: array
+                                outputs:
+                                  items:
+                                    properties:
+                                      datatype:
+                                        type: string
+                                      labels:
+                                        description: A digest of the column labels.
+                                        nullable: true
+                                        type: string
+                                      name:
+                                        type: string
+                                      quantization:
+                                        nullable: true
+                                        type: string
+                                      shape:
+                                        type: string
+                                    required:
+                                    - datatype
+                                    - name
+                                    - shape
+                                    type: object
+                                  type: array
+                                unlistedInputs:
+                                  description: The inputs for which the list had no room.
+                                  nullable: true
+                                  properties:
+                                    count:
+                                      format: uint32
+                                      minimum: 0.0
+                                      type: integer
+                                    digest:
+                                      description: A digest of their summaries, in the order of their names.
+                                      type: string
+                                  required:
+                                  - count
+                                  - digest
+                                  type: object
+                                unlistedOutputs:
+                                  description: The outputs for which the list had no room.
+                                  nullable: true
+                                  properties:
+                                    count:
+                                      format: uint32
+                                      minimum: 0.0
+                                      type: integer
+                                    digest:
+                                      description: A digest of their summaries, in the order of their names.
+                                      type: string
+                                  required:
+                                  - count
+                                  - digest
+                                  type: object
+                              type: object
                             checkSha256:
+                              nullable: true
+                              type: string
+                            entry:
+                              description: A fingerprint of the model's entry in the spec and of modelet.dev/reload. The pin holds while both stay.
                               nullable: true
                               type: string
                             name:
@@ -634,20 +873,155 @@ spec:
                     - mode
                     type: object
                   trial:
-                    description: A revision on its way to the replicas.
+                    description: The wanted revision, until it is settled.
                     nullable: true
                     properties:
+                      canary:
+                        description: The node that tries it first.
+                        nullable: true
+                        properties:
+                          node:
+                            type: string
+                          since:
+                            description: MicroTime is version of Time with microsecond level precision.
+                            format: date-time
+                            type: string
+                        required:
+                        - node
+                        - since
+                        type: object
+                      earlierCrash:
+                        description: The crash that stalled this revision before, while it is tried again.
+                        nullable: true
+                        properties:
+                          attempt:
+                            description: A fingerprint of the settings that bear on this failure.
+                            type: string
+                          cause:
+                            description: 'Why something is as it is: a word to match on, and a sentence for people.'
+                            properties:
+                              message:
+                                type: string
+                              reason:
+                                type: string
+                            required:
+                            - message
+                            - reason
+                            type: object
+                          memoryLimit:
+                            description: The memory limit under which the server crashed, in bytes.
+                            format: int64
+                            nullable: true
+                            type: integer
+                          needsSecondReplica:
+                            description: The revision might fit with the old one unloaded, if another replica served meanwhile.
+                            type: boolean
+                          since:
+                            description: MicroTime is version of Time with microsecond level precision.
+                            format: date-time
+                            type: string
+                        required:
+                        - attempt
+                        - cause
+                        - since
+                        type: object
                       passedOver:
-                        description: Nodes that could not try it, through no fault of the revision.
+                        description: Nodes that could not be the canary, through no fault of the revision.
                         items:
                           type: string
                         type: array
                       pins:
-                        description: Empty until one node has served the revision.
+                        description: Empty until the canary has served the revision.
                         items:
-                          description: What the first node found at a model's address.
+                          description: What the canary found at a model's address.
                           properties:
+                            baseline:
+                              description: What a model's callers rely on.
+                              nullable: true
+                              properties:
+                                answeredWarmUp:
+                                  description: Whether the model answered the made-up inputs of its warm-up.
+                                  type: boolean
+                                inputs:
+                                  items:
+                                    properties:
+                                      datatype:
+                                        type: string
+                                      labels:
+                                        description: A digest of the column labels.
+                                        nullable: true
+                                        type: string
+                                      name:
+                                        type: string
+                                      quantization:
+                                        nullable: true
+                                        type: string
+                                      shape:
+                                        type: string
+                                    required:
+                                    - datatype
+                                    - name
+                                    - shape
+                                    type: object
+                                  type: array
+                                outputs:
+                                  items:
+                                    properties:
+                                      datatype:
+                                        type: string
+                                      labels:
+                                        description: A digest of the column labels.
+                                        nullable: true
+                                        type: string
+                                      name:
+                                        type: string
+                                      quantization:
+                                        nullable: true
+                                        type: string
+                                      shape:
+                                        type: string
+                                    required:
+                                    - datatype
+                                    - name
+                                    - shape
+                                    type: object
+                                  type: array
+                                unlistedInputs:
+                                  description: The inputs for which the list had no room.
+                                  nullable: true
+                                  properties:
+                                    count:
+                                      format: uint32
+                                      minimum: 0.0
+                                      type: integer
+                                    digest:
+                                      description: A digest of their summaries, in the order of their names.
+                                      type: string
+                                  required:
+                                  - count
+                                  - digest
+                                  type: object
+                                unlistedOutputs:
+                                  description: The outputs for which the list had no room.
+                                  nullable: true
+                                  properties:
+                                    count:
+                                      format: uint32
+                                      minimum: 0.0
+                                      type: integer
+                                    digest:
+                                      description: A digest of their summaries, in the order of their names.
+                                      type: string
+                                  required:
+                                  - count
+                                  - digest
+                                  type: object
+                              type: object
                             checkSha256:
+                              nullable: true
+                              type: string
+                            entry:
+                              description: A fingerprint of the model's entry in the spec and of modelet.dev/reload. The pin holds while both stay.
                               nullable: true
                               type: string
                             name:
@@ -664,14 +1038,31 @@ spec:
                           - sha256
                           type: object
                         type: array
+                      progress:
+                        description: The last step forward, from which rollout.deadline is counted.
+                        nullable: true
+                        properties:
+                          at:
+                            description: MicroTime is version of Time with microsecond level precision.
+                            format: date-time
+                            type: string
+                          replicas:
+                            description: How many replicas served the candidate then.
+                            format: uint32
+                            minimum: 0.0
+                            type: integer
+                        required:
+                        - at
+                        - replicas
+                        type: object
                       revision:
                         type: string
                       stall:
-                        description: A failure that holds until what was tried changes.
+                        description: A failure that holds until something changes that could mend it.
                         nullable: true
                         properties:
                           attempt:
-                            description: A fingerprint of what was tried.
+                            description: A fingerprint of the settings that bear on this failure.
                             type: string
                           cause:
                             description: 'Why something is as it is: a word to match on, and a sentence for people.'
@@ -684,6 +1075,14 @@ spec:
                             - message
                             - reason
                             type: object
+                          memoryLimit:
+                            description: The memory limit under which the server crashed, in bytes.
+                            format: int64
+                            nullable: true
+                            type: integer
+                          needsSecondReplica:
+                            description: The revision might fit with the old one unloaded, if another replica served meanwhile.
+                            type: boolean
                           since:
                             description: MicroTime is version of Time with microsecond level precision.
                             format: date-time
@@ -697,7 +1096,7 @@ spec:
                     - revision
                     type: object
                   turn:
-                    description: The one replica that is swapping out of traffic.
+                    description: The one replica that is out of traffic to swap its models.
                     nullable: true
                     properties:
                       node:
@@ -726,6 +1125,10 @@ spec:
                 description: Healthy replicas that serve the wanted revision from the wanted pod.
                 format: int32
                 type: integer
+              wantedImage:
+                description: The servers' image that the conditions speak of. It changes when an upgraded operator takes over.
+                nullable: true
+                type: string
               wantedReplicas:
                 default: 0
                 format: int32

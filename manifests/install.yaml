@@ -40,7 +40,7 @@ spec:
     - jsonPath: .status.state
       name: State
       type: string
-    - jsonPath: .spec.traffic
+    - jsonPath: .status.inTraffic
       name: Traffic
       type: boolean
     - jsonPath: .status.revision
@@ -68,8 +68,8 @@ spec:
             description: Written by the operator alone.
             properties:
               config:
-                description: What to serve. It has no models until the first node
-                  has pinned a revision.
+                description: What to serve. It has no models until a canary has served
+                  the first revision.
                 properties:
                   attempt:
                     description: Raised to have a revision that failed or crashed
@@ -495,6 +495,10 @@ spec:
               engine:
                 nullable: true
                 type: string
+              inTraffic:
+                description: Whether it has a ready pod behind the Service.
+                nullable: true
+                type: boolean
               message:
                 nullable: true
                 type: string
@@ -521,6 +525,11 @@ spec:
                     format: date-time
                     nullable: true
                     type: string
+                  endRequest:
+                    description: A fingerprint of the annotation modelet.dev/end-quarantine,
+                      as the operator last saw it.
+                    nullable: true
+                    type: string
                   relapses:
                     format: uint32
                     minimum: 0
@@ -531,6 +540,11 @@ spec:
                     description: MicroTime is version of Time with microsecond level
                       precision.
                     format: date-time
+                    type: string
+                  until:
+                    description: When the quarantine ends, if the node stays clear.
+                    format: date-time
+                    nullable: true
                     type: string
                 required:
                 - cause
@@ -557,6 +571,11 @@ spec:
                 - Leaving
                 - Recovered
                 - null
+                nullable: true
+                type: string
+              withoutPodSince:
+                description: Since when it has had no pod, though it should have one.
+                format: date-time
                 nullable: true
                 type: string
             type: object
@@ -609,6 +628,9 @@ spec:
       type: string
     - jsonPath: .status.servingRevision
       name: Revision
+      type: string
+    - jsonPath: .status.rollout.phase
+      name: Phase
       type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
@@ -758,7 +780,7 @@ spec:
                       type: boolean
                     sha256:
                       description: The digest that `modelet inspect` prints. Left
-                        out, the first node's is pinned for the rest.
+                        out, the digest that the canary finds is pinned.
                       maxLength: 128
                       nullable: true
                       type: string
@@ -926,9 +948,20 @@ spec:
               rollout:
                 properties:
                   allowInterfaceChange:
-                    description: Roll out a model even though its tensors differ from
-                      those that callers use now.
+                    description: Roll out a revision that changes the tensors that
+                      callers use now, or removes a model that they call.
                     type: boolean
+                  deadline:
+                    description: |-
+                      How long a rollout may go without progress before it stalls, 10m by default. A download that
+                      advances is progress.
+                    maxLength: 32
+                    nullable: true
+                    type: string
+                    x-kubernetes-validations:
+                    - message: write whole numbers with the units h, m or s, such
+                        as 30s, 5m or 1h30m
+                      rule: self.matches('^([0-9]{1,5}(h|m|s))+$')
                 type: object
               service:
                 description: The Service, which takes the ModelServer's name.
@@ -1106,14 +1139,28 @@ spec:
                 format: int32
                 type: integer
               rollout:
-                description: The operator's memory of where the rollouts stand.
+                description: Where the rollouts of models and of pods stand.
                 properties:
+                  phase:
+                    description: 'How far the wanted revision has come: Pending, Canary,
+                      Spreading, Settled or Stalled.'
+                    enum:
+                    - Settled
+                    - Pending
+                    - Canary
+                    - Spreading
+                    - Stalled
+                    - null
+                    nullable: true
+                    type: string
                   podStall:
-                    description: A failure that holds until what was tried changes.
+                    description: A failure that holds until something changes that
+                      could mend it.
                     nullable: true
                     properties:
                       attempt:
-                        description: A fingerprint of what was tried.
+                        description: A fingerprint of the settings that bear on this
+                          failure.
                         type: string
                       cause:
                         description: 'Why something is as it is: a word to match on,
@@ -1127,6 +1174,16 @@ spec:
                         - message
                         - reason
                         type: object
+                      memoryLimit:
+                        description: The memory limit under which the server crashed,
+                          in bytes.
+                        format: int64
+                        nullable: true
+                        type: integer
+                      needsSecondReplica:
+                        description: The revision might fit with the old one unloaded,
+                          if another replica served meanwhile.
+                        type: boolean
                       since:
                         description: MicroTime is version of Time with microsecond
                           level precision.
@@ -1139,7 +1196,7 @@ spec:
                     type: object
                   podTarget:
                     description: The pod that every node should have now. Warnings
-                      from before `since` were about another.
+                      from before `since` were about another pod.
                     nullable: true
                     properties:
                       hash:
@@ -1153,6 +1210,136 @@ spec:
                     - hash
                     - since
                     type: object
+                  previous:
+                    description: The revision that was settled before it, whose bytes
+                      the replicas keep.
+                    nullable: true
+                    properties:
+                      fingerprint:
+                        description: Of the whole config, to tell a true copy of it
+                          from an edited one.
+                        type: string
+                      pins:
+                        items:
+                          description: What the canary found at a model's address.
+                          properties:
+                            baseline:
+                              description: What a model's callers rely on.
+                              nullable: true
+                              properties:
+                                answeredWarmUp:
+                                  description: Whether the model answered the made-up
+                                    inputs of its warm-up.
+                                  type: boolean
+                                inputs:
+                                  items:
+                                    properties:
+                                      datatype:
+                                        type: string
+                                      labels:
+                                        description: A digest of the column labels.
+                                        nullable: true
+                                        type: string
+                                      name:
+                                        type: string
+                                      quantization:
+                                        nullable: true
+                                        type: string
+                                      shape:
+                                        type: string
+                                    required:
+                                    - datatype
+                                    - name
+                                    - shape
+                                    type: object
+                                  type: array
+                                outputs:
+                                  items:
+                                    properties:
+                                      datatype:
+                                        type: string
+                                      labels:
+                                        description: A digest of the column labels.
+                                        nullable: true
+                                        type: string
+                                      name:
+                                        type: string
+                                      quantization:
+                                        nullable: true
+                                        type: string
+                                      shape:
+                                        type: string
+                                    required:
+                                    - datatype
+                                    - name
+                                    - shape
+                                    type: object
+                                  type: array
+                                unlistedInputs:
+                                  description: The inputs for which the list had no
+                                    room.
+                                  nullable: true
+                                  properties:
+                                    count:
+                                      format: uint32
+                                      minimum: 0
+                                      type: integer
+                                    digest:
+                                      description: A digest of their summaries, in
+                                        the order of their names.
+                                      type: string
+                                  required:
+                                  - count
+                                  - digest
+                                  type: object
+                                unlistedOutputs:
+                                  description: The outputs for which the list had
+                                    no room.
+                                  nullable: true
+                                  properties:
+                                    count:
+                                      format: uint32
+                                      minimum: 0
+                                      type: integer
+                                    digest:
+                                      description: A digest of their summaries, in
+                                        the order of their names.
+                                      type: string
+                                  required:
+                                  - count
+                                  - digest
+                                  type: object
+                              type: object
+                            checkSha256:
+                              nullable: true
+                              type: string
+                            entry:
+                              description: A fingerprint of the model's entry in the
+                                spec and of modelet.dev/reload. The pin holds while
+                                both stay.
+                              nullable: true
+                              type: string
+                            name:
+                              type: string
+                            sha256:
+                              type: string
+                            sourceVersion:
+                              nullable: true
+                              type: string
+                            stateful:
+                              type: boolean
+                          required:
+                          - name
+                          - sha256
+                          type: object
+                        type: array
+                      revision:
+                        type: string
+                    required:
+                    - fingerprint
+                    - pins
+                    - revision
+                    type: object
                   settled:
                     description: The last good revision.
                     nullable: true
@@ -1163,9 +1350,102 @@ spec:
                         type: string
                       pins:
                         items:
-                          description: What the first node found at a model's address.
+                          description: What the canary found at a model's address.
                           properties:
+                            baseline:
+                              description: What a model's callers rely on.
+                              nullable: true
+                              properties:
+                                answeredWarmUp:
+                                  description: Whether the model answered the made-up
+                                    inputs of its warm-up.
+                                  type: boolean
+                                inputs:
+                                  items:
+                                    properties:
+                                      datatype:
+                                        type: string
+                                      labels:
+                                        description: A digest of the column labels.
+                                        nullable: true
+                                        type: string
+                                      name:
+                                        type: string
+                                      quantization:
+                                        nullable: true
+                                        type: string
+                                      shape:
+                                        type: string
+                                    required:
+                                    - datatype
+                                    - name
+                                    - shape
+                                    type: object
+                                  type: array
+                                outputs:
+                                  items:
+                                    properties:
+                                      datatype:
+                                        type: string
+                                      labels:
+                                        description: A digest of the column labels.
+                                        nullable: true
+                                        type: string
+                                      name:
+                                        type: string
+                                      quantization:
+                                        nullable: true
+                                        type: string
+                                      shape:
+                                        type: string
+                                    required:
+                                    - datatype
+                                    - name
+                                    - shape
+                                    type: object
+                                  type: array
+                                unlistedInputs:
+                                  description: The inputs for which the list had no
+                                    room.
+                                  nullable: true
+                                  properties:
+                                    count:
+                                      format: uint32
+                                      minimum: 0
+                                      type: integer
+                                    digest:
+                                      description: A digest of their summaries, in
+                                        the order of their names.
+                                      type: string
+                                  required:
+                                  - count
+                                  - digest
+                                  type: object
+                                unlistedOutputs:
+                                  description: The outputs for which the list had
+                                    no room.
+                                  nullable: true
+                                  properties:
+                                    count:
+                                      format: uint32
+                                      minimum: 0
+                                      type: integer
+                                    digest:
+                                      description: A digest of their summaries, in
+                                        the order of their names.
+                                      type: string
+                                  required:
+                                  - count
+                                  - digest
+                                  type: object
+                              type: object
                             checkSha256:
+                              nullable: true
+                              type: string
+                            entry:
+                              description: A fingerprint of the model's entry in the
+                                spec and of modelet.dev/reload. The pin holds while
+                                both stay.
                               nullable: true
                               type: string
                             name:
@@ -1338,21 +1618,170 @@ spec:
                     - mode
                     type: object
                   trial:
-                    description: A revision on its way to the replicas.
+                    description: The wanted revision, until it is settled.
                     nullable: true
                     properties:
+                      canary:
+                        description: The node that tries it first.
+                        nullable: true
+                        properties:
+                          node:
+                            type: string
+                          since:
+                            description: MicroTime is version of Time with microsecond
+                              level precision.
+                            format: date-time
+                            type: string
+                        required:
+                        - node
+                        - since
+                        type: object
+                      earlierCrash:
+                        description: The crash that stalled this revision before,
+                          while it is tried again.
+                        nullable: true
+                        properties:
+                          attempt:
+                            description: A fingerprint of the settings that bear on
+                              this failure.
+                            type: string
+                          cause:
+                            description: 'Why something is as it is: a word to match
+                              on, and a sentence for people.'
+                            properties:
+                              message:
+                                type: string
+                              reason:
+                                type: string
+                            required:
+                            - message
+                            - reason
+                            type: object
+                          memoryLimit:
+                            description: The memory limit under which the server crashed,
+                              in bytes.
+                            format: int64
+                            nullable: true
+                            type: integer
+                          needsSecondReplica:
+                            description: The revision might fit with the old one unloaded,
+                              if another replica served meanwhile.
+                            type: boolean
+                          since:
+                            description: MicroTime is version of Time with microsecond
+                              level precision.
+                            format: date-time
+                            type: string
+                        required:
+                        - attempt
+                        - cause
+                        - since
+                        type: object
                       passedOver:
-                        description: Nodes that could not try it, through no fault
-                          of the revision.
+                        description: Nodes that could not be the canary, through no
+                          fault of the revision.
                         items:
                           type: string
                         type: array
                       pins:
-                        description: Empty until one node has served the revision.
+                        description: Empty until the canary has served the revision.
                         items:
-                          description: What the first node found at a model's address.
+                          description: What the canary found at a model's address.
                           properties:
+                            baseline:
+                              description: What a model's callers rely on.
+                              nullable: true
+                              properties:
+                                answeredWarmUp:
+                                  description: Whether the model answered the made-up
+                                    inputs of its warm-up.
+                                  type: boolean
+                                inputs:
+                                  items:
+                                    properties:
+                                      datatype:
+                                        type: string
+                                      labels:
+                                        description: A digest of the column labels.
+                                        nullable: true
+                                        type: string
+                                      name:
+                                        type: string
+                                      quantization:
+                                        nullable: true
+                                        type: string
+                                      shape:
+                                        type: string
+                                    required:
+                                    - datatype
+                                    - name
+                                    - shape
+                                    type: object
+                                  type: array
+                                outputs:
+                                  items:
+                                    properties:
+                                      datatype:
+                                        type: string
+                                      labels:
+                                        description: A digest of the column labels.
+                                        nullable: true
+                                        type: string
+                                      name:
+                                        type: string
+                                      quantization:
+                                        nullable: true
+                                        type: string
+                                      shape:
+                                        type: string
+                                    required:
+                                    - datatype
+                                    - name
+                                    - shape
+                                    type: object
+                                  type: array
+                                unlistedInputs:
+                                  description: The inputs for which the list had no
+                                    room.
+                                  nullable: true
+                                  properties:
+                                    count:
+                                      format: uint32
+                                      minimum: 0
+                                      type: integer
+                                    digest:
+                                      description: A digest of their summaries, in
+                                        the order of their names.
+                                      type: string
+                                  required:
+                                  - count
+                                  - digest
+                                  type: object
+                                unlistedOutputs:
+                                  description: The outputs for which the list had
+                                    no room.
+                                  nullable: true
+                                  properties:
+                                    count:
+                                      format: uint32
+                                      minimum: 0
+                                      type: integer
+                                    digest:
+                                      description: A digest of their summaries, in
+                                        the order of their names.
+                                      type: string
+                                  required:
+                                  - count
+                                  - digest
+                                  type: object
+                              type: object
                             checkSha256:
+                              nullable: true
+                              type: string
+                            entry:
+                              description: A fingerprint of the model's entry in the
+                                spec and of modelet.dev/reload. The pin holds while
+                                both stay.
                               nullable: true
                               type: string
                             name:
@@ -1369,14 +1798,35 @@ spec:
                           - sha256
                           type: object
                         type: array
+                      progress:
+                        description: The last step forward, from which rollout.deadline
+                          is counted.
+                        nullable: true
+                        properties:
+                          at:
+                            description: MicroTime is version of Time with microsecond
+                              level precision.
+                            format: date-time
+                            type: string
+                          replicas:
+                            description: How many replicas served the candidate then.
+                            format: uint32
+                            minimum: 0
+                            type: integer
+                        required:
+                        - at
+                        - replicas
+                        type: object
                       revision:
                         type: string
                       stall:
-                        description: A failure that holds until what was tried changes.
+                        description: A failure that holds until something changes
+                          that could mend it.
                         nullable: true
                         properties:
                           attempt:
-                            description: A fingerprint of what was tried.
+                            description: A fingerprint of the settings that bear on
+                              this failure.
                             type: string
                           cause:
                             description: 'Why something is as it is: a word to match
@@ -1390,6 +1840,16 @@ spec:
                             - message
                             - reason
                             type: object
+                          memoryLimit:
+                            description: The memory limit under which the server crashed,
+                              in bytes.
+                            format: int64
+                            nullable: true
+                            type: integer
+                          needsSecondReplica:
+                            description: The revision might fit with the old one unloaded,
+                              if another replica served meanwhile.
+                            type: boolean
                           since:
                             description: MicroTime is version of Time with microsecond
                               level precision.
@@ -1404,7 +1864,8 @@ spec:
                     - revision
                     type: object
                   turn:
-                    description: The one replica that is swapping out of traffic.
+                    description: The one replica that is out of traffic to swap its
+                      models.
                     nullable: true
                     properties:
                       node:
@@ -1436,6 +1897,11 @@ spec:
                   the wanted pod.
                 format: int32
                 type: integer
+              wantedImage:
+                description: The servers' image that the conditions speak of. It changes
+                  when an upgraded operator takes over.
+                nullable: true
+                type: string
               wantedReplicas:
                 default: 0
                 format: int32

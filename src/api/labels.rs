@@ -19,6 +19,8 @@ pub const CONFIG: &str = "modelet.dev/config";
 pub const PEERS: &str = "modelet.dev/peers";
 /// A ModelServer annotation. Any change to it makes a new revision, which is pinned afresh.
 pub const RELOAD: &str = "modelet.dev/reload";
+/// A ModelServer annotation. Each new value ends the quarantine of the nodes that are clear.
+pub const END_QUARANTINE: &str = "modelet.dev/end-quarantine";
 
 /// A kubelet cannot set labels in this domain, so a node cannot draw a pod and its Secrets to itself.
 const PLACEMENT_DOMAIN: &str = ".modelet.node-restriction.kubernetes.io/";

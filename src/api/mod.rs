@@ -10,6 +10,7 @@ pub mod reason;
 #[cfg(test)]
 mod released_tests;
 mod resources;
+mod rollout_record;
 mod server_status;
 mod static_policy;
 
@@ -20,9 +21,10 @@ pub use model_replica::{
 pub use model_server::{Mode, ModelServer, ModelServerSpec, NodeProblems, ServiceType};
 pub use pod_settings::PodSettings;
 pub use resources::{Footprint, Resources, parse_quantity};
-pub use server_status::{
-    Cause, ModelServerStatus, Pin, PodTarget, RolloutRecord, Settled, Stall, Trial, Turn,
+pub use rollout_record::{
+    Candidate, NodeSince, Phase, Pin, PodTarget, ProgressMark, RolloutRecord, Settled, Stall,
 };
+pub use server_status::{Cause, ModelServerStatus};
 pub use static_policy::StaticPolicy;
 #[cfg(test)]
 pub use {model_server::ModelSpec, resources::Quantity};

@@ -27,7 +27,7 @@ const MAX_NAME_LENGTH: usize = 253;
     selectable = ".spec.node",
     printcolumn(name = "Node", type_ = "string", json_path = ".spec.node"),
     printcolumn(name = "State", type_ = "string", json_path = ".status.state"),
-    printcolumn(name = "Traffic", type_ = "boolean", json_path = ".spec.traffic"),
+    printcolumn(name = "Traffic", type_ = "boolean", json_path = ".status.inTraffic"),
     printcolumn(name = "Revision", type_ = "string", json_path = ".status.revision"),
     printcolumn(name = "Engine", type_ = "string", json_path = ".status.engine"),
     printcolumn(name = "Reason", type_ = "string", json_path = ".status.reason"),
@@ -48,7 +48,7 @@ pub struct ModelReplicaSpec {
     /// The static pod that the agent should run here.
     #[serde(default, skip_serializing_if = "is_default")]
     pub static_pod: Option<PodSettings>,
-    /// What to serve. It has no models until the first node has pinned a revision.
+    /// What to serve. It has no models until a canary has served the first revision.
     pub config: Config,
     /// The static pod's peers file.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -83,6 +83,12 @@ pub struct ModelReplicaStatus {
     pub revision: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub engine: Option<String>,
+    /// Whether it has a ready pod behind the Service.
+    #[serde(skip_serializing_if = "is_default")]
+    pub in_traffic: Option<bool>,
+    /// Since when it has had no pod, though it should have one.
+    #[serde(skip_serializing_if = "is_default")]
+    pub without_pod_since: Option<MicroTime>,
     /// Whether a probe has ever been answered here. Until then, silence proves nothing.
     #[serde(skip_serializing_if = "is_default")]
     pub reached: bool,
@@ -111,6 +117,12 @@ pub struct Quarantine {
     pub since: MicroTime,
     #[serde(default, skip_serializing_if = "is_default")]
     pub clear_since: Option<MicroTime>,
+    /// When the quarantine ends, if the node stays clear.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub until: Option<MicroTime>,
+    /// A fingerprint of the annotation modelet.dev/end-quarantine, as the operator last saw it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub end_request: Option<String>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub released: bool,
     #[serde(default, skip_serializing_if = "is_default")]

@@ -74,6 +74,7 @@ fn path_in_source() -> Value {
     printcolumn(name = "Up-to-date", type_ = "integer", json_path = ".status.updatedReplicas"),
     printcolumn(name = "Mode", type_ = "string", json_path = ".spec.mode"),
     printcolumn(name = "Revision", type_ = "string", json_path = ".status.servingRevision"),
+    printcolumn(name = "Phase", type_ = "string", json_path = ".status.rollout.phase"),
     printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"),
     printcolumn(name = "Message", type_ = "string", json_path = ".status.message")
 )]
@@ -156,7 +157,7 @@ pub struct ModelSpec {
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(length(max = 1024), extend("x-kubernetes-validations" = path_in_source()))]
     pub path: Option<String>,
-    /// The digest that `modelet inspect` prints. Left out, the first node's is pinned for the rest.
+    /// The digest that `modelet inspect` prints. Left out, the digest that the canary finds is pinned.
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(length(max = 128), extend("x-kubernetes-validations" = [rule(
         "self.matches('^(?i)(sha256:)?[0-9a-f]{64}$')",
@@ -308,9 +309,13 @@ pub struct ConditionRule {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct RolloutSpec {
-    /// Roll out a model even though its tensors differ from those that callers use now.
+    /// Roll out a revision that changes the tensors that callers use now, or removes a model that they call.
     #[serde(default, skip_serializing_if = "is_default")]
     pub allow_interface_change: bool,
+    /// How long a rollout may go without progress before it stalls, 10m by default. A download that
+    /// advances is progress.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub deadline: Option<Period>,
 }
 
 impl ModelServer {

@@ -33,6 +33,7 @@ pub const IMAGE_PULL_FAILED: &str = "ImagePullFailed";
 pub const OOM_KILLED: &str = "OOMKilled";
 pub const POD_CRASHED: &str = "PodCrashed";
 pub const POD_CANNOT_START: &str = "PodCannotStart";
+pub const POD_MISSING: &str = "PodMissing";
 pub const POD_REFUSED: &str = "PodRefused";
 pub const SOURCE_CHANGED: &str = "SourceChanged";
 pub const STATIC_PODS_NOT_ALLOWED: &str = "StaticPodsNotAllowed";
@@ -40,6 +41,9 @@ pub const SECRET_MISSING: &str = "SecretMissing";
 pub const POD_NOT_STARTED: &str = "PodNotStarted";
 pub const POD_RESTORED: &str = "PodRestored";
 pub const WAITING_FOR_AGENT: &str = "WaitingForAgent";
+
+// Rollouts.
+pub const DEADLINE_EXCEEDED: &str = "DeadlineExceeded";
 
 // Owned objects.
 pub const NAME_TAKEN: &str = "NameTaken";

@@ -73,6 +73,11 @@ impl Resources {
         }
     }
 
+    /// In bytes.
+    pub fn memory_limit(&self) -> Option<i64> {
+        self.limits.memory.as_ref().map(|_| Footprint::of(Some(&self.limits.to_map())).bytes)
+    }
+
     /// What one pod takes of a node.
     pub fn footprint(&self) -> Footprint {
         Footprint { pods: 1, ..Footprint::of(self.requirements().requests.as_ref()) }

@@ -1,13 +1,13 @@
-//! What the operator reports about a ModelServer, and what it remembers of its rollouts.
+//! What the operator reports about a ModelServer.
 //!
 //! No model address is kept here, since it may carry a signature.
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, MicroTime};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::PodSettings;
-use crate::contract::is_default;
+use super::RolloutRecord;
+use crate::contract::{FailureReason, is_default};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
@@ -35,6 +35,9 @@ pub struct ModelServerStatus {
     pub serving_revision: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub wanted_revision: Option<String>,
+    /// The servers' image that the conditions speak of. It changes when an upgraded operator takes over.
+    #[serde(skip_serializing_if = "is_default")]
+    pub wanted_image: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub rollout: RolloutRecord,
 }
@@ -57,92 +60,13 @@ impl Cause {
         Self { reason: reason.into(), message: message.into() }
     }
 
+    /// Whether it stands for that failure of a server.
+    pub fn is(&self, failure: FailureReason) -> bool {
+        self.reason == failure.to_string()
+    }
+
     #[must_use]
     pub fn on_node(&self, node: &str) -> Self {
         Self::new(&self.reason, format!("node {node}: {}", self.message))
     }
-}
-
-/// The operator's memory of where the rollouts stand.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", default)]
-pub struct RolloutRecord {
-    #[serde(skip_serializing_if = "is_default")]
-    pub settled: Option<Settled>,
-    #[serde(skip_serializing_if = "is_default")]
-    pub trial: Option<Trial>,
-    #[serde(skip_serializing_if = "is_default")]
-    pub turn: Option<Turn>,
-    /// Memory has proved too small for two revisions at once.
-    #[serde(skip_serializing_if = "is_default")]
-    pub unload_first: bool,
-    /// The last pod settings that became ready on every healthy node.
-    #[serde(skip_serializing_if = "is_default")]
-    pub settled_pod: Option<PodSettings>,
-    #[serde(skip_serializing_if = "is_default")]
-    pub pod_stall: Option<Stall>,
-    #[serde(skip_serializing_if = "is_default")]
-    pub pod_target: Option<PodTarget>,
-}
-
-/// The pod that every node should have now. Warnings from before `since` were about another.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct PodTarget {
-    pub hash: String,
-    pub since: MicroTime,
-}
-
-/// The last good revision.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Settled {
-    pub revision: String,
-    /// Of the whole config, to tell a true copy of it from an edited one.
-    pub fingerprint: String,
-    pub pins: Vec<Pin>,
-}
-
-/// What the first node found at a model's address.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct Pin {
-    pub name: String,
-    pub sha256: String,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub source_version: Option<String>,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub check_sha256: Option<String>,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub stateful: bool,
-}
-
-/// A revision on its way to the replicas.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct Trial {
-    pub revision: String,
-    /// Empty until one node has served the revision.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub pins: Vec<Pin>,
-    /// Nodes that could not try it, through no fault of the revision.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub passed_over: Vec<String>,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub stall: Option<Stall>,
-}
-
-/// The one replica that is swapping out of traffic.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Turn {
-    pub node: String,
-    pub since: MicroTime,
-}
-
-/// A failure that holds until what was tried changes.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct Stall {
-    /// A fingerprint of what was tried.
-    pub attempt: String,
-    pub cause: Cause,
-    pub since: MicroTime,
 }

@@ -91,7 +91,7 @@ fn headline(server: &ModelServer) -> String {
 
 fn row(replica: &ModelReplica) -> Row {
     let status = replica.status.clone().unwrap_or_default();
-    let traffic = replica.spec.placed.then(|| if replica.spec.traffic { "in" } else { "out" }.to_owned());
+    let traffic = status.in_traffic.map(|is_in| if is_in { "in" } else { "out" }.to_owned());
     let state = status.state.map(|state| format!("{state:?}"));
     let message = status.message.unwrap_or_default();
     [
@@ -127,7 +127,7 @@ mod tests {
         let replica = |&(node, state): &(&str, &str)| {
             let spec = json!({"server": "till", "node": node, "placed": true, "traffic": true, "config": {"models": []}});
             serde_json::from_value(
-                json!({"metadata": {"namespace": "shop"}, "spec": spec, "status": {"state": state}}),
+                json!({"metadata": {"namespace": "shop"}, "spec": spec, "status": {"state": state, "inTraffic": true}}),
             )
             .unwrap()
         };

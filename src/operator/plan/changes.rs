@@ -4,11 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use kube::ResourceExt;
 
+use super::clock::Clock;
+use super::decision::Decision;
 use super::notices::{self, Notice};
 use super::observed::{Observed, PodView};
-use super::slot::{Cover, Slot};
-use super::{peers, replica_status, traffic};
-use crate::api::{Mode, ModelReplicaSpec, ModelReplicaStatus, labels};
+use super::{peers, replica_status};
+use crate::api::{Mode, ModelReplicaSpec, ModelReplicaStatus, RolloutRecord, labels};
 use crate::contract::Config;
 
 /// Every list is empty when all is as it should be.
@@ -51,38 +52,45 @@ pub enum ReplicaWrite {
     Delete,
 }
 
-pub fn between(observed: &Observed, slots: &mut [Slot], settled: &Config) -> Changes {
+pub fn between(
+    observed: &Observed,
+    decisions: &[Decision],
+    settled: &Config,
+    record: &RolloutRecord,
+    clock: &Clock,
+) -> Changes {
     let mut changes = Changes::default();
-    let (mut peer_files, cover) = (peers::introduce(slots), Cover::of(slots));
-    for slot in slots.iter_mut() {
-        let mirror = slot.live_pods().find(|view| view.pod.mode == Mode::StaticPod);
-        slot.next.peers = mirror.and_then(|view| peer_files.remove(view.pod.name.as_str()));
-        if slot.labelled != slot.next.daemon_pod {
-            changes.node_labels.push((slot.name().to_owned(), slot.next.daemon_pod));
+    let mut peer_files = peers::introduce(decisions, record);
+    let mut texts = ConfigTexts::default();
+    for decision in decisions {
+        let node = decision.node;
+        if node.labelled != decision.daemon_pod() {
+            changes.node_labels.push((node.name().to_owned(), decision.daemon_pod()));
         }
-        changes.replicas.extend(replica_change(observed, slot));
+        let mirror = node.live_pods().find(|view| view.pod.mode == Mode::StaticPod);
+        let spec = decision.spec(mirror.and_then(|view| peer_files.remove(view.pod.name.as_str())));
+        changes.replicas.extend(replica_change(observed, decision, spec, clock));
 
-        for view in slot.live_pods() {
+        for view in node.live_pods() {
             let pod = view.pod;
             let reference = || PodRef { name: pod.name.clone(), uid: pod.uid.clone() };
-            match (pod.in_traffic, traffic::belongs_in_service(pod, slot, cover)) {
+            match (pod.in_traffic, decision.routes_to(pod)) {
                 (false, true) => changes.into_traffic.push(reference()),
                 (true, false) => changes.out_of_traffic.push(reference()),
                 _ => {}
             }
-            if pod.mode == Mode::DaemonSet && slot.next.daemon_pod {
+            if pod.mode == Mode::DaemonSet && decision.daemon_pod() {
+                let config =
+                    needs_annotation(view, &decision.config, settled).then(|| texts.of(&decision.config));
                 let peers =
                     peer_files.get(pod.name.as_str()).and_then(|file| serde_json::to_string(file).ok());
                 let edits: BTreeMap<_, _> = [
-                    (
-                        labels::CONFIG,
-                        &pod.config_annotation,
-                        config_annotation(view, &slot.next.config, settled),
-                    ),
-                    (labels::PEERS, &pod.peers_annotation, peers),
+                    (labels::CONFIG, pod.config_annotation.as_deref(), config),
+                    (labels::PEERS, pod.peers_annotation.as_deref(), peers.as_deref()),
                 ]
                 .into_iter()
-                .filter_map(|(key, current, wanted)| (*current != wanted).then_some((key, wanted)))
+                .filter(|(_, current, wanted)| current != wanted)
+                .map(|(key, _, wanted)| (key, wanted.map(String::from)))
                 .collect();
                 if !edits.is_empty() {
                     changes.annotations.push((reference(), edits));
@@ -91,7 +99,7 @@ pub fn between(observed: &Observed, slots: &mut [Slot], settled: &Config) -> Cha
         }
     }
 
-    let nodes: BTreeSet<&str> = slots.iter().map(Slot::name).collect();
+    let nodes: BTreeSet<&str> = decisions.iter().map(|decision| decision.node.name()).collect();
     for replica in observed.replicas.iter().filter(|replica| !nodes.contains(replica.spec.node.as_str())) {
         changes.replicas.push(ReplicaChange {
             name: replica.name_any(),
@@ -103,33 +111,54 @@ pub fn between(observed: &Observed, slots: &mut [Slot], settled: &Config) -> Cha
     changes
 }
 
-/// A pod is born reading the ConfigMap. Once it has had an annotation it keeps one, since the
-/// kubelet may take a minute to show it a new ConfigMap, and the old one would bring an old model back.
-fn config_annotation(view: &PodView, config: &Config, settled: &Config) -> Option<String> {
-    let base = view.probe.report.as_ref().map(|report| report.base_revision.as_deref().unwrap_or_default());
-    let config_map_will_do = view.pod.config_annotation.is_none()
-        && config == settled
-        && base.is_none_or(|base| base == settled.revision);
-    serde_json::to_string(config).ok().filter(|_| !config_map_will_do)
+/// A new pod reads the ConfigMap. Once it has had an annotation it keeps one, because the kubelet may
+/// take a minute to show it a new ConfigMap, and the old one would bring an old model back.
+fn needs_annotation(view: &PodView, config: &Config, settled: &Config) -> bool {
+    let mounted =
+        view.probe.report.as_ref().map(|report| report.base_revision.as_deref().unwrap_or_default());
+    view.pod.config_annotation.is_some()
+        || config != settled
+        || mounted.is_some_and(|revision| revision != settled.revision)
 }
 
-fn replica_change(observed: &Observed, slot: &Slot) -> Option<ReplicaChange> {
-    let wanted = slot.next.placed || (slot.quarantine.is_some() && slot.matches_selector);
-    let status = replica_status::describe(slot);
-    let write = if wanted && slot.replica.is_none() {
-        ReplicaWrite::Create { spec: Box::new(slot.next.clone()), status: Box::new(status) }
-    } else if wanted {
-        let known = slot.status().cloned().map(|known| ModelReplicaStatus { agent: None, ..known });
-        let spec = (slot.replica.map(|replica| &replica.spec) != Some(&slot.next))
-            .then(|| Box::new(slot.next.clone()));
-        let status = (known.as_ref() != Some(&status)).then(|| Box::new(status));
-        if spec.is_none() && status.is_none() {
-            return None;
+/// Configs as JSON. A fleet's pods share a few, so each is serialized once.
+#[derive(Default)]
+struct ConfigTexts<'a>(Vec<(&'a Config, String)>);
+
+impl<'a> ConfigTexts<'a> {
+    fn of(&mut self, config: &'a Config) -> &str {
+        let index = self.0.iter().position(|(known, _)| *known == config).unwrap_or_else(|| {
+            self.0.push((config, serde_json::to_string(config).expect("a config has only string keys")));
+            self.0.len() - 1
+        });
+        &self.0[index].1
+    }
+}
+
+fn replica_change(
+    observed: &Observed,
+    decision: &Decision,
+    spec: ModelReplicaSpec,
+    clock: &Clock,
+) -> Option<ReplicaChange> {
+    let node = decision.node;
+    let is_wanted = decision.is_placed() || (node.quarantine.is_some() && node.matches_selector);
+    let status = replica_status::describe(decision, clock);
+    let write = match (node.resource, is_wanted) {
+        (None, false) => return None,
+        (Some(_), false) => ReplicaWrite::Delete,
+        (None, true) => ReplicaWrite::Create { spec: Box::new(spec), status: Box::new(status) },
+        (Some(known), true) => {
+            let known_status =
+                known.status.clone().map(|status| ModelReplicaStatus { agent: None, ..status });
+            let spec = (known.spec != spec).then(|| Box::new(spec));
+            let status = (known_status.as_ref() != Some(&status)).then(|| Box::new(status));
+            if spec.is_none() && status.is_none() {
+                return None;
+            }
+            ReplicaWrite::Update { spec, status }
         }
-        ReplicaWrite::Update { spec, status }
-    } else {
-        slot.replica.map(|_| ReplicaWrite::Delete)?
     };
-    let notice = notices::of_replica(slot, observed.server.spec.replicas.is_some());
-    Some(ReplicaChange { name: slot.next.object_name(), write, notice })
+    let notice = notices::of_replica(decision, observed.server.spec.replicas.is_some());
+    Some(ReplicaChange { name: node.current.object_name(), write, notice })
 }

@@ -1,117 +1,154 @@
-//! Turns signals into quarantines, unless too many nodes look bad at once.
+//! The first stage: how each node and its pod are doing.
 
-use std::time::Duration;
+use std::ops::Deref;
 
 use super::clock::Clock;
-use super::observed::Observed;
+use super::facts::Facts;
+use super::observed::{Contact, Observed};
+use super::quarantine::{self, Suspect};
 use super::signals::{Signal, Signals};
-use super::slot::{Health, Slot};
-use crate::api::{Cause, Period, Quarantine, reason};
+use super::trouble;
+use crate::api::{Cause, Quarantine, reason};
 
-const DEFAULT_RECOVER_AFTER: Duration = Duration::from_secs(300);
-const MAX_DOUBLINGS: u32 = 5;
-/// How long after its release a node's next problem still counts as a relapse.
-const PROBATION: Duration = Duration::from_secs(3600);
-
-/// How many of `nodes` may look bad before a common cause is likelier than so many faults. Two of
-/// three can really be bad, but never all.
-pub fn most_bad_nodes(nodes: usize) -> usize {
-    (nodes / 3).max(2).min(nodes.saturating_sub(1))
+#[derive(Debug, PartialEq)]
+pub enum Health {
+    Good,
+    /// It looks bad, but so do too many others, so it is treated as healthy.
+    Tolerated(Cause),
+    /// Quarantined, cordoned or tainted.
+    Sick(Cause),
 }
 
-/// Sets each slot's health. Returns why nothing more is quarantined, if that is so.
-pub fn judge(slots: &mut [Slot], observed: &Observed, clock: &Clock) -> Option<Cause> {
-    let problems = &observed.server.spec.node_problems;
-    let recover_after =
-        problems.recover_after.as_ref().and_then(Period::duration).unwrap_or(DEFAULT_RECOVER_AFTER);
-    let signals = Signals::new(problems, observed.policy.own_node.as_deref(), slots);
+/// Whether a node's pod answers callers, from the worst evidence to the best.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Availability {
+    /// It has no ready pod, or the node is down.
+    NotReady,
+    /// Kubernetes calls its pod ready, but probes find no model served, as after a reboot.
+    Doubted,
+    /// Its pod is ready, and has not been probed yet.
+    Unconfirmed,
+    /// Its pod is ready and probes agree. Where no probe gets through at all, readiness is enough.
+    Serving,
+}
 
-    let mut found = Vec::with_capacity(slots.len());
-    for slot in slots.iter_mut() {
-        let unreachable = signals.unreachable(slot, clock).map(|cause| Signal { cause, confirmed: true });
-        let reported = signals.reported(slot.view, clock);
-        let gone = |signal: &Signal| signal.confirmed && signal.cause.reason == reason::NODE_NOT_READY;
-        slot.dead = unreachable.is_some() || reported.as_ref().is_some_and(gone);
-        found.push(reported.into_iter().chain(unreachable).min_by_key(|signal| !signal.confirmed));
+/// A node's facts, with what they say of its health.
+pub struct Assessed<'a> {
+    facts: Facts<'a>,
+    pub health: Health,
+    /// Off or cut off at this moment, whatever its pods' status still says.
+    pub down: bool,
+    pub availability: Availability,
+    /// Its record after this pass.
+    pub quarantine: Option<Quarantine>,
+    /// Why its pod does not serve as it should.
+    pub trouble: Option<Cause>,
+}
+
+impl<'a> Deref for Assessed<'a> {
+    type Target = Facts<'a>;
+
+    fn deref(&self) -> &Facts<'a> {
+        &self.facts
+    }
+}
+
+impl Assessed<'_> {
+    /// Its quarantine, unless that is only the record of one that has ended.
+    pub fn active_quarantine(&self) -> Option<&Quarantine> {
+        self.quarantine.as_ref().filter(|quarantine| !quarantine.released)
     }
 
-    // A spare node that is switched off or still joining says nothing about the fleet.
-    let counts = |slot: &Slot| slot.selected && (slot.next.placed || slot.view.node.is_ready());
-    let counted = || slots.iter().zip(&found).filter(|(slot, _)| counts(slot));
-    let total = counted().count();
-    let bad = counted().filter(|(_, signal)| signal.as_ref().is_some_and(|signal| signal.confirmed)).count();
-    let may_quarantine = bad <= most_bad_nodes(total);
-
-    let mut first_held = None;
-    for (slot, signal) in slots.iter_mut().zip(found) {
-        let may_begin = may_quarantine && counts(slot);
-        slot.quarantine = advance(slot.quarantine.take(), signal.as_ref(), may_begin, recover_after, clock);
-        slot.health = health(slot, signal);
-        if let (Health::Held(cause), true) = (&slot.health, counts(slot)) {
-            first_held.get_or_insert_with(|| cause.on_node(slot.name()));
-        }
+    pub fn is_sick(&self) -> bool {
+        matches!(self.health, Health::Sick(_))
     }
-    first_held.map(|held| {
+
+    /// Whether a replica here may stay.
+    pub fn is_fit(&self) -> bool {
+        self.selected && !self.is_sick()
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.availability > Availability::NotReady
+    }
+
+    /// Ready, with nothing to suggest that it does not serve.
+    pub fn may_serve(&self) -> bool {
+        self.availability >= Availability::Unconfirmed
+    }
+
+    pub fn is_ready_with(&self, pod_hash: &str) -> bool {
+        !self.down && self.pod_with(pod_hash).is_some_and(|view| view.pod.ready)
+    }
+}
+
+pub struct Assessment<'a> {
+    pub nodes: Vec<Assessed<'a>>,
+    /// Set when so many nodes look bad that no more are quarantined.
+    pub too_many_bad: Option<Cause>,
+}
+
+pub fn assess<'a>(nodes: Vec<Facts<'a>>, observed: &Observed, clock: &Clock) -> Assessment<'a> {
+    let signals =
+        Signals::new(&observed.server.spec.node_problems, observed.policy.own_node.as_deref(), &nodes);
+    let probes_work = observed.pods.iter().any(|view| view.probe.contact == Contact::Answering);
+    let suspects: Vec<_> = nodes.iter().map(|node| examine(node, &signals, probes_work, clock)).collect();
+    let review = quarantine::review(&suspects, observed.server, clock);
+    let diagnosis = trouble::Diagnosis::new(observed, clock);
+
+    let findings: Vec<_> = suspects.into_iter().map(|it| (it.signal, it.down, it.availability)).collect();
+    let nodes = nodes.into_iter().zip(findings).zip(review.records);
+    let nodes = nodes.map(|((facts, (signal, down, availability)), quarantine)| Assessed {
+        health: health(&facts, quarantine.as_ref(), signal),
+        trouble: facts.current.placed.then(|| diagnosis.of(&facts, availability)).flatten(),
+        facts,
+        down,
+        availability,
+        quarantine,
+    });
+    let nodes: Vec<_> = nodes.collect();
+
+    let too_many_bad = nodes.iter().filter(|node| quarantine::counts(node)).find_map(|node| {
+        let Health::Tolerated(cause) = &node.health else { return None };
         let message = format!(
-            "{bad} of {total} nodes look bad at once, so no more replicas are moved or taken out of traffic ({})",
-            held.message
+            "{} of {} nodes look bad at once, so no more replicas are moved or taken out of traffic ({})",
+            review.bad,
+            review.counted,
+            cause.on_node(node.name()).message
         );
-        Cause::new(reason::TOO_MANY_BAD_NODES, message)
-    })
+        Some(Cause::new(reason::TOO_MANY_BAD_NODES, message))
+    });
+    Assessment { nodes, too_many_bad }
 }
 
-fn health(slot: &Slot, signal: Option<Signal>) -> Health {
-    if let Some(quarantine) = slot.active_quarantine() {
-        Health::Sick(quarantine.cause.clone())
-    } else if slot.view.node.cordoned {
-        // An administrator's word needs no quarantine, and is not doubted however many nodes get it.
-        Health::Sick(Cause::new(reason::CORDONED, "the node is cordoned"))
-    } else if let Some(taint) = slot.untolerated {
-        Health::Sick(Cause::new(
-            reason::TAINTED,
-            format!("the taint {}:{} is not tolerated", taint.key, taint.effect),
-        ))
-    } else {
-        signal.filter(|signal| signal.confirmed).map_or(Health::Good, |signal| Health::Held(signal.cause))
-    }
-}
-
-/// The next state of a node's record.
-fn advance(
-    record: Option<Quarantine>,
-    signal: Option<&Signal>,
-    may_begin: bool,
-    recover_after: Duration,
-    clock: &Clock,
-) -> Option<Quarantine> {
-    let begin = |signal: &Signal, relapses| Quarantine {
-        cause: signal.cause.clone(),
-        since: clock.stamp(),
-        clear_since: None,
-        released: false,
-        relapses,
+fn examine<'f>(node: &'f Facts<'f>, signals: &Signals, probes_work: bool, clock: &Clock) -> Suspect<'f> {
+    let unreachable = signals.unreachable(node, clock).map(|cause| Signal { cause, confirmed: true });
+    let reported = signals.reported(node.view, clock);
+    let is_gone = |signal: &Signal| signal.confirmed && signal.cause.reason == reason::NODE_NOT_READY;
+    let down = unreachable.is_some() || reported.as_ref().is_some_and(is_gone);
+    let availability = match node.contact() {
+        _ if down || !node.pod().is_some_and(|view| view.pod.ready) => Availability::NotReady,
+        Contact::Untried => Availability::Unconfirmed,
+        Contact::Answering if node.serving().is_some() => Availability::Serving,
+        Contact::Refusing | Contact::Silent { .. } if !probes_work => Availability::Serving,
+        _ => Availability::Doubted,
     };
-    let actionable = signal.filter(|signal| signal.confirmed && may_begin);
-    let Some(mut record) = record else { return actionable.map(|signal| begin(signal, 0)) };
-    let term = recover_after * 2u32.pow(record.relapses.min(MAX_DOUBLINGS));
+    let signal = reported.into_iter().chain(unreachable).min_by_key(|signal| !signal.confirmed);
+    Suspect { node, signal, down, availability }
+}
 
-    if record.released {
-        if let Some(signal) = actionable {
-            return Some(begin(signal, record.relapses.saturating_add(1)));
-        }
-        let forgotten =
-            record.clear_since.as_ref().is_none_or(|clear| clock.has_passed(clear.0, term + PROBATION));
-        return (!forgotten).then_some(record);
+fn health(node: &Facts, quarantine: Option<&Quarantine>, signal: Option<Signal>) -> Health {
+    if let Some(quarantine) = quarantine.filter(|quarantine| !quarantine.released) {
+        Health::Sick(quarantine.cause.clone())
+    } else if node.view.node.cordoned {
+        // A cordon is the administrator's decision, so it counts however many nodes have one.
+        Health::Sick(Cause::new(reason::CORDONED, "the node is cordoned"))
+    } else if let Some(taint) = node.untolerated {
+        let message = format!("the taint {}:{} is not tolerated", taint.key, taint.effect);
+        Health::Sick(Cause::new(reason::TAINTED, message))
+    } else {
+        signal
+            .filter(|signal| signal.confirmed)
+            .map_or(Health::Good, |signal| Health::Tolerated(signal.cause))
     }
-    if let Some(signal) = signal.filter(|signal| signal.confirmed) {
-        // Probes start afresh with each operator, so their gaps are no sign that the node had healed.
-        let returned = record.clear_since.take().is_some() && signal.cause == record.cause;
-        if returned && signal.cause.reason != reason::UNREACHABLE {
-            record.relapses = record.relapses.saturating_add(1);
-        }
-        record.cause.clone_from(&signal.cause);
-    } else if signal.is_none() {
-        record.released = clock.has_passed(record.clear_since.get_or_insert_with(|| clock.stamp()).0, term);
-    }
-    Some(record)
 }

@@ -1,11 +1,14 @@
 //! The operator's decisions for one ModelServer: a pure function of what was observed and the time.
 //!
-//! Each node is a [`slot::Slot`], and the stages decide the slots in turn: health, which pod,
-//! placement, pods, models, traffic. All that must be remembered goes into the ModelServer's status
-//! and its ModelReplicas, and any prefix of a plan's writes is a state that the next plan can go on from.
+//! [`plan`] runs the stages in order. Each reads the results of those before it and returns its own, and
+//! none changes another's. All that must be remembered goes into the ModelServer's status and its
+//! ModelReplicas, so the next plan can go on from any prefix of this one's writes.
 
 mod changes;
 mod clock;
+mod crash;
+mod decision;
+mod facts;
 mod health;
 mod notices;
 pub mod observed;
@@ -13,12 +16,13 @@ mod peers;
 mod placement;
 mod pod_rollout;
 mod pod_target;
+mod quarantine;
+mod replica;
 mod replica_status;
-mod revision;
 mod rollout;
 mod server_status;
+mod service;
 mod signals;
-mod slot;
 mod swap;
 #[cfg(test)]
 mod tests;
@@ -29,12 +33,15 @@ use jiff::Timestamp;
 
 pub use changes::{Changes, PodRef, ReplicaChange, ReplicaWrite};
 pub use notices::{Notice, NoticeKind};
+pub use service::ServicePlan;
 pub use signals::KERNEL_EVENTS;
 
-use crate::api::{Cause, Mode, ModelServerStatus, PodSettings, RolloutRecord, ServiceType, reason};
+use crate::api::{Cause, ModelServerStatus, Phase, PodSettings, RolloutRecord, reason};
 use crate::contract::Config;
 use clock::Clock;
 use observed::{Contact, Observed};
+use replica::ReplicaCounts;
+use rollout::Rollout;
 
 #[derive(Debug)]
 pub struct Plan {
@@ -55,113 +62,83 @@ pub struct Plan {
     pub wake: Option<Timestamp>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct ServicePlan {
-    pub kind: ServiceType,
-    /// Each client keeps to one pod, which holds its sequences.
-    pub sticky: bool,
-}
-
 pub fn plan(observed: &Observed, now: Timestamp) -> Plan {
-    let (server, clock) = (observed.server, Clock::at(now));
-    let known = server.status.clone().unwrap_or_default();
-    let mut record = known.rollout.clone();
-    let wanted = server.wanted_config();
-    let settled = record.settled.as_ref().and_then(|settled| revision::recover(settled, &wanted, observed));
-    record.settled.take_if(|_| settled.is_none());
+    let (server, clock) = (observed.server, &Clock::at(now));
+    let wanted = &server.wanted_config();
+    let recorded = rollout::recall(observed, wanted);
+    let rollout = Rollout::from_record(&recorded, wanted, observed);
 
-    let mut slots = slot::gather(observed);
-    let held = health::judge(&mut slots, observed, &clock);
-    for slot in slots.iter_mut().filter(|slot| slot.next.placed) {
-        slot.trouble = trouble::of_slot(slot, observed, record.pod_target.as_ref());
-    }
-    let pods = pod_target::choose(&slots, observed, settled.as_ref(), &mut record, &clock);
-    let replicas = server.spec.replicas.map(|count| usize::try_from(count).unwrap_or(0));
-    let placement = placement::place(&mut slots, replicas, &pods.target);
-    let pod_rollout = pod_rollout::assign(
-        &mut slots,
-        &pods,
-        record.settled_pod.as_ref(),
-        observed.admission.as_ref(),
-        &clock,
-    );
+    // 1. How each node and its pod are doing.
+    let health::Assessment { nodes, too_many_bad } = health::assess(facts::gather(observed), observed, clock);
 
-    // A stalled change of pod holds up only the models that need it.
-    let has_secrets = pods.target.mode == Mode::StaticPod
-        || pod_target::credential_secrets(&wanted).is_subset(&pods.target.credential_secrets);
-    let pods_are_fit =
-        record.settled_pod.as_ref() == Some(&pods.target) && has_secrets && pods.forbidden.is_none();
-    let outcome = rollout::Rollout { observed, wanted: &wanted, pods_are_fit, clock: &clock }.advance(
-        &mut slots,
-        &mut record,
-        settled,
-    );
-    traffic::route(&mut slots);
+    // 2. Which pod the nodes should have.
+    let pods = &pod_target::choose(&nodes, observed, rollout.settled_config.as_ref(), &recorded, clock);
 
-    let config = outcome.settled.unwrap_or_default();
-    let changes = changes::between(observed, &mut slots, &config);
-    let service = service(observed, &record, &pods.wanted);
-    let short_of_room = placement.shortfall.is_some() || record.settled_pod.as_ref() != Some(&pods.wanted);
-    let stalled = (observed.obstacle.clone().or(pods.forbidden).or(pod_rollout.refusal))
-        .or_else(|| stall(&record, outcome.stalled, &wanted));
+    // 3. Which nodes hold a replica.
+    let placement = placement::place(&nodes, rollout.replicas_needed(server), &pods.target);
+
+    // 4. Which pods each replica has now, on its way to the target.
+    let pod_rollout = pod_rollout::assign(&placement.nodes, pods, observed.admission.as_ref(), clock);
+    let replicas = pod_rollout.replicas.as_slice();
+    let counts = ReplicaCounts::of(replicas.iter().copied());
+
+    // 5. The phase of the rollout of models, and the goal that it sets.
+    let rollout::Outcome { rollout, goal, stalled } =
+        rollout.advance(&rollout::Inputs { observed, wanted, pods, replicas, counts, clock });
+    let settled_config = rollout.settled_config.unwrap_or_default();
+
+    // 6. Which config each replica has now, on its way to that goal.
+    let swaps = swap::assign(replicas, counts, &goal, &settled_config, &recorded, clock);
+
+    // 7. Which replicas are behind the Service.
+    let traffic = traffic::route(replicas, &swaps.assignments);
+
+    // The rest only writes the decisions down.
+    let decisions = decision::gather(&nodes, replicas, swaps.assignments, traffic, &pod_rollout.no_room);
+    let record = RolloutRecord {
+        phase: Some(rollout.phase),
+        settled: rollout.settled,
+        previous: rollout.previous,
+        candidate: (rollout.phase != Phase::Settled).then_some(rollout.candidate),
+        draining: swaps.draining,
+        unload_first: swaps.unload_first,
+        settled_pod: pods.settled.clone(),
+        pod_stall: pods.stall.clone(),
+        pod_target: Some(pods.target_record.clone()),
+    };
+    let changes = changes::between(observed, &decisions, &settled_config, &record, clock);
+    let service = service::plan(observed, &record, &pods.wanted);
+    let short_of_room = placement.shortfall.is_some() || pods.settled.as_ref() != Some(&pods.wanted);
+    let pod_stall = pods.stall.as_ref().map(|stall| {
+        let message = format!("the new pod failed, so the last good one stays: {}", stall.cause.message);
+        Cause::new(&stall.cause.reason, message)
+    });
     let findings = server_status::Findings {
-        slots: &slots,
+        decisions: &decisions,
         wanted_revision: &wanted.revision,
         wanted_pod: &pods.wanted,
+        wanted_replicas: placement.wanted,
+        shortfall: placement.shortfall,
         waiting: pod_rollout.waiting,
-        clock: &clock,
-        placement,
-        held,
-        stalled,
+        stalled: [observed.obstacle.clone(), pods.forbidden.clone(), pod_rollout.refusal, pod_stall, stalled]
+            .into_iter()
+            .find_map(|cause| cause),
+        too_many_bad,
         record,
+        clock,
     };
     let status = findings.summarize(server);
     Plan {
-        notices: notices::of_server(&known, &status),
+        notices: notices::of_server(&server.status.clone().unwrap_or_default(), &status),
         daemon_set: pod_rollout.daemon_set,
-        wants_dry_run: pod_rollout.wants_dry_run.then_some(pods.target),
+        wants_dry_run: pod_rollout.wants_dry_run.then(|| pods.target.clone()),
         in_motion: status.condition(reason::RECONCILING).is_some_and(|condition| condition.status == "True")
-            || slots.iter().any(|slot| !slot.is_sick() && matches!(slot.contact(), Contact::Silent { .. })),
+            || nodes.iter().any(|node| !node.is_sick() && matches!(node.contact(), Contact::Silent { .. })),
         wake: clock.wake(),
+        config: settled_config.clone(),
         status,
-        config,
         service,
         changes,
         short_of_room,
-    }
-}
-
-/// A failed change, with what serves in its place.
-fn stall(record: &RolloutRecord, of_model: Option<Cause>, wanted: &Config) -> Option<Cause> {
-    if let Some(stall) = &record.pod_stall {
-        return Some(Cause::new(
-            &stall.cause.reason,
-            format!("the new pod failed, so the last good one stays: {}", stall.cause.message),
-        ));
-    }
-    let cause = of_model?;
-    let Some(settled) = &record.settled else { return Some(cause) };
-    let message =
-        format!("revision {} failed, so {} stays: {}", wanted.revision, settled.revision, cause.message);
-    Some(Cause::new(cause.reason, message))
-}
-
-fn service(observed: &Observed, record: &RolloutRecord, wanted_pod: &PodSettings) -> ServicePlan {
-    let has_token = |pod: &PodSettings| pod.token_secret.is_some();
-    let hash = wanted_pod.hash();
-    let unguarded =
-        |view: &observed::PodView| view.pod.ready && !view.pod.terminating && view.pod.hash != hash;
-    // One edit may add a token and open the Service. It opens only once every pod asks for the token.
-    let too_early = !observed.exposed
-        && has_token(wanted_pod)
-        && (!record.settled_pod.as_ref().is_some_and(has_token) || observed.pods.iter().any(unguarded));
-    let pins = record
-        .settled
-        .iter()
-        .map(|settled| &settled.pins)
-        .chain(record.trial.iter().map(|trial| &trial.pins));
-    ServicePlan {
-        kind: if too_early { ServiceType::ClusterIP } else { observed.server.spec.service.kind },
-        sticky: pins.flatten().any(|pin| pin.stateful),
     }
 }

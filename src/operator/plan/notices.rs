@@ -1,7 +1,8 @@
-//! What is worth an event and a count: each is a difference between the old status and the new.
+//! Kubernetes events, which are also counted in metrics. Each is a difference between the old status and the new.
 
-use super::slot::{Health, Slot};
-use crate::api::{Cause, ModelServerStatus, ReplicaState, reason};
+use super::decision::Decision;
+use super::health::Health;
+use crate::api::{Cause, ModelServerStatus, Phase, ReplicaState, reason};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Notice {
@@ -29,15 +30,15 @@ fn notice(kind: NoticeKind, reason: &str, message: String) -> Option<Notice> {
     Some(Notice { kind, cause: Cause::new(reason, message) })
 }
 
-/// With every node selected, a placement is no decision, and a thousand events would say nothing.
-pub fn of_replica(slot: &Slot, nodes_are_chosen: bool) -> Option<Notice> {
-    let node = slot.name();
-    let was_placed = slot.replica.is_some_and(|replica| replica.spec.placed);
-    let known = slot.status().and_then(|status| Some((status.state?, status.reason.as_deref())));
+/// Placements are announced only if `nodes_are_chosen`. When every node gets a replica, they would be noise.
+pub fn of_replica(decision: &Decision, nodes_are_chosen: bool) -> Option<Notice> {
+    let node = decision.node.name();
+    let was_placed = decision.node.resource.is_some_and(|replica| replica.spec.placed);
+    let known = decision.node.status().and_then(|status| Some((status.state?, status.reason.as_deref())));
     let was_sick = matches!(known, Some((ReplicaState::Quarantined | ReplicaState::Leaving, why)) if why != Some(reason::NOT_SELECTED));
-    match &slot.health {
-        Health::Sick(cause) if !was_sick && (was_placed || slot.quarantine.is_some()) => {
-            let (kind, outcome) = match (was_placed, slot.next.traffic) {
+    match &decision.node.health {
+        Health::Sick(cause) if !was_sick && (was_placed || decision.node.quarantine.is_some()) => {
+            let (kind, outcome) = match (was_placed, decision.traffic) {
                 (false, _) => (NoticeKind::Warning, "it will get no replica"),
                 (true, false) => (NoticeKind::Move, "its replica leaves the Service"),
                 (true, true) => (NoticeKind::Move, "its replica leaves the Service once another serves"),
@@ -47,10 +48,10 @@ pub fn of_replica(slot: &Slot, nodes_are_chosen: bool) -> Option<Notice> {
         Health::Good if was_sick => {
             notice(NoticeKind::Normal, "NodeRecovered", format!("node {node} may serve again"))
         }
-        _ if was_placed && !slot.next.placed => {
+        _ if was_placed && !decision.is_placed() => {
             notice(NoticeKind::Normal, "ReplicaRemoved", format!("removed the replica on node {node}"))
         }
-        _ if !was_placed && slot.next.placed && nodes_are_chosen => {
+        _ if !was_placed && decision.is_placed() && nodes_are_chosen => {
             notice(NoticeKind::Normal, "ReplicaPlaced", format!("placed a replica on node {node}"))
         }
         _ => None,
@@ -59,12 +60,12 @@ pub fn of_replica(slot: &Slot, nodes_are_chosen: bool) -> Option<Notice> {
 
 pub fn of_server(old: &ModelServerStatus, new: &ModelServerStatus) -> Vec<Notice> {
     let mut notices = Vec::new();
-    let tester = |status: &ModelServerStatus| {
-        let trial =
-            status.rollout.trial.as_ref().filter(|trial| trial.pins.is_empty() && trial.stall.is_none())?;
-        Some((trial.revision.clone(), status.rollout.turn.as_ref()?.node.clone()))
+    let canary = |status: &ModelServerStatus| {
+        let candidate =
+            status.rollout.candidate.as_ref().filter(|_| status.rollout.phase == Some(Phase::Canary))?;
+        Some((candidate.revision.clone(), candidate.canary.as_ref()?.node.clone()))
     };
-    if let Some((revision, node)) = tester(new).filter(|now| tester(old).as_ref() != Some(now)) {
+    if let Some((revision, node)) = canary(new).filter(|now| canary(old).as_ref() != Some(now)) {
         notices.extend(notice(
             NoticeKind::Normal,
             reason::ROLLING_OUT,
@@ -86,13 +87,13 @@ pub fn of_server(old: &ModelServerStatus, new: &ModelServerStatus) -> Vec<Notice
             let condition = status.condition(condition).filter(|condition| condition.status == "True")?;
             Some(Cause::new(&condition.reason, &condition.message))
         };
-        let is_news = |cause: &Cause| {
+        let is_new = |cause: &Cause| {
             cause.reason != reason::STARTING
                 && (active(old).is_none_or(|known| known.reason != cause.reason)
                     || old.wanted_revision != new.wanted_revision)
                 && notices.iter().all(|notice| notice.cause.reason != cause.reason)
         };
-        if let Some(cause) = active(new).filter(is_news) {
+        if let Some(cause) = active(new).filter(is_new) {
             notices.push(Notice { cause, kind });
         }
     }

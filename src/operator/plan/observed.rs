@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 use jiff::Timestamp;
 
 use crate::api::{Cause, Footprint, Mode, ModelReplica, ModelServer, StaticPolicy};
-use crate::contract::{Config, Status};
+use crate::contract::{Config, FailureReason, Progress, Status};
 
 /// An event's note holds 1024 bytes.
 const LONGEST_MESSAGE: usize = 1000;
@@ -46,7 +46,7 @@ pub struct Policy {
     pub image_pull_policy: Option<String>,
     pub image_pull_secrets: Vec<String>,
     pub static_pods: StaticPolicy,
-    /// Where the operator runs. An answer from there says nothing about the network.
+    /// The node that the operator runs on. A probe answered there does not show that the network works.
     pub own_node: Option<String>,
 }
 
@@ -107,7 +107,7 @@ pub struct Warning {
 
 pub struct NodeView<'a> {
     pub node: &'a Node,
-    /// What others leave. This server's own pods are not subtracted.
+    /// The room that other pods leave. This server's own pods are not subtracted.
     pub free: Footprint,
     pub taken_ports: Vec<i32>,
     pub warnings: Vec<&'a Warning>,
@@ -135,7 +135,7 @@ pub struct ServerPod {
     pub peers_annotation: Option<String>,
     /// Why it does not start.
     pub blocked: Option<Cause>,
-    /// Its last death of its own. A node's restart is not one.
+    /// The last time that its process died. A restart of the node does not count.
     pub crash: Option<Crash>,
 }
 
@@ -154,9 +154,40 @@ pub struct PodView<'a> {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Probe {
     pub contact: Contact,
+    pub contact_since: Timestamp,
     pub report: Option<Status>,
-    /// When `contact` or `report` last changed.
-    pub since: Timestamp,
+    /// When the report's failure first appeared.
+    pub failure_since: Timestamp,
+    /// When the report's progress last changed.
+    pub progress_since: Timestamp,
+}
+
+impl Probe {
+    /// Takes in the result of one probe. Returns whether anything changed.
+    pub fn record(&mut self, contact: Contact, report: Option<Status>, at: Timestamp) -> bool {
+        if (contact, &report) == (self.contact, &self.report) {
+            return false;
+        }
+        // The message is left out, as it may differ at each retry of the same failure.
+        fn failure(report: &Option<Status>) -> Option<(&str, u32, FailureReason)> {
+            let failure = report.as_ref()?.failure.as_ref()?;
+            Some((&failure.revision, failure.attempt, failure.reason))
+        }
+        fn progress(report: &Option<Status>) -> Option<&Progress> {
+            report.as_ref()?.progress.as_ref()
+        }
+        if contact != self.contact {
+            self.contact_since = at;
+        }
+        if failure(&report) != failure(&self.report) {
+            self.failure_since = at;
+        }
+        if progress(&report) != progress(&self.report) {
+            self.progress_since = at;
+        }
+        (self.contact, self.report) = (contact, report);
+        true
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

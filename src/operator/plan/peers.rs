@@ -1,11 +1,11 @@
-//! Introduces each replica that lacks its revision to a few that have it.
+//! Introduces each replica that lacks its revision to a few replicas that have the bytes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
+use super::decision::Decision;
 use super::observed::{Contact, PodView};
-use super::slot::Slot;
-use crate::api::Mode;
-use crate::contract::{Peer, Peers};
+use crate::api::{Mode, RolloutRecord};
+use crate::contract::{Config, Peer, Peers};
 
 const SOURCES_FOR_EACH: usize = 3;
 /// Bounds a source's load, and the size of its annotation.
@@ -16,69 +16,125 @@ const READERS_AT_A_TIME: usize = 8;
 struct Source<'a> {
     pod: &'a str,
     peer: Peer,
-    sick: bool,
+    is_sick: bool,
     readers: Vec<String>,
 }
 
+/// The replicas that serve one revision.
+#[derive(Default)]
+struct Sources<'a> {
+    all: Vec<Source<'a>>,
+    by_key: HashMap<&'a str, usize>,
+    /// Those that can take another reader, the preferred ones first.
+    open: BTreeSet<(bool, usize, usize)>,
+}
+
 /// The peers file of each pod that needs one, by the pod's name.
-pub fn introduce<'a>(slots: &[Slot<'a>]) -> BTreeMap<&'a str, Peers> {
+pub fn introduce<'a>(decisions: &[Decision<'a>], record: &RolloutRecord) -> BTreeMap<&'a str, Peers> {
     let pods = || {
-        slots
-            .iter()
-            .filter(|slot| slot.next.placed)
-            .flat_map(|slot| slot.live_pods().map(move |view| (slot, view)))
+        let placed = decisions.iter().filter(|decision| decision.is_placed());
+        placed.flat_map(|decision| decision.node.live_pods().map(move |view| (decision, view)))
     };
     let serves = |view: &PodView<'a>| Some(view.probe.report.as_ref()?.serving.as_ref()?.revision.as_str());
-    let key = |view: &PodView| view.probe.report.as_ref()?.peer_key.clone();
+    let key = |view: &PodView<'a>| view.probe.report.as_ref()?.peer_key.as_deref();
+    let readers = pods().filter_map(|(decision, view)| {
+        let revision = decision.config.revision.as_str();
+        Some((decision, view, key(view).filter(|_| !revision.is_empty() && serves(view) != Some(revision))?))
+    });
+    let readers: Vec<_> = readers.collect();
+    if readers.is_empty() {
+        return BTreeMap::new();
+    }
 
-    let mut sources: BTreeMap<&str, Vec<Source>> = BTreeMap::new();
-    for (slot, view) in pods().filter(|(_, view)| view.probe.contact == Contact::Answering) {
+    let mut sources: BTreeMap<&str, Sources> = BTreeMap::new();
+    for (decision, view) in pods().filter(|(_, view)| view.probe.contact == Contact::Answering) {
         if let (Some(revision), Some(key), Some(address)) = (serves(view), key(view), view.pod.status_address)
         {
-            let peer = Peer { address: address.to_string(), key };
-            let source = Source { pod: &view.pod.name, peer, sick: slot.is_sick(), readers: Vec::new() };
-            sources.entry(revision).or_default().push(source);
+            sources.entry(revision).or_default().add(
+                &view.pod.name,
+                key,
+                address.to_string(),
+                decision.node.is_sick(),
+            );
         }
     }
 
     let mut files: BTreeMap<&str, Peers> = BTreeMap::new();
-    for (slot, view) in pods() {
-        let revision = &slot.next.config.revision;
-        let Some(key) = key(view).filter(|_| !revision.is_empty() && serves(view) != Some(revision)) else {
-            continue;
-        };
-        let known = introduced_already(slot, view);
-        let holders = sources.get_mut(revision.as_str()).map(Vec::as_mut_slice).unwrap_or_default();
-        let mut open: Vec<_> =
-            holders.iter_mut().filter(|source| source.readers.len() < READERS_FOR_EACH).collect();
-        // An introduction that stands is kept, so that each finished download does not rewrite the rest.
-        if open.iter().any(|source| known.contains(&source.peer)) {
-            open.retain(|source| known.contains(&source.peer));
-            open.sort_by_key(|source| known.iter().position(|peer| *peer == source.peer));
-        } else {
-            open.sort_by_key(|source| (source.sick, source.readers.len() / READERS_AT_A_TIME));
-        }
-        let chosen = open.into_iter().take(SOURCES_FOR_EACH).map(|source| {
-            source.readers.push(key.clone());
-            source.peer.clone()
-        });
-        files.insert(
-            &view.pod.name,
-            Peers { revision: revision.clone(), sources: chosen.collect(), readers: Vec::new() },
-        );
+    for (decision, view, key) in readers {
+        let revision = decision.config.revision.as_str();
+        let holders =
+            if sources.contains_key(revision) { Some(revision) } else { cached_by(&decision.config, record) };
+        let chosen = holders
+            .and_then(|revision| sources.get_mut(revision))
+            .map(|sources| sources.choose(&view.pod.name, key, &introduced_already(decision, view)));
+        let file =
+            Peers { revision: revision.to_owned(), sources: chosen.unwrap_or_default(), readers: Vec::new() };
+        files.insert(&view.pod.name, file);
     }
-    for source in sources.into_values().flatten().filter(|source| !source.readers.is_empty()) {
+    let drawn_on = sources.into_values().flat_map(|sources| sources.all).filter(|it| !it.readers.is_empty());
+    for source in drawn_on {
         files.entry(source.pod).or_default().readers = source.readers;
     }
     files
 }
 
-fn introduced_already(slot: &Slot, view: &PodView) -> Vec<Peer> {
+/// The settled revision, if its replicas have some of the config's models in their caches. They keep
+/// the previous revision's too.
+fn cached_by<'r>(config: &Config, record: &'r RolloutRecord) -> Option<&'r str> {
+    let mut pins = record.settled.iter().chain(&record.previous).flat_map(|revision| &revision.pins);
+    let is_cached =
+        pins.any(|pin| config.models.iter().any(|model| model.sha256.as_ref() == Some(&pin.sha256)));
+    record.settled.as_ref().filter(|_| is_cached).map(|settled| settled.revision.as_str())
+}
+
+impl<'a> Sources<'a> {
+    fn add(&mut self, pod: &'a str, key: &'a str, address: String, is_sick: bool) {
+        let index = self.all.len();
+        self.all.push(Source {
+            pod,
+            peer: Peer { address, key: key.to_owned() },
+            is_sick,
+            readers: Vec::new(),
+        });
+        self.by_key.insert(key, index);
+        self.open.insert(self.rank(index));
+    }
+
+    fn rank(&self, index: usize) -> (bool, usize, usize) {
+        let source = &self.all[index];
+        (source.is_sick, source.readers.len() / READERS_AT_A_TIME, index)
+    }
+
+    /// Picks sources for the reader in `pod`. Those that it `knows` are kept while any is left, so that
+    /// each finished download does not rewrite every other reader's file.
+    fn choose(&mut self, pod: &str, key: &str, knows: &[Peer]) -> Vec<Peer> {
+        let known = knows.iter().filter_map(|peer| {
+            let index = *self.by_key.get(peer.key.as_str())?;
+            (self.all[index].peer == *peer && self.open.contains(&self.rank(index))).then_some(index)
+        });
+        let mut chosen: Vec<_> = known.take(SOURCES_FOR_EACH).collect();
+        if chosen.is_empty() {
+            let others =
+                self.open.iter().map(|&(_, _, index)| index).filter(|&index| self.all[index].pod != pod);
+            chosen.extend(others.take(SOURCES_FOR_EACH));
+        }
+        for &index in &chosen {
+            self.open.remove(&self.rank(index));
+            self.all[index].readers.push(key.to_owned());
+            if self.all[index].readers.len() < READERS_FOR_EACH {
+                self.open.insert(self.rank(index));
+            }
+        }
+        chosen.into_iter().map(|index| self.all[index].peer.clone()).collect()
+    }
+}
+
+fn introduced_already(decision: &Decision, view: &PodView) -> Vec<Peer> {
     let peers = match view.pod.mode {
         Mode::DaemonSet => {
             view.pod.peers_annotation.as_deref().and_then(|text| serde_json::from_str(text).ok())
         }
-        Mode::StaticPod => slot.next.peers.clone(),
+        Mode::StaticPod => decision.node.current.peers.clone(),
     };
     peers.map(|peers: Peers| peers.sources).unwrap_or_default()
 }

@@ -1,161 +1,165 @@
-//! Brings each node to the target pod.
+//! Brings each replica to the target pod.
 //!
 //! The DaemonSet's controller rolls its own pods, starting each beside the old one. This module
 //! steps in only where that would stall. Static pods, which share a port, it replaces one at a time.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::clock::Clock;
+use super::health::Assessed;
 use super::observed::Admission;
 use super::placement::stuck_replicas;
 use super::pod_target::{PodChoice, fits_beside_old};
-use super::slot::{Cover, Slot};
+use super::replica::{HashedPod, Replica, ReplicaCounts};
 use crate::api::{Cause, Mode, PodSettings, reason};
 
 /// How long a new pod on a sick node may hold up the DaemonSet's roll.
 const SICK_NODE_PATIENCE: Duration = Duration::from_secs(20);
 
 #[derive(Default)]
-pub struct PodRollout {
+pub struct PodRollout<'a> {
+    pub replicas: Vec<Replica<'a>>,
     pub daemon_set: Option<PodSettings>,
     pub wants_dry_run: bool,
     /// Why the namespace would not admit the static pod's mirror.
     pub refusal: Option<Cause>,
     /// What the change waits for.
     pub waiting: Option<Cause>,
+    /// The nodes that have no room for the target static pod, and why.
+    pub no_room: BTreeMap<&'a str, Cause>,
 }
 
-pub fn assign(
-    slots: &mut [Slot],
-    choice: &PodChoice,
-    settled: Option<&PodSettings>,
+pub fn assign<'a>(
+    holders: &[&'a Assessed<'a>],
+    choice: &'a PodChoice,
     admission: Option<&Admission>,
     clock: &Clock,
-) -> PodRollout {
-    for slot in slots.iter_mut().filter(|slot| !slot.next.placed) {
-        slot.next.daemon_pod = false;
-        slot.next.static_pod = None;
-    }
-    let target = &choice.target;
-    let mut rollout = PodRollout::default();
-    match target.mode {
-        Mode::DaemonSet => assign_daemon_pods(slots, target, clock),
-        Mode::StaticPod if choice.forbidden.is_some() && *target == choice.wanted => {}
-        Mode::StaticPod => rollout = assign_static_pods(slots, target, settled != Some(target), admission),
-    }
+) -> PodRollout<'a> {
+    let replicas: Vec<_> = holders.iter().map(|node| Replica::unchanged(node)).collect();
+    let (target, settled) = (choice.hashed_target(), choice.settled.as_ref());
+    let mut rollout = match choice.target.mode {
+        Mode::DaemonSet => {
+            PodRollout { replicas: assign_daemon_pods(replicas, target, clock), ..Default::default() }
+        }
+        Mode::StaticPod if choice.forbidden.is_some() && choice.target == choice.wanted => {
+            PodRollout { replicas, ..Default::default() }
+        }
+        Mode::StaticPod => assign_static_pods(replicas, target, settled != Some(&choice.target), admission),
+    };
 
-    let in_use = target.mode == Mode::DaemonSet || slots.iter().any(|slot| slot.next.daemon_pod);
-    let templates = [Some(target), settled, Some(&choice.wanted)];
+    let in_use = choice.target.mode == Mode::DaemonSet || rollout.replicas.iter().any(|it| it.daemon_pod);
+    let templates = [Some(&choice.target), settled, Some(&choice.wanted)];
     rollout.daemon_set =
         templates.into_iter().flatten().find(|pod| in_use && pod.mode == Mode::DaemonSet).cloned();
     if rollout.daemon_set.is_none() {
-        slots.iter_mut().for_each(|slot| slot.next.daemon_pod = false);
+        rollout.replicas.iter_mut().for_each(|replica| replica.daemon_pod = false);
     }
     rollout
 }
 
-/// Whether every good replica that can be up is, so that one may go down.
-fn at_full_strength(slots: &[Slot], hash: &str) -> bool {
-    let stuck = stuck_with(slots, hash);
-    slots
-        .iter()
-        .enumerate()
-        .all(|(index, slot)| !slot.is_good() || slot.dead || stuck.contains(&index) || is_kept_up(slot))
+/// The replicas that a change waits for: all but those whose node is unfit, down, or cannot start the
+/// target pod. One that is stuck with an earlier pod may yet start with this one.
+fn awaited<'r, 'a>(replicas: &'r [Replica<'a>], hash: &'r str) -> impl Iterator<Item = &'r Replica<'a>> {
+    let stuck = stuck_replicas(replicas.iter().map(|replica| replica.node));
+    replicas.iter().filter(move |Replica { node, .. }| {
+        let is_stuck = stuck.contains(&node.name()) && node.pod().is_none_or(|view| view.pod.hash == hash);
+        node.is_fit() && !node.down && !is_stuck
+    })
 }
 
-fn is_kept_up(slot: &Slot) -> bool {
-    slot.is_up() && (slot.next.daemon_pod || slot.next.static_pod.is_some())
+fn stays_ready(replica: &Replica) -> bool {
+    replica.node.is_ready() && (replica.daemon_pod || replica.static_pod.is_some())
 }
 
-/// A replica that is stuck with an earlier pod may yet start with this one.
-fn stuck_with(slots: &[Slot], hash: &str) -> Vec<usize> {
-    let mut stuck = stuck_replicas(slots);
-    stuck.retain(|&index| slots[index].pod().is_none_or(|view| view.pod.hash == hash));
-    stuck
+fn has_daemon_pods(node: &Assessed) -> bool {
+    node.pods.iter().any(|view| view.pod.mode == Mode::DaemonSet)
 }
 
-fn has_daemon_pods(slot: &Slot) -> bool {
-    slot.pods.iter().any(|view| view.pod.mode == Mode::DaemonSet)
-}
-
-fn assign_daemon_pods(slots: &mut [Slot], target: &PodSettings, clock: &Clock) {
-    let (hash, cover) = (target.hash(), Cover::of(slots));
-    let mut may_take_one_down = at_full_strength(slots, &hash);
-    for slot in slots.iter_mut().filter(|slot| slot.next.placed) {
-        let was_cleared = slot.replica.is_some_and(|replica| replica.spec.placed && !replica.spec.daemon_pod);
-        let surge = slot.pod_with(&hash).filter(|view| !view.pod.ready && slot.live_pods().count() > 1);
-        // Both pods go, and a new one starts alone. That frees the room, and the roll's one surge.
-        let clear = surge.is_some_and(|view| {
-            cover.others_serve(slot)
-                && (slot.dead
-                    || (slot.is_sick() && clock.has_passed(view.pod.created, SICK_NODE_PATIENCE))
+fn assign_daemon_pods<'a>(
+    mut replicas: Vec<Replica<'a>>,
+    target: HashedPod,
+    clock: &Clock,
+) -> Vec<Replica<'a>> {
+    let counts = ReplicaCounts::of(replicas.iter().copied());
+    let mut may_take_one_down = awaited(&replicas, target.hash).all(stays_ready);
+    for replica in &mut replicas {
+        let node = replica.node;
+        let surge = node.pod_with(target.hash).filter(|view| !view.pod.ready && node.live_pods().count() > 1);
+        // The DaemonSet surges on one node at a time, so a new pod that cannot start blocks the roll.
+        // Removing the node's label ends both pods there. A new one then starts alone.
+        let must_clear = surge.is_some_and(|view| {
+            counts.others_serve(*replica)
+                && (node.down
+                    || (node.is_sick() && clock.has_passed(view.pod.created, SICK_NODE_PATIENCE))
                     || (!view.pod.started
-                        && !fits_beside_old(slot, target)
+                        && !fits_beside_old(node, target.settings)
                         && std::mem::take(&mut may_take_one_down)))
         });
-        slot.next.daemon_pod = !(clear || (was_cleared && has_daemon_pods(slot)));
-        if clear || slot.is_ready_with(&hash) {
-            slot.next.static_pod = None;
+        let is_clearing = node.current.placed && !node.current.daemon_pod && has_daemon_pods(node);
+        replica.daemon_pod = !(must_clear || is_clearing);
+        if must_clear || node.is_ready_with(target.hash) {
+            replica.static_pod = None;
         }
     }
+    replicas
 }
 
-fn assign_static_pods(
-    slots: &mut [Slot],
-    target: &PodSettings,
-    untried: bool,
+fn assign_static_pods<'a>(
+    mut replicas: Vec<Replica<'a>>,
+    target: HashedPod<'a>,
+    is_untried: bool,
     admission: Option<&Admission>,
-) -> PodRollout {
-    let (hash, cover) = (target.hash(), Cover::of(slots));
-    let given = |slot: &Slot| slot.next.static_pod.as_ref() == Some(target);
-    let stuck = stuck_with(slots, &hash);
-    let pending = |(index, slot): (usize, &Slot)| {
-        slot.is_good() && !slot.dead && given(slot) && !slot.is_ready_with(&hash) && !stuck.contains(&index)
-    };
-    let mut may_take_one_down = at_full_strength(slots, &hash) && !slots.iter().enumerate().any(pending);
-    let mut mirror_awaited =
-        slots.iter().any(|slot| slot.is_good() && given(slot) && slot.pod_with(&hash).is_none());
+) -> PodRollout<'a> {
+    let counts = ReplicaCounts::of(replicas.iter().copied());
+    let has_target = |replica: &Replica| replica.static_pod.is_some_and(|pod| pod.hash == target.hash);
+    let mut may_take_one_down = awaited(&replicas, target.hash).all(|replica| {
+        stays_ready(replica) && (!has_target(replica) || replica.node.is_ready_with(target.hash))
+    });
+    let mut awaits_mirror = (replicas.iter())
+        .any(|it| it.node.is_fit() && has_target(it) && it.node.pod_with(target.hash).is_none());
 
     let mut rollout = PodRollout::default();
-    for slot in slots.iter_mut().filter(|slot| slot.next.placed) {
-        if given(slot) {
-            slot.next.daemon_pod &= !slot.is_ready_with(&hash);
+    for replica in &mut replicas {
+        let node = replica.node;
+        if has_target(replica) {
+            replica.daemon_pod &= !node.is_ready_with(target.hash);
             continue;
         }
-        let may_go_down = may_take_one_down && (cover.others_serve(slot) || !cover.has_others(slot));
+        let (has_others, others_serve) = (counts.has_others(*replica), counts.others_serve(*replica));
+        let may_go_down = may_take_one_down && (others_serve || !has_others);
         // A sick node's pod is changed last, when the new one has proved itself elsewhere.
-        if (is_kept_up(slot) && !may_go_down) || (untried && slot.is_sick() && cover.has_others(slot)) {
+        if (stays_ready(replica) && !may_go_down) || (is_untried && node.is_sick() && has_others) {
             continue;
         }
-        if let Some(cause) = slot.lacks_room_for(target) {
-            slot.trouble = Some(cause);
+        if let Some(cause) = node.lacks_room_for(target.settings) {
+            rollout.no_room.insert(node.name(), cause);
             continue;
         }
-        if untried && slot.agent().is_none_or(|agent| agent.image != target.image) {
-            let cause = Cause::new(
-                reason::WAITING_FOR_AGENT,
-                format!("waiting for the agent to have {}", target.image),
-            );
-            rollout.waiting.get_or_insert(cause.on_node(slot.name()));
+        let image = &target.settings.image;
+        if is_untried && node.agent().is_none_or(|agent| agent.image != *image) {
+            let cause =
+                Cause::new(reason::WAITING_FOR_AGENT, format!("waiting for the agent to have {image}"));
+            rollout.waiting.get_or_insert(cause.on_node(node.name()));
             continue;
         }
         rollout.wants_dry_run = true;
         match admission {
-            Some(Admission::Admitted { under_quota }) if !(*under_quota && mirror_awaited) => {}
+            Some(Admission::Admitted { under_quota }) if !(*under_quota && awaits_mirror) => {}
             Some(Admission::Refused(message)) => {
                 rollout.refusal = Some(Cause::new(reason::POD_REFUSED, message));
                 continue;
             }
             _ => continue,
         }
-        may_take_one_down &= !slot.is_up();
+        may_take_one_down &= !node.is_ready();
         // The kubelet would evict neighbours to make room, so a DaemonSet pod in the way goes first.
-        if !fits_beside_old(slot, target) || (!slot.next.daemon_pod && has_daemon_pods(slot)) {
-            slot.next.daemon_pod &= slot.is_up() && !cover.others_serve(slot);
+        if !fits_beside_old(node, target.settings) || (!replica.daemon_pod && has_daemon_pods(node)) {
+            replica.daemon_pod &= node.is_ready() && !others_serve;
             continue;
         }
-        slot.next.static_pod = Some(target.clone());
-        mirror_awaited = true;
+        replica.static_pod = Some(target);
+        awaits_mirror = true;
     }
-    rollout
+    PodRollout { replicas, ..rollout }
 }

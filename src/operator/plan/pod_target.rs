@@ -6,13 +6,15 @@ use std::time::Duration;
 use kube::ResourceExt;
 
 use super::clock::Clock;
+use super::facts::Facts;
+use super::health::Assessed;
 use super::observed::{Observed, Policy};
 use super::placement::stuck_replicas;
-use super::slot::{Cover, Slot};
-use super::trouble;
+use super::replica::{HashedPod, Replica, ReplicaCounts};
+use super::trouble::{self, Diagnosis};
 use crate::api::{
-    Cause, Mode, ModelServerSpec, PodSettings, PodTarget, RolloutRecord, Stall, StaticPolicy, fingerprint,
-    labels, reason,
+    Cause, Mode, ModelServer, ModelServerSpec, Phase, PodSettings, PodTarget, RolloutRecord, Stall,
+    StaticPolicy, fingerprint, labels, reason,
 };
 use crate::contract::{Config, FailureReason, Fault};
 
@@ -22,77 +24,111 @@ const WARNING_GRACE: Duration = Duration::from_secs(20);
 const RETRY_AFTER: Duration = Duration::from_secs(120);
 
 pub struct PodChoice {
+    /// What the spec asks for.
     pub wanted: PodSettings,
+    /// What the nodes are to have now.
     pub target: PodSettings,
+    pub target_record: PodTarget,
+    /// The last pod that became ready on every healthy node.
+    pub settled: Option<PodSettings>,
+    pub stall: Option<Stall>,
     /// Why the administrator does not allow the wanted pod.
     pub forbidden: Option<Cause>,
 }
 
+impl PodChoice {
+    pub fn hashed_target(&self) -> HashedPod<'_> {
+        HashedPod { settings: &self.target, hash: &self.target_record.hash }
+    }
+
+    /// Whether the pods have finished changing, and have the Secrets that `config` needs. So a stalled
+    /// change of pod holds up only the models that depend on it.
+    pub fn can_load(&self, config: &Config) -> bool {
+        let has_secrets = self.target.mode == Mode::StaticPod
+            || credential_secrets(config).is_subset(&self.target.credential_secrets);
+        self.settled.as_ref() == Some(&self.target) && has_secrets && self.forbidden.is_none()
+    }
+}
+
 pub fn choose(
-    slots: &[Slot],
+    nodes: &[Assessed],
     observed: &Observed,
-    settled: Option<&Config>,
-    record: &mut RolloutRecord,
+    settled_config: Option<&Config>,
+    record: &RolloutRecord,
     clock: &Clock,
 ) -> PodChoice {
     let server = observed.server;
-    let wanted = wanted_pod(&server.spec, settled, observed.policy);
-    let forbidden = check_allowed(
-        &server.namespace().unwrap_or_default(),
-        &server.spec,
-        &wanted,
-        &observed.policy.static_pods,
-    )
-    .err();
-    let attempt = fingerprint(&(
-        &wanted,
-        server.metadata.generation,
-        server.annotations().get(labels::RELOAD),
-        settled.map(|config| &config.revision),
-    ));
-    // Another try at the pod would put an end to a rollout of models.
-    let is_busy = record
-        .trial
-        .as_ref()
-        .is_some_and(|trial| trial.stall.is_none() && (!trial.pins.is_empty() || record.turn.is_some()));
-    record.pod_stall.take_if(|stall| {
-        let harmless = [
-            reason::IMAGE_PULL_FAILED,
-            reason::POD_CANNOT_START,
-            reason::NO_ROOM,
-            reason::PORT_TAKEN,
-            reason::POD_REFUSED,
-            reason::SECRET_MISSING,
-            reason::WAITING_FOR_AGENT,
-            &FailureReason::DiskFailure.to_string(),
-        ];
-        stall.attempt != attempt
-            || (!is_busy
-                && harmless.contains(&stall.cause.reason.as_str())
-                && clock.has_passed(stall.since.0, RETRY_AFTER))
+    let wanted = wanted_pod(&server.spec, settled_config, observed.policy);
+    let namespace = server.namespace().unwrap_or_default();
+    let forbidden = check_allowed(&namespace, &server.spec, &wanted, &observed.policy.static_pods).err();
+
+    let attempt = |cause: &Cause| attempt(server, &wanted, settled_config, cause);
+    // Another try at the pod would interrupt a rollout of models.
+    let models_are_rolling = record.phase == Some(Phase::Spreading)
+        || (record.phase == Some(Phase::Canary) && record.draining.is_some());
+    let mut stall = record.pod_stall.clone().filter(|stall| {
+        let is_retried = !models_are_rolling
+            && never_started(&stall.cause)
+            && clock.has_passed(stall.since.0, RETRY_AFTER);
+        stall.attempt == attempt(&stall.cause) && !is_retried
     });
 
-    if forbidden.is_none() && record.settled_pod.as_ref() != Some(&wanted) {
-        if record.settled_pod.is_none()
-            || settled.is_none()
-            || nothing_serves(slots)
-            || has_arrived(slots, &wanted)
+    let mut settled = record.settled_pod.clone();
+    if forbidden.is_none() && settled.as_ref() != Some(&wanted) {
+        let holders: Vec<_> = nodes.iter().filter(|node| node.current.placed).collect();
+        if settled.is_none()
+            || settled_config.is_none()
+            || all_fail(&holders)
+            || has_arrived(&holders, &wanted)
         {
-            record.settled_pod = Some(wanted.clone());
-            record.pod_stall = None;
-        } else if record.pod_stall.is_none() {
-            let failure = first_failure(slots, observed, &wanted, record.pod_target.as_ref(), clock);
-            record.pod_stall = failure.map(|cause| Stall { attempt, cause, since: clock.stamp() });
+            (settled, stall) = (Some(wanted.clone()), None);
+        } else if stall.is_none() {
+            let failure = first_failure(&holders, observed, &wanted, record.pod_target.as_ref(), clock);
+            stall = failure.map(|cause| Stall {
+                attempt: attempt(&cause),
+                cause,
+                since: clock.stamp(),
+                memory_limit: None,
+                needs_second_replica: false,
+            });
         }
     }
 
-    let held_back = forbidden.is_some() || record.pod_stall.is_some();
-    let target = record.settled_pod.as_ref().filter(|_| held_back).unwrap_or(&wanted).clone();
+    let is_held_back = forbidden.is_some() || stall.is_some();
+    let target = settled.as_ref().filter(|_| is_held_back).unwrap_or(&wanted).clone();
     let hash = target.hash();
-    if record.pod_target.as_ref().is_none_or(|known| known.hash != hash) {
-        record.pod_target = Some(PodTarget { hash, since: clock.stamp() });
-    }
-    PodChoice { wanted, target, forbidden }
+    let known = record.pod_target.clone().filter(|known| known.hash == hash);
+    let target_record = known.unwrap_or_else(|| PodTarget { hash, since: clock.stamp() });
+    PodChoice { wanted, target, target_record, settled, stall, forbidden }
+}
+
+/// A fingerprint of what could mend a pod's failure. A pod that never started is worth another try
+/// after any edit. One that ran and failed would only fail again, and a static pod's node is down meanwhile.
+fn attempt(
+    server: &ModelServer,
+    pod: &PodSettings,
+    settled_config: Option<&Config>,
+    cause: &Cause,
+) -> String {
+    fingerprint(&(
+        pod,
+        server.metadata.generation.filter(|_| never_started(cause)),
+        server.annotations().get(labels::RELOAD),
+        settled_config.map(|config| &config.revision),
+    ))
+}
+
+fn never_started(cause: &Cause) -> bool {
+    const REASONS: [&str; 7] = [
+        reason::IMAGE_PULL_FAILED,
+        reason::POD_CANNOT_START,
+        reason::NO_ROOM,
+        reason::PORT_TAKEN,
+        reason::POD_REFUSED,
+        reason::SECRET_MISSING,
+        reason::WAITING_FOR_AGENT,
+    ];
+    REASONS.contains(&cause.reason.as_str()) || cause.is(FailureReason::DiskFailure)
 }
 
 fn wanted_pod(spec: &ModelServerSpec, settled: Option<&Config>, policy: &Policy) -> PodSettings {
@@ -125,7 +161,7 @@ fn wanted_pod(spec: &ModelServerSpec, settled: Option<&Config>, policy: &Policy)
     }
 }
 
-pub fn credential_secrets(config: &Config) -> BTreeSet<String> {
+fn credential_secrets(config: &Config) -> BTreeSet<String> {
     config.models.iter().filter_map(|model| model.credentials.clone()).collect()
 }
 
@@ -148,59 +184,60 @@ fn check_allowed(
 }
 
 /// With every replica failing there is no good pod to protect, and the new one may be the cure.
-fn nothing_serves(slots: &[Slot]) -> bool {
-    slots.iter().filter(|slot| slot.next.placed).all(|slot| !slot.is_up() && slot.trouble.is_some())
+fn all_fail(holders: &[&Assessed]) -> bool {
+    holders.iter().all(|node| !node.is_ready() && node.trouble.is_some())
 }
 
-fn has_arrived(slots: &[Slot], pod: &PodSettings) -> bool {
-    let (hash, stuck) = (pod.hash(), stuck_replicas(slots));
-    slots.iter().any(|slot| slot.is_ready_with(&hash))
-        && (slots.iter().enumerate())
-            .all(|(index, slot)| !slot.is_good() || slot.is_ready_with(&hash) || stuck.contains(&index))
+fn has_arrived(holders: &[&Assessed], pod: &PodSettings) -> bool {
+    let (hash, stuck) = (pod.hash(), stuck_replicas(holders.iter().copied()));
+    holders.iter().any(|node| node.is_ready_with(&hash))
+        && holders
+            .iter()
+            .all(|node| !node.is_fit() || node.is_ready_with(&hash) || stuck.contains(&node.name()))
 }
 
 fn first_failure(
-    slots: &[Slot],
+    holders: &[&Assessed],
     observed: &Observed,
     wanted: &PodSettings,
     tried: Option<&PodTarget>,
     clock: &Clock,
 ) -> Option<Cause> {
-    let (hash, cover) = (wanted.hash(), Cover::of(slots));
+    let (hash, diagnosis) = (wanted.hash(), Diagnosis::new(observed, clock));
+    let counts = ReplicaCounts::of(holders.iter().map(|node| Replica::unchanged(node)));
     let tried = tried.filter(|tried| tried.hash == hash);
-    let failure = |slot: &Slot| {
-        if let Some(cause) = slot.lacks_room_for(wanted).or_else(|| trouble::agent_refusal(slot, &hash)) {
+    let failure = |node: &Assessed| {
+        if let Some(cause) = node.lacks_room_for(wanted).or_else(|| node.agent_refusal_of(&hash).cloned()) {
             return Some(cause);
         }
-        if !fits_beside_old(slot, wanted) && !cover.has_others(slot) {
+        if !counts.has_others(Replica::unchanged(node)) && !fits_beside_old(node, wanted) {
             let message = "the new pod does not fit beside the old, and no other replica would serve meanwhile; \
                            free the node or add a replica";
             return Some(Cause::new(reason::NO_ROOM, message));
         }
-        let Some(view) = slot.pod_with(&hash) else {
+        let Some(view) = node.pod_with(&hash) else {
             let tried = tried?;
-            return trouble::never_created(slot, observed, tried)
-                .filter(|_| clock.has_passed(tried.since.0, WARNING_GRACE));
+            return diagnosis.refused(node, tried).filter(|_| clock.has_passed(tried.since.0, WARNING_GRACE));
         };
         let reported = view.probe.report.as_ref().and_then(|report| report.failure.as_ref());
         (reported.filter(|failure| failure.reason.fault() == Fault::Revision))
             .map(|failure| trouble::of_failure(failure, view, &observed.server.spec))
             .or_else(|| trouble::of_pod(view).filter(|cause| cause.reason != reason::NO_ROOM))
             .or_else(|| {
-                trouble::warned_of(view, observed)
-                    .filter(|_| clock.has_passed(view.pod.created, WARNING_GRACE))
+                diagnosis.warned_of(view).filter(|_| clock.has_passed(view.pod.created, WARNING_GRACE))
             })
     };
-    (slots.iter().filter(|slot| slot.is_good() && !slot.dead && !slot.is_ready_with(&hash)))
-        .find_map(|slot| Some(failure(slot)?.on_node(slot.name())))
+    (holders.iter().filter(|node| node.is_fit() && !node.down && !node.is_ready_with(&hash)))
+        .find_map(|node| Some(failure(node)?.on_node(node.name())))
 }
 
-/// One static pod replaces another in turn. Any other new pod starts while the old one runs.
-pub fn fits_beside_old(slot: &Slot, pod: &PodSettings) -> bool {
+/// A static pod starts after the static pod that it replaces has ended. Any other new pod starts while
+/// the old one runs, so the node needs room for both.
+pub fn fits_beside_old(node: &Facts, pod: &PodSettings) -> bool {
     let hash = pod.hash();
-    let beside = slot.live_pods().map(|view| view.pod).filter(|old| {
+    let beside = node.live_pods().map(|view| view.pod).filter(|old| {
         old.hash != hash && old.started && (old.mode, pod.mode) != (Mode::StaticPod, Mode::StaticPod)
     });
-    let free = beside.fold(slot.view.free, |free, old| free - old.footprint);
+    let free = beside.fold(node.view.free, |free, old| free - old.footprint);
     pod.resources.footprint().shortfall(free).is_none()
 }

@@ -2,92 +2,108 @@
 
 use std::collections::BTreeSet;
 
+use super::clock::Clock;
+use super::decision::Decision;
+use super::health::Health;
 use super::observed::Contact;
-use super::slot::{Health, Slot};
-use crate::api::{Cause, ModelReplicaStatus, ReplicaState, reason};
+use crate::api::{Cause, ModelReplicaStatus, ReplicaState, labels, reason};
 use crate::contract::{Progress, Serving};
 
-pub fn describe(slot: &Slot) -> ModelReplicaStatus {
-    let (state, cause) = state(slot);
+pub fn describe(decision: &Decision, clock: &Clock) -> ModelReplicaStatus {
+    let (node, known) = (decision.node, decision.node.status());
+    let (state, cause) = state(decision);
     let (reason, message) = cause.map(|cause| (cause.reason, cause.message)).unzip();
-    let engines = serving(slot).map(|serving| {
+    let engines = serving(decision).map(|serving| {
         let engines: BTreeSet<&str> = serving.models.iter().map(|model| model.engine.as_str()).collect();
         Vec::from_iter(engines).join(",")
     });
+    let lacks_pod = (decision.daemon_pod() || decision.static_pod()) && node.pods.is_empty() && !node.down;
     ModelReplicaStatus {
         state: Some(state),
         reason,
         message,
-        revision: revision(slot).map(String::from),
-        engine: engines.or_else(|| remembered(slot)?.engine.clone()),
-        reached: slot.contact() == Contact::Answering || slot.status().is_some_and(|status| status.reached),
-        quarantine: slot.quarantine.clone(),
+        revision: revision(decision).map(String::from),
+        engine: engines.or_else(|| remembered(decision)?.engine.clone()),
+        in_traffic: decision.is_placed().then(|| decision.is_in_service()),
+        without_pod_since: lacks_pod.then(|| {
+            known.and_then(|known| known.without_pod_since.clone()).unwrap_or_else(|| clock.stamp())
+        }),
+        reached: node.contact() == Contact::Answering || known.is_some_and(|known| known.reached),
+        quarantine: node.quarantine.clone(),
         agent: None,
     }
 }
 
 /// The revision that it serves, or was last known to.
-pub fn revision<'a>(slot: &Slot<'a>) -> Option<&'a str> {
-    serving(slot).map(|serving| serving.revision.as_str()).or_else(|| remembered(slot)?.revision.as_deref())
+pub fn revision<'a>(decision: &Decision<'a>) -> Option<&'a str> {
+    let served = serving(decision).map(|serving| serving.revision.as_str());
+    served.or_else(|| remembered(decision)?.revision.as_deref())
 }
 
-fn serving<'a>(slot: &Slot<'a>) -> Option<&'a Serving> {
-    slot.serving().filter(|_| slot.next.placed)
+fn serving<'a>(decision: &Decision<'a>) -> Option<&'a Serving> {
+    decision.node.serving().filter(|_| decision.is_placed())
 }
 
-/// A restarted operator has heard nothing yet, which is no news of the replica.
-fn remembered<'a>(slot: &Slot<'a>) -> Option<&'a ModelReplicaStatus> {
-    slot.status().filter(|_| slot.is_up() && slot.report().is_none())
+/// Until a restarted operator has probed a ready replica, its last status stands.
+fn remembered<'a>(decision: &Decision<'a>) -> Option<&'a ModelReplicaStatus> {
+    decision.node.status().filter(|_| decision.is_ready() && decision.node.report().is_none())
 }
 
-fn state(slot: &Slot) -> (ReplicaState, Option<Cause>) {
-    if let Health::Sick(cause) = &slot.health {
-        let quarantine = slot.active_quarantine();
-        let mut cause = cause.clone();
-        if quarantine.is_some_and(|quarantine| quarantine.clear_since.is_some()) {
-            cause.message = format!("clear now, and waiting out its quarantine ({})", cause.message);
+fn state(decision: &Decision) -> (ReplicaState, Option<Cause>) {
+    let node = decision.node;
+    let tolerated = match &node.health {
+        Health::Sick(cause) => {
+            let is_quarantined = node.active_quarantine().is_some();
+            let state = if is_quarantined { ReplicaState::Quarantined } else { ReplicaState::Leaving };
+            return (state, Some(explain_sickness(decision, cause)));
         }
-        if slot.next.traffic {
-            cause.message.push_str("; it stays in traffic because no other replica serves");
-        }
-        return (
-            if quarantine.is_some() { ReplicaState::Quarantined } else { ReplicaState::Leaving },
-            Some(cause),
-        );
-    }
-    if !slot.next.placed {
+        Health::Tolerated(cause) => Some(cause.clone()),
+        Health::Good => None,
+    };
+    if !decision.is_placed() {
         return (ReplicaState::Recovered, None);
     }
-    if !slot.selected {
+    if !node.selected {
         let message = "the node is no longer selected; it serves until its successor does";
         return (ReplicaState::Leaving, Some(Cause::new(reason::NOT_SELECTED, message)));
     }
-    let held = if let Health::Held(cause) = &slot.health { Some(cause.clone()) } else { None };
-    if let Some(trouble) = &slot.trouble {
-        (if slot.is_up() { ReplicaState::Serving } else { ReplicaState::Failing }, Some(trouble.clone()))
-    } else if !slot.is_up() {
-        (
-            ReplicaState::Starting,
-            held.or_else(|| progress(slot).map(|message| Cause::new(reason::STARTING, message))),
-        )
-    } else if slot.withdrawn
-        || slot.serving().is_some_and(|serving| serving.revision != slot.next.config.revision)
-    {
-        (ReplicaState::Swapping, progress(slot).map(|message| Cause::new(reason::ROLLING_OUT, message)))
+    let busy = |reason| progress(decision).map(|message| Cause::new(reason, message));
+    if let Some(trouble) = decision.trouble {
+        (if node.is_ready() { ReplicaState::Serving } else { ReplicaState::Failing }, Some(trouble.clone()))
+    } else if !node.is_ready() {
+        (ReplicaState::Starting, tolerated.or_else(|| busy(reason::STARTING)))
+    } else if decision.drained || node.serving().is_some_and(|it| it.revision != decision.config.revision) {
+        (ReplicaState::Swapping, busy(reason::ROLLING_OUT))
     } else {
-        (ReplicaState::Serving, held)
+        (ReplicaState::Serving, tolerated)
     }
 }
 
+fn explain_sickness(decision: &Decision, cause: &Cause) -> Cause {
+    let mut message = cause.message.clone();
+    if let Some(until) = decision.node.active_quarantine().and_then(|quarantine| quarantine.until.as_ref()) {
+        message = format!(
+            "clear now, and in quarantine until {:.0} or until the annotation {} changes (it was: {message})",
+            until.0,
+            labels::END_QUARANTINE
+        );
+    }
+    if decision.traffic {
+        message.push_str("; it stays in traffic because no other replica serves");
+    }
+    Cause::new(&cause.reason, message)
+}
+
 /// What a replica that is in no trouble is busy with.
-pub fn progress(slot: &Slot) -> Option<String> {
-    if slot.next.static_pod.is_some() && slot.pod().is_none() {
+pub fn progress(decision: &Decision) -> Option<String> {
+    let node = decision.node;
+    if decision.static_pod() && node.pod().is_none() {
         let awaited =
-            if slot.agent().is_some() { "the kubelet to start the static pod" } else { "the node's agent" };
+            if node.agent().is_some() { "the kubelet to start the static pod" } else { "the node's agent" };
         return Some(format!("waiting for {awaited}"));
     }
-    let Progress { model, fetched_bytes, total_bytes, .. } = slot.report()?.progress.as_ref()?;
-    // Coarse steps, as each change is a write.
+    let Progress { model, fetched_bytes, total_bytes, .. } = node.progress()?;
+    // In steps of 10%, as each change is a write.
     Some(match total_bytes.filter(|total| total > fetched_bytes) {
         Some(total) => format!(
             "fetching model {model}: {}% of {} MiB",

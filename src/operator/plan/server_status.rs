@@ -7,25 +7,26 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube::ResourceExt;
 
 use super::clock::Clock;
+use super::decision::Decision;
+use super::health::Health;
 use super::observed::Contact;
-use super::placement::Placement;
 use super::replica_status;
-use super::slot::{Health, Slot};
-use crate::api::{Cause, ModelServer, ModelServerStatus, PodSettings, RolloutRecord, labels, reason};
+use crate::api::{Cause, ModelServer, ModelServerStatus, Phase, PodSettings, RolloutRecord, labels, reason};
 use crate::contract::Fault;
 
 /// Longer than it takes to find that a silent node is down.
 const BLOCKED_AFTER: Duration = Duration::from_secs(6);
-const CRASH_IS_NEWS_FOR: Duration = Duration::from_secs(600);
+const CRASH_SHOWN_FOR: Duration = Duration::from_secs(600);
 
 /// What the planner's stages found.
 pub struct Findings<'a> {
-    pub slots: &'a [Slot<'a>],
+    pub decisions: &'a [Decision<'a>],
     pub wanted_revision: &'a str,
     pub wanted_pod: &'a PodSettings,
-    pub placement: Placement,
-    /// Too many nodes look bad.
-    pub held: Option<Cause>,
+    pub wanted_replicas: usize,
+    /// Why fewer replicas are placed than wanted.
+    pub shortfall: Option<Cause>,
+    pub too_many_bad: Option<Cause>,
     /// A change that cannot be made.
     pub stalled: Option<Cause>,
     /// A change of pod that waits.
@@ -36,35 +37,43 @@ pub struct Findings<'a> {
 
 impl Findings<'_> {
     pub fn summarize(self, server: &ModelServer) -> ModelServerStatus {
-        let count = |test: &dyn Fn(&Slot) -> bool| self.slots.iter().filter(|slot| test(slot)).count();
-        let hash = self.wanted_pod.hash();
-        let is_updated = |slot: &Slot| {
-            slot.is_good()
-                && slot.is_ready_with(&hash)
-                && replica_status::revision(slot) == Some(self.wanted_revision)
+        let count = |test: &dyn Fn(&Decision) -> bool| {
+            self.decisions.iter().filter(|decision| test(decision)).count()
         };
-        let (wanted, good, updated) =
-            (self.placement.wanted, count(&|slot| slot.is_good()), count(&is_updated));
-        let ready = count(&|slot| slot.is_up() && slot.next.traffic);
-        let good_and_up = count(&|slot| slot.is_good() && slot.is_up());
+        let hash = self.wanted_pod.hash();
+        let is_updated = |decision: &Decision| {
+            decision.node.is_ready_with(&hash)
+                && replica_status::revision(decision) == Some(self.wanted_revision)
+        };
+        let (wanted, good, updated) = (
+            self.wanted_replicas,
+            count(&|decision| decision.is_good()),
+            count(&|decision| decision.is_good() && is_updated(decision)),
+        );
+        let ready = count(&|decision| decision.is_ready() && decision.traffic);
+        let good_and_ready = count(&|decision| decision.is_good() && decision.is_ready());
         let idle = server.spec.replicas == Some(0);
 
         let settled = self.record.settled.as_ref().map(|settled| settled.revision.clone());
         let is_settled = settled.as_deref() == Some(self.wanted_revision)
             && self.record.settled_pod.as_ref() == Some(self.wanted_pod);
         let stalled = self.stalled.clone().or_else(|| self.dead_end(ready));
-        let up_to_date = stalled.is_none() && (idle || (is_settled && updated == good && ready > 0));
-        let trouble = self.slots.iter().filter(|slot| slot.is_good()).find_map(on_node);
+        // A replica on a sick node counts too while it is the one that answers callers.
+        let outdated = count(&|decision| {
+            (decision.is_good() || (decision.is_ready() && decision.traffic)) && !is_updated(decision)
+        });
+        let up_to_date = stalled.is_none() && (idle || (is_settled && outdated == 0 && ready > 0));
+        let trouble = self.decisions.iter().filter(|decision| decision.is_good()).find_map(on_node);
         let blocked = self.blocked_probes();
         let activity = trouble
             .clone()
             .or(blocked.clone())
             .or(self.waiting.clone())
             .unwrap_or_else(|| self.activity(updated, good));
-        let degraded = self.held.clone().or(blocked).or_else(|| {
-            let cause = trouble.or(self.placement.shortfall.clone()).unwrap_or_else(|| activity.clone());
-            let message = format!("{good_and_up} of {wanted} replicas are good; {}", cause.message);
-            (good_and_up < wanted).then(|| Cause::new(cause.reason, message))
+        let degraded = self.too_many_bad.clone().or(blocked).or_else(|| {
+            let cause = trouble.or(self.shortfall.clone()).unwrap_or_else(|| activity.clone());
+            let message = format!("{good_and_ready} of {wanted} replicas are good; {}", cause.message);
+            (good_and_ready < wanted).then(|| Cause::new(cause.reason, message))
         });
 
         let serving = match (&settled, ready) {
@@ -96,37 +105,42 @@ impl Findings<'_> {
                 .map(|(kind, holds, cause)| condition(server, kind, holds, cause, self.clock))
                 .into(),
             message,
-            replicas: as_i32(count(&|slot| slot.next.placed)),
+            replicas: as_i32(count(&|decision| decision.is_placed())),
             wanted_replicas: as_i32(wanted),
             ready_replicas: as_i32(ready),
             updated_replicas: as_i32(updated),
             selector: format!("{}={}", labels::SERVER, server.name_any()),
             serving_revision: settled,
             wanted_revision: Some(self.wanted_revision.to_owned()),
+            wanted_image: Some(self.wanted_pod.image.clone()),
             rollout: self.record,
         }
     }
 
     /// Why the wanted state is out of reach although no rollout has failed.
     fn dead_end(&self, ready: usize) -> Option<Cause> {
-        let good = || self.slots.iter().filter(|slot| slot.is_good());
+        let good = || self.decisions.iter().filter(|decision| decision.is_good());
         if good().next().is_none() {
-            return self.placement.shortfall.clone().filter(|_| ready == 0);
+            return self.shortfall.clone().filter(|_| ready == 0);
         }
         let source_changed = good().filter_map(on_node).find(|cause| cause.reason == reason::SOURCE_CHANGED);
-        let hopeless = |slot: &Slot| slot.trouble.is_some() && !slot.has_fault(Fault::Passing);
+        let hopeless =
+            |decision: &Decision| decision.trouble.is_some() && !decision.node.has_fault(Fault::Passing);
         source_changed.or_else(|| good().find_map(on_node).filter(|_| ready == 0 && good().all(hopeless)))
     }
 
     fn blocked_probes(&self) -> Option<Cause> {
-        let unanswered = |slot: &&Slot| {
-            slot.is_up()
-                && slot.health == Health::Good
-                && !matches!(slot.contact(), Contact::Untried | Contact::Answering)
-                && slot.pod().is_some_and(|view| self.clock.has_passed(view.probe.since, BLOCKED_AFTER))
+        let unanswered = |decision: &&Decision| {
+            decision.is_ready()
+                && decision.node.health == Health::Good
+                && !matches!(decision.node.contact(), Contact::Untried | Contact::Answering)
+                && decision
+                    .node
+                    .pod()
+                    .is_some_and(|view| self.clock.has_passed(view.probe.contact_since, BLOCKED_AFTER))
         };
-        let mut blocked = self.slots.iter().filter(unanswered);
-        let first = blocked.next()?.name();
+        let mut blocked = self.decisions.iter().filter(unanswered);
+        let first = blocked.next()?.node.name();
         let others = match blocked.count() {
             0 => String::new(),
             more => format!(" and {more} more"),
@@ -140,38 +154,45 @@ impl Findings<'_> {
 
     fn activity(&self, updated: usize, good: usize) -> Cause {
         let (record, revision) = (&self.record, self.wanted_revision);
-        let progress =
-            self.slots.iter().filter(|slot| slot.is_good()).find_map(|slot| {
-                Some(format!(" (node {}: {})", slot.name(), replica_status::progress(slot)?))
-            });
+        let progress = self.decisions.iter().filter(|decision| decision.is_good()).find_map(|decision| {
+            Some(format!(" (node {}: {})", decision.node.name(), replica_status::progress(decision)?))
+        });
         let counts = format!("{updated} of {good} replicas are up to date{}", progress.unwrap_or_default());
-        match (&record.trial, &record.settled) {
-            (Some(_), Some(settled)) => Cause::new(
-                reason::ROLLING_OUT,
-                format!("replacing revision {} with {revision}: {counts}", settled.revision),
-            ),
-            _ if record.settled_pod.as_ref() != Some(self.wanted_pod) => {
+        let pods_change = record.settled_pod.as_ref() != Some(self.wanted_pod);
+        let is_return = record.previous.as_ref().is_some_and(|previous| previous.revision == revision);
+        match (record.phase, &record.settled) {
+            (None | Some(Phase::Settled | Phase::Pending), _) | (_, None) if pods_change => {
                 Cause::new(reason::REPLACING_PODS, format!("replacing pods: {counts}"))
             }
-            _ => Cause::new(reason::STARTING, format!("starting revision {revision}: {counts}")),
+            (None | Some(Phase::Settled), _) | (_, None) => {
+                Cause::new(reason::STARTING, format!("starting revision {revision}: {counts}"))
+            }
+            (_, Some(settled)) => {
+                let bytes = if is_return { ", with the bytes that it had before" } else { "" };
+                let message =
+                    format!("replacing revision {} with {revision}{bytes}: {counts}", settled.revision);
+                Cause::new(reason::ROLLING_OUT, message)
+            }
         }
     }
 
-    /// A killed container is back in a second or two, too soon for anyone to have seen why.
+    /// A killed container is back within seconds, so its crash is shown for a while after it.
     fn recent_crash(&self) -> String {
-        let crashes =
-            self.slots.iter().filter_map(|slot| Some((slot.name(), slot.pod()?.pod.crash.as_ref()?)));
+        let crashes = self
+            .decisions
+            .iter()
+            .filter_map(|decision| Some((decision.node.name(), decision.node.pod()?.pod.crash.as_ref()?)));
         let latest = crashes
             .max_by_key(|(_, crash)| crash.at)
-            .filter(|(_, crash)| !self.clock.has_passed(crash.at, CRASH_IS_NEWS_FOR));
+            .filter(|(_, crash)| !self.clock.has_passed(crash.at, CRASH_SHOWN_FOR));
         latest
             .map(|(node, crash)| format!("; at {} on node {node}, {}", crash.at, crash.cause.message))
             .unwrap_or_default()
     }
 }
 
-fn on_node(slot: &Slot) -> Option<Cause> {
-    Some(slot.trouble.as_ref()?.on_node(slot.name()))
+fn on_node(decision: &Decision) -> Option<Cause> {
+    Some(decision.trouble?.on_node(decision.node.name()))
 }
 
 fn condition(

@@ -6,8 +6,8 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::clock::Clock;
+use super::facts::Facts;
 use super::observed::{Contact, NodeView, Warning};
-use super::slot::Slot;
 use crate::api::{Cause, NodeProblems, Period, reason};
 
 /// Type, bad status, and seconds that it must last. Those that count at once never heal by themselves.
@@ -68,14 +68,14 @@ pub struct Signals<'a> {
     events: Vec<&'static str>,
     /// Since when a replica on another node than the operator's has answered, which shows that the pod
     /// network works from here.
-    witnessed: Option<Timestamp>,
+    network_works_since: Option<Timestamp>,
     /// Several replicas are silent and none beyond the operator's node answers.
     cut_off: bool,
     own_node: Option<&'a str>,
 }
 
 impl<'a> Signals<'a> {
-    pub fn new(problems: &'a NodeProblems, own_node: Option<&'a str>, slots: &[Slot]) -> Self {
+    pub fn new(problems: &'a NodeProblems, own_node: Option<&'a str>, nodes: &[Facts]) -> Self {
         let mut conditions: BTreeMap<_, _> = DEFAULT_CONDITIONS
             .iter()
             .map(|&(kind, status, seconds)| ((kind, status), Duration::from_secs(seconds)))
@@ -93,21 +93,22 @@ impl<'a> Signals<'a> {
                 conditions.insert((&rule.kind, status), after);
             }
         }
-        let remote = || slots.iter().filter(|slot| Some(slot.name()) != own_node);
-        let witnessed = remote()
-            .filter_map(Slot::pod)
+        let remote = || nodes.iter().filter(|node| Some(node.name()) != own_node);
+        let network_works_since = remote()
+            .filter_map(Facts::pod)
             .filter(|view| view.probe.contact == Contact::Answering)
-            .map(|view| view.probe.since)
+            .map(|view| view.probe.contact_since)
             .min();
         // A node that is already in quarantine explains its own silence.
-        let unexplained = remote().filter(|slot| {
-            matches!(slot.contact(), Contact::Silent { .. }) && slot.active_quarantine().is_none()
+        let unexplained = remote().filter(|node| {
+            matches!(node.contact(), Contact::Silent { .. })
+                && node.recorded_quarantine().is_none_or(|quarantine| quarantine.released)
         });
         Self {
             conditions,
             events,
-            witnessed,
-            cut_off: witnessed.is_none() && unexplained.count() > 1,
+            network_works_since,
+            cut_off: network_works_since.is_none() && unexplained.count() > 1,
             own_node,
         }
     }
@@ -136,16 +137,17 @@ impl<'a> Signals<'a> {
         Some(Signal { cause: Cause::new(commonest, message), confirmed: true })
     }
 
-    /// Silence counts only where the probes are shown to work, and once worked on this node.
-    pub fn unreachable(&self, slot: &Slot, clock: &Clock) -> Option<Cause> {
-        let view = slot.pod()?;
+    /// A silent replica counts only if it has answered before, and the operator can reach other nodes.
+    pub fn unreachable(&self, node: &Facts, clock: &Clock) -> Option<Cause> {
+        let view = node.pod()?;
         let Contact::Silent { host_down } = view.probe.contact else { return None };
-        if self.cut_off || !slot.status()?.reached || Some(slot.name()) == self.own_node {
+        if self.cut_off || !node.status()?.reached || Some(node.name()) == self.own_node {
             return None;
         }
-        // When a block is lifted, some replica is the last to be heard again.
-        let silent_alone = self.witnessed.map(|since| since.max(view.probe.since));
-        let message = if host_down && clock.has_passed(view.probe.since, HOST_SILENCE) {
+        // After a network block is lifted, replicas are heard again one by one. So silence is timed
+        // from when another replica answered, or the last to be heard would be blamed.
+        let silent_alone = self.network_works_since.map(|since| since.max(view.probe.contact_since));
+        let message = if host_down && clock.has_passed(view.probe.contact_since, HOST_SILENCE) {
             "neither the replica nor its node answers, while other nodes do"
         } else if view.pod.ready && silent_alone.is_some_and(|since| clock.has_passed(since, POD_SILENCE)) {
             "the replica does not answer, while those on other nodes do"

@@ -1,237 +1,260 @@
-//! Which config each replica has now: who swaps, in what order, and who leaves traffic to do it.
+//! Which config each replica is to have now: who swaps, in what order, and who leaves traffic to do it.
 
+use std::borrow::Cow;
 use std::time::Duration;
 
 use super::clock::Clock;
+use super::crash::{self, Remedy};
 use super::observed::Contact;
-use super::slot::{Cover, Slot};
-use crate::api::{RolloutRecord, Turn, reason};
+use super::replica::{Replica, ReplicaCounts};
+use crate::api::{NodeSince, RolloutRecord};
 use crate::contract::{Config, FailureReason, Fault};
 
 /// For kube-proxy to drop the endpoint, and for keep-alive clients to be sent elsewhere.
-const LEAVING_TIME: Duration = Duration::from_secs(2);
-/// A server that has not heard by now that it is out of traffic has a stuck kubelet.
-const LEAVING_LIMIT: Duration = Duration::from_secs(15);
-/// The server may report its crash before the kubelet says how it died.
-const CRASH_REPORT_TIME: Duration = Duration::from_secs(10);
-const MOST_ATTEMPTS: u32 = 2;
+const DRAIN_TIME: Duration = Duration::from_secs(2);
+/// If a server has not heard by now that it is out of traffic, its kubelet is stuck.
+const DRAIN_LIMIT: Duration = Duration::from_secs(15);
 /// How long after a crash a replica loads the settled revision again. It doubles with each attempt.
-const CRASH_PAUSE: Duration = Duration::from_secs(20);
+const CRASH_BACKOFF: Duration = Duration::from_secs(20);
 const MOST_DOUBLINGS: u32 = 5;
 
+/// What a rollout's phase asks of the replicas.
 pub enum Goal {
-    /// One node tries `config` while the others keep to the last good one.
-    Testing {
-        node: Option<String>,
-        config: Config,
-        others: Config,
-    },
-    /// A revision that one node has proved goes out in waves.
+    /// All serve the settled revision.
+    Settled,
+    /// One node tries `config`, out of traffic, while the others serve the settled revision.
+    Canary { node: Option<String>, config: Config, unload_first: bool },
+    /// All take this config, in waves.
     Spreading(Config),
-    Settled(Config),
 }
 
-/// What to do about a replica that died while loading.
-#[derive(Debug, PartialEq)]
-pub enum Remedy {
-    Wait,
-    /// Kubernetes knows of no crash, so it may not have been the model's doing.
-    Retry,
-    UnloadFirst,
-    /// With advice to add to the cause.
-    None(&'static str),
+pub struct Swaps<'a> {
+    /// In the order of the replicas.
+    pub assignments: Vec<Assignment<'a>>,
+    pub draining: Option<NodeSince>,
+    /// Memory has proved too small for two revisions at once.
+    pub unload_first: bool,
 }
 
-pub fn remedy(slot: &Slot, cover: Cover, has_old_model: bool, clock: &Clock) -> Option<Remedy> {
-    slot.failure().filter(|failure| failure.reason == FailureReason::Crashed)?;
-    let (view, config) = (slot.pod()?, &slot.next.config);
-    Some(match &view.pod.crash {
-        None if !clock.has_passed(view.probe.since, CRASH_REPORT_TIME) => Remedy::Wait,
-        None if config.attempt < MOST_ATTEMPTS => Remedy::Retry,
-        Some(crash) if crash.cause.reason == reason::OOM_KILLED && has_old_model => {
-            if config.unload_first {
-                Remedy::None("; it does not fit even with the old model unloaded")
-            } else if cover.has_others(slot) {
-                Remedy::UnloadFirst
-            } else {
-                Remedy::None(
-                    "; it might fit with the old model unloaded, but that takes a second replica to serve meanwhile",
-                )
-            }
-        }
-        _ => Remedy::None(""),
-    })
+pub struct Assignment<'a> {
+    pub config: Cow<'a, Config>,
+    /// Out of traffic for the swap.
+    pub drained: bool,
 }
 
+/// How far one replica is with the config that it should have.
 #[derive(Clone, Copy, PartialEq)]
-enum Stage {
-    /// It has yet to be given the config, or must be given it anew.
+enum Step {
+    /// It has yet to be given the config, or must be given it again.
     Due,
     Loading,
     Done,
 }
 
-pub fn assign(slots: &mut [Slot], record: &mut RolloutRecord, goal: &Goal, clock: &Clock) {
-    let (config, tester) = match goal {
-        Goal::Testing { node, others, .. } => (others, node.as_deref()),
-        Goal::Spreading(config) | Goal::Settled(config) => (config, None),
+/// `settled` has no models until there is a settled revision.
+pub fn assign<'a>(
+    replicas: &[Replica<'a>],
+    counts: ReplicaCounts,
+    goal: &'a Goal,
+    settled: &'a Config,
+    record: &RolloutRecord,
+    clock: &Clock,
+) -> Swaps<'a> {
+    let unchanged = |replica: &Replica<'a>| Assignment {
+        config: Cow::Borrowed(&replica.node.current.config),
+        drained: false,
     };
-    let mut swaps = Swaps { cover: Cover::of(slots), record, clock };
-    let mut stages = Vec::new();
-    for (index, slot) in slots.iter_mut().enumerate() {
-        if !slot.next.placed {
-            slot.next.config = Config::default();
-        } else if Some(slot.name()) != tester {
-            stages.push((index, swaps.stage(slot, config)));
+    let mut swapper = Swapper {
+        swaps: Swaps {
+            assignments: replicas.iter().map(unchanged).collect(),
+            draining: None,
+            unload_first: record.unload_first || matches!(goal, Goal::Canary { unload_first: true, .. }),
+        },
+        was_draining: record.draining.as_ref(),
+        replicas,
+        counts,
+        settled,
+        clock,
+    };
+    let (config, canary) = match goal {
+        Goal::Settled => (settled, None),
+        Goal::Canary { node, config, .. } => {
+            let index = replicas.iter().position(|replica| Some(replica.node.name()) == node.as_deref());
+            (settled, index.map(|index| (index, config)))
+        }
+        Goal::Spreading(config) => (config, None),
+    };
+
+    let others = (0..replicas.len()).filter(|&index| canary.is_none_or(|(canary, _)| index != canary));
+    let steps: Vec<_> = others.map(|index| (index, swapper.follow(index, config))).collect();
+    swapper.swap_in_traffic(&steps, config, matches!(goal, Goal::Spreading(_)));
+
+    // One replica at a time may be out of traffic, and the canary goes first.
+    if let Some((index, config)) = canary {
+        let step = swapper.follow(index, config);
+        swapper.swap_drained(index, config, step);
+    } else if !matches!(goal, Goal::Canary { .. }) {
+        match swapper.next_to_drain(&steps) {
+            Some((index, step)) => swapper.swap_drained(index, config, step),
+            None => swapper.swaps.unload_first &= !matches!(goal, Goal::Settled),
         }
     }
-
-    // Those that would hold two models at once, and for which another can stand in, take turns.
-    let (unload_first, cover) = (swaps.record.unload_first, swaps.cover);
-    let takes_turn = |slot: &Slot| unload_first && !slot.dead && cover.has_others(slot);
-    let mut places =
-        if matches!(goal, Goal::Spreading(_)) { wave_places(slots, &stages) } else { usize::MAX };
-    for (index, _) in stages.iter().filter(|(_, stage)| *stage == Stage::Due) {
-        let slot = &mut slots[*index];
-        if !slot.is_up() && slot.next.config.revision != config.revision {
-            give(slot, config, false);
-        } else if !takes_turn(slot) && places > 0 && (slot.is_good() || !matches!(goal, Goal::Spreading(_))) {
-            give(slot, config, false);
-            places -= 1;
-        }
-    }
-
-    if let Goal::Testing { config, .. } = goal {
-        match slots.iter_mut().find(|slot| Some(slot.name()) == tester) {
-            Some(slot) => {
-                let stage = swaps.stage(slot, config);
-                swaps.take_turn(slot, config, stage);
-            }
-            None => swaps.record.turn = None,
-        }
-        return;
-    }
-    let in_line = stages.iter().filter(|&&(index, stage)| {
-        let slot = &slots[index];
-        match stage {
-            Stage::Due => takes_turn(slot) && (slot.is_up() || slot.failure().is_some()),
-            Stage::Loading => slot.next.config.unload_first && !slot.dead && !has_given_up(slot),
-            Stage::Done => false,
-        }
-    });
-    let current = swaps.record.turn.as_ref().map(|turn| turn.node.as_str());
-    match in_line.min_by_key(|&&(index, stage)| (Some(slots[index].name()) != current, stage == Stage::Due)) {
-        Some(&(index, stage)) => swaps.take_turn(&mut slots[index], config, stage),
-        None => {
-            swaps.record.turn = None;
-            swaps.record.unload_first &= !matches!(goal, Goal::Settled(_));
-        }
-    }
+    swapper.swaps
 }
 
-fn has_given_up(slot: &Slot) -> bool {
-    slot.has_fault(Fault::Node) || slot.has_fault(Fault::Revision)
+struct Swapper<'a, 'r> {
+    swaps: Swaps<'a>,
+    replicas: &'r [Replica<'a>],
+    counts: ReplicaCounts,
+    settled: &'a Config,
+    was_draining: Option<&'r NodeSince>,
+    clock: &'r Clock,
 }
 
-/// Each wave is as large as all before it, up to a quarter of the replicas.
-fn wave_places(slots: &[Slot], stages: &[(usize, Stage)]) -> usize {
-    let done = stages.iter().filter(|(_, stage)| *stage == Stage::Done).count();
-    let loading = stages.iter().filter(|&&(index, stage)| {
-        let slot = &slots[index];
-        stage == Stage::Loading
-            && slot.is_good()
-            && !slot.dead
-            && slot.has_started()
-            && !slot.has_fault(Fault::Node)
-            && !slot.has_fault(Fault::Passing)
-    });
-    done.min(stages.len() / 4).max(1).saturating_sub(loading.count())
-}
-
-/// A server tries a config that failed again only if something in it differs.
-fn give(slot: &mut Slot, config: &Config, unload_first: bool) {
-    let failed =
-        slot.report().and_then(|report| report.failure.as_ref()).filter(|f| f.revision == config.revision);
-    let attempt = failed.map_or(0, |failure| failure.attempt.saturating_add(1));
-    slot.next.config = Config { attempt, unload_first, ..config.clone() };
-}
-
-struct Swaps<'a> {
-    cover: Cover,
-    record: &'a mut RolloutRecord,
-    clock: &'a Clock,
-}
-
-impl Swaps<'_> {
-    fn stage(&mut self, slot: &mut Slot, config: &Config) -> Stage {
-        if config.models.is_empty() || slot.serves_revision(&config.revision) {
-            slot.next.config.clone_from(config);
-            return Stage::Done;
+impl<'a> Swapper<'a, '_> {
+    /// Finds how far a replica is with `config`, and has it try again after a crash where that may help.
+    fn follow(&mut self, index: usize, config: &'a Config) -> Step {
+        let replica = self.replicas[index];
+        let (node, held) = (replica.node, &replica.node.current.config);
+        if config.models.is_empty() || node.serves_revision(&config.revision) {
+            self.swaps.assignments[index].config = Cow::Borrowed(config);
+            return Step::Done;
         }
-        let held = &slot.next.config;
         if (&held.revision, &held.models, held.keep_interface)
             != (&config.revision, &config.models, config.keep_interface)
         {
-            return Stage::Due;
+            return Step::Due;
         }
-        // The last good model may not be loaded again yet when the crash is reported.
-        let has_old_model =
-            slot.serving().is_some() || self.record.trial.is_some() && self.record.settled.is_some();
-        match remedy(slot, self.cover, has_old_model, self.clock) {
-            Some(Remedy::Retry) => give(slot, config, slot.next.config.unload_first),
+        // A restarted server reports its crash before it has loaded the settled revision again.
+        let is_settled = config.revision == self.settled.revision;
+        let has_old_model = node.serving().is_some() || (!is_settled && !self.settled.models.is_empty());
+        match crash::remedy(replica, self.counts, has_old_model, self.clock) {
+            Some(Remedy::Wait) => {}
+            Some(Remedy::Retry) => self.give(index, config, held.unload_first),
             Some(Remedy::UnloadFirst) => {
-                self.record.unload_first = true;
-                return Stage::Due;
+                self.swaps.unload_first = true;
+                return Step::Due;
             }
-            // Other nodes serve this revision, so the crash may have been this node's, and passing.
-            Some(Remedy::None(_)) if self.is_due_after_crash(slot, config) => give(slot, config, false),
-            // Its retries would otherwise unload a model that is back in traffic.
-            None if slot.next.config.unload_first && slot.has_fault(Fault::Node) => {
-                slot.next.config.unload_first = false
+            // Other nodes serve this revision, so the crash may have been a passing one of this node's.
+            Some(_) if is_settled && self.has_backed_off(replica) => self.give(index, config, false),
+            // It returns to traffic, where its retries must not unload the model that it serves.
+            None if held.unload_first && node.has_fault(Fault::Node) => {
+                self.swaps.assignments[index].config.to_mut().unload_first = false;
             }
             _ => {}
         }
-        Stage::Loading
+        Step::Loading
     }
 
-    fn is_due_after_crash(&self, slot: &Slot, config: &Config) -> bool {
-        let pause = CRASH_PAUSE * 2u32.pow(slot.next.config.attempt.min(MOST_DOUBLINGS));
-        self.record.settled.as_ref().is_some_and(|settled| settled.revision == config.revision)
-            && slot.serving().is_none()
-            && slot.pod().is_some_and(|view| self.clock.has_passed(view.probe.since, pause))
+    fn has_backed_off(&self, Replica { node, .. }: Replica) -> bool {
+        let backoff = CRASH_BACKOFF * 2u32.pow(node.current.config.attempt.min(MOST_DOUBLINGS));
+        node.serving().is_none()
+            && node.pod().is_some_and(|view| self.clock.has_passed(view.probe.failure_since, backoff))
     }
 
-    /// Takes one replica out of traffic, if another serves, and gives it the config once it is out.
-    fn take_turn(&mut self, slot: &mut Slot, config: &Config, stage: Stage) {
-        let continues = stage != Stage::Due || !slot.next.traffic;
-        let known = self.record.turn.take().filter(|turn| turn.node == slot.name() && continues);
-        let turn = known.unwrap_or_else(|| Turn { node: slot.name().into(), since: self.clock.stamp() });
-        let since = self.record.turn.insert(turn).since.0;
+    /// A server tries a config that failed again only if something in it differs, so `attempt` is raised.
+    fn give(&mut self, index: usize, config: &Config, unload_first: bool) {
+        let failure = self.replicas[index].node.report().and_then(|report| report.failure.as_ref());
+        let failure = failure.filter(|failure| failure.revision == config.revision);
+        let attempt = failure.map_or(0, |failure| failure.attempt.saturating_add(1));
+        self.swaps.assignments[index].config = Cow::Owned(Config { attempt, unload_first, ..config.clone() });
+    }
 
-        let covered = self.cover.others_serve(slot);
-        let unload_first = self.record.unload_first && self.cover.has_others(slot);
-        // A replica that only waits for its source loses nothing by serving, until bytes arrive.
-        let is_receiving = slot
-            .report()
-            .and_then(|report| report.progress.as_ref())
-            .is_some_and(|progress| progress.fetched_bytes > 0);
-        let has_failed = slot.failure().is_some_and(|failure| failure.reason != FailureReason::Crashed);
-        let only_waits = stage == Stage::Loading
-            && (slot.refusal().is_some() || (has_failed && !is_receiving && !slot.next.config.unload_first));
-        slot.withdrawn = covered && !only_waits;
-        if stage != Stage::Due {
+    /// Whether a replica has to unload its old models first, and so must leave traffic to swap.
+    fn must_drain(&self, replica: Replica) -> bool {
+        self.swaps.unload_first && !replica.node.down && self.counts.has_others(replica)
+    }
+
+    /// Gives `config` to the replicas that can go on serving while they load it.
+    fn swap_in_traffic(&mut self, steps: &[(usize, Step)], config: &Config, in_waves: bool) {
+        let mut room = if in_waves { self.room_in_wave(steps) } else { usize::MAX };
+        for &(index, _) in steps.iter().filter(|(_, step)| *step == Step::Due) {
+            let replica = self.replicas[index];
+            if !replica.node.is_ready() && replica.node.current.config.revision != config.revision {
+                self.give(index, config, false);
+            } else if !self.must_drain(replica) && room > 0 && (replica.node.is_fit() || !in_waves) {
+                self.give(index, config, false);
+                room -= 1;
+            }
+        }
+    }
+
+    /// Each wave is as large as all before it, up to a quarter of the replicas.
+    fn room_in_wave(&self, steps: &[(usize, Step)]) -> usize {
+        let done = steps.iter().filter(|(_, step)| *step == Step::Done).count();
+        let loading = steps.iter().filter(|&&(index, step)| {
+            let node = self.replicas[index].node;
+            step == Step::Loading
+                && node.is_fit()
+                && !node.down
+                && node.has_started()
+                && !node.has_fault(Fault::Node)
+                && !node.has_fault(Fault::Passing)
+        });
+        done.min(steps.len() / 4).max(1).saturating_sub(loading.count())
+    }
+
+    /// The replica that is draining already, or else the next that has to.
+    fn next_to_drain(&self, steps: &[(usize, Step)]) -> Option<(usize, Step)> {
+        let in_line = steps.iter().copied().filter(|&(index, step)| {
+            let (replica, config) = (self.replicas[index], &self.swaps.assignments[index].config);
+            let node = replica.node;
+            // A failure is of the config that it had. If this pass gives it another, it tries afresh.
+            let is_given_anew = (&config.revision, config.attempt)
+                != (&node.current.config.revision, node.current.config.attempt);
+            let has_given_up =
+                !is_given_anew && (node.has_fault(Fault::Node) || node.has_fault(Fault::Revision));
+            match step {
+                Step::Due => {
+                    self.must_drain(replica)
+                        && (node.is_ready() || (!is_given_anew && node.failure().is_some()))
+                }
+                Step::Loading => config.unload_first && !node.down && !has_given_up,
+                Step::Done => false,
+            }
+        });
+        let current = self.was_draining.map(|draining| draining.node.as_str());
+        in_line.min_by_key(|&(index, step)| {
+            (Some(self.replicas[index].node.name()) != current, step == Step::Due)
+        })
+    }
+
+    /// Takes one replica out of traffic, if another serves, and gives it `config` once it is out.
+    fn swap_drained(&mut self, index: usize, config: &Config, step: Step) {
+        let replica = self.replicas[index];
+        let node = replica.node;
+        let continues = step != Step::Due || !node.current.traffic;
+        let known = self.was_draining.filter(|draining| draining.node == node.name() && continues).cloned();
+        let draining =
+            known.unwrap_or_else(|| NodeSince { node: node.name().into(), since: self.clock.stamp() });
+        let since = self.swaps.draining.insert(draining).since.0;
+
+        // A replica that only waits for its source or its agent may as well serve, until bytes arrive.
+        let is_receiving = node.progress().is_some_and(|progress| progress.fetched_bytes > 0);
+        let has_failed = node.failure().is_some_and(|failure| failure.reason != FailureReason::Crashed);
+        let assignment = &mut self.swaps.assignments[index];
+        let only_waits = step == Step::Loading
+            && (node.agent_refusal().is_some()
+                || (has_failed && !is_receiving && !assignment.config.unload_first));
+        let others_serve = self.counts.others_serve(replica);
+        assignment.drained = others_serve && !only_waits;
+        if step != Step::Due {
             return;
         }
-        let has_left = || {
-            let knows = slot.contact() == Contact::Answering
-                && slot.report().is_some_and(|report| !report.in_traffic);
-            !slot.next.traffic
-                && self.clock.has_passed(since, if knows { LEAVING_TIME } else { LEAVING_LIMIT })
+
+        let is_drained = || {
+            let knows =
+                node.contact() == Contact::Answering && node.report().is_some_and(|it| !it.in_traffic);
+            !node.current.traffic
+                && self.clock.has_passed(since, if knows { DRAIN_TIME } else { DRAIN_LIMIT })
         };
-        // Before going ahead uncovered, be sure that the others are down and not merely unprobed.
-        let alone = !unload_first && !self.cover.others_may_serve(slot);
-        if (covered && has_left()) || alone {
-            give(slot, config, unload_first);
+        let unload_first = self.swaps.unload_first && self.counts.has_others(replica);
+        // A replica loads an untried revision in traffic only when no other is going to serve. One that
+        // serves nothing has nothing to lose.
+        let goes_alone =
+            !unload_first && !others_serve && !(node.may_serve() && self.counts.expects_others(replica));
+        if (others_serve && is_drained()) || goes_alone {
+            self.give(index, config, unload_first);
         }
     }
 }

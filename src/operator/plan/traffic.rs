@@ -1,31 +1,26 @@
 //! Which replicas are behind the Service. The last one that serves always is.
 
-use super::observed::ServerPod;
-use super::slot::{Cover, Slot};
+use super::health::Availability;
+use super::replica::Replica;
+use super::swap::Assignment;
 
-pub fn route(slots: &mut [Slot]) {
-    // A deselected replica that is kept is kept to serve.
-    let carries = |slot: &Slot| slot.next.placed && !slot.is_sick() && !slot.withdrawn;
-    let relieved = slots.iter().any(|slot| carries(slot) && slot.serves());
-    for slot in slots.iter_mut() {
-        let stays_as_last = slot.next.traffic && slot.may_serve() && !relieved;
-        // After a reboot, a pod's status may still say Ready of a process that is gone.
-        let is_falsely_ready = slot.is_up() && !slot.may_serve();
-        slot.next.traffic = (carries(slot) && (slot.next.traffic || !is_falsely_ready)) || stays_as_last;
-    }
-    if !slots.iter().any(|slot| slot.next.traffic && slot.will_serve()) {
-        for slot in slots.iter_mut().filter(|slot| slot.will_serve()) {
-            slot.next.traffic = true;
-        }
-    }
-}
+/// For each replica, whether it belongs in traffic.
+pub fn route(replicas: &[Replica], assignments: &[Assignment]) -> Vec<bool> {
+    // A deselected node is eligible too, since it keeps its replica only in order to serve.
+    let is_eligible = |index: usize| !replicas[index].node.is_sick() && !assignments[index].drained;
+    let an_eligible_one_serves =
+        (0..replicas.len()).any(|index| is_eligible(index) && replicas[index].serves());
+    let belongs = |(index, Replica { node, .. }): (usize, &Replica)| {
+        let is_in = node.current.traffic;
+        let may_enter = node.availability != Availability::Doubted;
+        (is_eligible(index) && (is_in || may_enter)) || (is_in && node.may_serve() && !an_eligible_one_serves)
+    };
+    let mut traffic: Vec<_> = replicas.iter().enumerate().map(belongs).collect();
 
-/// Whether a pod should carry the traffic label. One that is about to be removed loses it first.
-pub fn belongs_in_service(pod: &ServerPod, slot: &Slot, cover: Cover) -> bool {
-    if slot.keeps(pod) {
-        return slot.next.traffic;
+    // If that would leave the Service with nothing that answers, every replica that can goes in.
+    let can_serve = |replica: &Replica| replica.outlook() >= Availability::Unconfirmed;
+    if !replicas.iter().zip(&traffic).any(|(replica, &is_in)| is_in && can_serve(replica)) {
+        replicas.iter().zip(&mut traffic).for_each(|(replica, is_in)| *is_in |= can_serve(replica));
     }
-    let relieved =
-        cover.others_serve(slot) || slot.live_pods().any(|view| view.pod.ready && slot.keeps(view.pod));
-    pod.in_traffic && !relieved
+    traffic
 }

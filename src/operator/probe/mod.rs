@@ -195,7 +195,7 @@ impl Shared {
     }
 }
 
-/// Returns whether the reply is news.
+/// Returns whether the reply changes what is known.
 fn learn(probe: &mut Probe, reply: Reply, host_down: bool, at: Timestamp) -> bool {
     let (contact, report) = match reply {
         Reply::Status(status) => (Contact::Answering, Some(*status)),
@@ -203,9 +203,5 @@ fn learn(probe: &mut Probe, reply: Reply, host_down: bool, at: Timestamp) -> boo
         // A replica that cannot be heard most likely serves what it did.
         Reply::Silent => (Contact::Silent { host_down }, probe.report.clone()),
     };
-    let news = (contact, &report) != (probe.contact, &probe.report);
-    if news {
-        *probe = Probe { contact, report, since: at };
-    }
-    news
+    probe.record(contact, report, at)
 }

@@ -7,9 +7,9 @@ use proptest::sample::select;
 use proptest::test_runner::{Config, RngSeed};
 
 use super::kubernetes::BAD_IMAGE;
-use super::server::{BROKEN, HUGE, LARGE, MISSING, RESHAPED};
+use super::server::{BROKEN, HANGS, HUGE, LARGE, MISSING, RESHAPED};
 use super::world::{RECOVER_AFTER, World};
-use crate::api::{Mode, reason};
+use crate::api::{Mode, Period, labels, reason};
 
 const MOST_NODES: usize = 5;
 const LONGEST_QUARANTINE: i64 = 32 * RECOVER_AFTER;
@@ -17,6 +17,7 @@ const LONGEST_QUARANTINE: i64 = 32 * RECOVER_AFTER;
 #[derive(Clone, Debug)]
 enum Event {
     Deadlock(usize, bool),
+    NetworkDown(usize, bool),
     Power(usize, bool),
     Cordon(usize, bool),
     DiskFull(usize, bool),
@@ -25,11 +26,15 @@ enum Event {
     SourceDown(bool),
     ReplaceSource,
     Model(&'static str),
+    SecondModel(bool),
+    CallSecondModel(usize, bool),
+    Reload,
     Image(&'static str),
     Mode(Mode),
     Replicas(Option<i32>),
     RestartOperator,
     KillOperatorAfterWrites(usize),
+    FailWrites(u16),
 }
 
 fn event() -> impl Strategy<Value = Event> {
@@ -42,11 +47,16 @@ fn event() -> impl Strategy<Value = Event> {
         1 => (0..MOST_NODES).prop_map(Event::DeletePods),
         1 => any::<bool>().prop_map(Event::BlockProbes),
         1 => any::<bool>().prop_map(Event::SourceDown),
-        1 => Just(Event::ReplaceSource),
-        5 => select(&["first", "second", "third", BROKEN, MISSING, RESHAPED, LARGE, HUGE]).prop_map(Event::Model),
+        2 => Just(Event::ReplaceSource),
+        5 => select(&["first", "second", "third", BROKEN, MISSING, RESHAPED, LARGE, HUGE, HANGS]).prop_map(Event::Model),
+        2 => any::<bool>().prop_map(Event::SecondModel),
+        1 => switch().prop_map(|(node, on)| Event::CallSecondModel(node, on)),
+        1 => Just(Event::Reload),
+        1 => switch().prop_map(|(node, on)| Event::NetworkDown(node, on)),
+        2 => any::<u16>().prop_map(Event::FailWrites),
         2 => select(&["v1", "v2", BAD_IMAGE]).prop_map(Event::Image),
         1 => select(&[Mode::DaemonSet, Mode::StaticPod]).prop_map(Event::Mode),
-        1 => proptest::option::of(0..4).prop_map(Event::Replicas),
+        2 => proptest::option::of(0..4).prop_map(Event::Replicas),
         1 => Just(Event::RestartOperator),
         2 => (0..12usize).prop_map(Event::KillOperatorAfterWrites),
     ]
@@ -58,6 +68,9 @@ fn happen(world: &mut World, event: &Event) {
     match *event {
         Event::Deadlock(node, on) => {
             world.set_condition(&name(node), "KernelDeadlock", if on { "True" } else { "False" })
+        }
+        Event::NetworkDown(node, on) => {
+            world.set_condition(&name(node), "NetworkUnavailable", if on { "True" } else { "False" })
         }
         Event::Power(node, on) => world.set_power(&name(node), on),
         Event::Cordon(node, on) => world.host(&name(node)).node.cordoned = on,
@@ -73,6 +86,13 @@ fn happen(world: &mut World, event: &Event) {
         Event::SourceDown(on) => world.source_down = on,
         Event::ReplaceSource => world.source_edition += 1,
         Event::Model(model) => world.set_model(model),
+        Event::SecondModel(true) => world.add_model("extra"),
+        Event::SecondModel(false) => world.remove_model("extra"),
+        Event::CallSecondModel(node, on) => {
+            world.host(&name(node)).called = Vec::from_iter(on.then(|| "extra".to_owned()))
+        }
+        Event::Reload => world.touch(labels::RELOAD),
+        Event::FailWrites(pattern) => world.failing_writes = pattern,
         Event::Image(image) => world.policy.image = image.into(),
         Event::Mode(mode) => world.set_mode(mode),
         Event::Replicas(replicas) => world.edit(|spec| spec.replicas = replicas),
@@ -85,6 +105,8 @@ fn heal(world: &mut World) {
     for node in 0..world.hosts.len() {
         let cures = [
             Event::Deadlock(node, false),
+            Event::NetworkDown(node, false),
+            Event::CallSecondModel(node, false),
             Event::Power(node, true),
             Event::Cordon(node, false),
             Event::DiskFull(node, false),
@@ -144,6 +166,7 @@ proptest! {
     ) {
         let mut world = World::new(nodes, replicas);
         world.set_mode(mode);
+        world.edit(|spec| spec.rollout.deadline = Some(Period("40s".into())));
         let mut world = world.started();
         let outcome = catch_unwind(AssertUnwindSafe(|| live_through(&mut world, &history)));
         prop_assert!(outcome.is_ok(), "\n{}", world.story);

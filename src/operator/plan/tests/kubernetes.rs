@@ -7,10 +7,12 @@ use jiff::SignedDuration;
 use super::server::{Process, Surroundings};
 use super::world::{NAME, Pod, World};
 use crate::api::{AgentStatus, Cause, Mode, PodSettings, labels, reason};
-use crate::contract::Config;
+use crate::contract::{self, Config};
 use crate::operator::plan::observed::{Crash, ServerPod};
 
 pub const BAD_IMAGE: &str = "no-such-image";
+/// Its server has contract version 0.
+pub const OLD_IMAGE: &str = "v0";
 const NODE_GRACE: SignedDuration = SignedDuration::from_secs(40);
 const DRAIN: SignedDuration = SignedDuration::from_secs(3);
 
@@ -18,7 +20,9 @@ impl World {
     pub(super) fn run_kubernetes(&mut self) {
         for index in 0..self.hosts.len() {
             self.run_node_controller(index);
-            self.run_daemon_set_controller(index);
+            if !self.daemon_set_controller_stuck {
+                self.run_daemon_set_controller(index);
+            }
             if self.hosts[index].off_since.is_none() {
                 self.run_agent(index);
                 self.run_kubelet(index);
@@ -129,6 +133,7 @@ impl World {
             disk_full: host.disk_full,
             source_down: self.source_down,
             source_edition: self.source_edition,
+            memory_limit: None,
         };
         self.pods.retain(|pod| pod.view.node != host.node.name || pod.ends.is_none_or(|end| now < end));
         let spec =
@@ -159,6 +164,8 @@ impl World {
             let status = &mut pod.process.status;
             (status.base_revision, status.in_traffic) = (Some(pod.mounted.revision.clone()), in_traffic);
             status.peer_key = Some(pod.view.name.clone());
+            status.contract_version = if pod.settings.image == OLD_IMAGE { 0 } else { contract::VERSION };
+            let around = Surroundings { memory_limit: pod.settings.resources.memory_limit(), ..around };
             if pod.process.step(&config, around).is_err() {
                 pod.view.crash = Some(Crash {
                     cause: Cause::new(reason::OOM_KILLED, "the server was OOMKilled"),

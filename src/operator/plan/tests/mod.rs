@@ -1,12 +1,17 @@
 //! The planner against a simulated cluster with a fake clock. [`rules`] are checked at every pass of
 //! every test.
 
+mod api_server;
 mod histories;
 mod kubernetes;
 mod node_problems;
+mod peers;
+mod pins;
 mod placement;
 mod rollouts;
 mod rules;
 mod server;
+mod stalls;
+mod status;
 mod story;
 mod world;

@@ -1,7 +1,7 @@
 use jiff::SignedDuration;
 
 use super::world::{RECOVER_AFTER, World};
-use crate::api::reason;
+use crate::api::{labels, reason};
 use crate::operator::plan::NoticeKind;
 use crate::operator::plan::observed::{Contact, Warning};
 
@@ -11,10 +11,11 @@ fn a_sick_nodes_replica_leaves_traffic_at_once_and_its_node_only_after_the_repla
     world.set_condition("n0", "KernelDeadlock", "True");
     world.run(1);
     assert_eq!(world.answering(), ["n1"]);
-    while world.answering() != ["n1", "n2"] {
-        assert!(world.pods.iter().any(|pod| pod.view.node == "n0" && !pod.view.terminating));
-        world.run(1);
-    }
+    world.run_until(|world| {
+        let is_replaced = world.answering() == ["n1", "n2"];
+        assert!(is_replaced || world.pods.iter().any(|pod| pod.view.node == "n0" && !pod.view.terminating));
+        is_replaced
+    });
     world.set_condition("n0", "KernelDeadlock", "False");
     world.run(2 * RECOVER_AFTER);
     assert_eq!((world.answering(), world.pods.len()), (vec!["n1", "n2"], 2), "nothing moves back");
@@ -151,7 +152,7 @@ fn blocked_probes_evict_nothing_and_hold_a_rollout_with_the_reason() {
     assert_eq!((world.answering(), world.pods_made), (vec!["n0", "n1"], 2));
     assert_eq!(world.condition(reason::RECONCILING).reason, reason::PROBES_BLOCKED);
     let (first_heard, now) = (&mut world.pods[0].probe, world.now);
-    (first_heard.contact, first_heard.since) = (Contact::Answering, now);
+    (first_heard.contact, first_heard.contact_since) = (Contact::Answering, now);
     assert!(world.make_plan().changes.replicas.iter().all(|change| change.notice.is_none()));
     world.probes_blocked = false;
     world.run(20);
@@ -177,4 +178,66 @@ fn the_only_replica_is_replaced_however_many_nodes_look_bad() {
     world.set_power("n0", false);
     world.run(15);
     assert_eq!(world.answering(), ["n1"]);
+}
+
+#[test]
+fn a_fault_that_visits_each_node_in_turn_never_leaves_one_replica_with_all_the_traffic() {
+    for nodes in [3, 9] {
+        let mut world = World::serving(nodes, None);
+        world.edit(|spec| spec.node_problems.recover_after = None);
+        for node in (0..nodes).map(|index| format!("n{index}")) {
+            world.set_condition(&node, "NetworkUnavailable", "True");
+            world.run(25);
+            assert!(!world.answering().contains(&node.as_str()), "{node} is bad now");
+            world.set_condition(&node, "NetworkUnavailable", "False");
+            world.run(1);
+            assert!(world.answering().len() >= nodes * 2 / 3, "{:?}", world.answering());
+        }
+    }
+}
+
+#[test]
+fn a_node_that_is_clear_returns_when_fewer_than_half_serve() {
+    let mut world = World::serving(3, None);
+    world.edit(|spec| spec.node_problems.recover_after = None);
+    world.set_condition("n0", "KernelDeadlock", "True");
+    world.run(1);
+    world.set_condition("n0", "KernelDeadlock", "False");
+    world.run(5);
+    assert_eq!(world.answering(), ["n1", "n2"]);
+    world.host("n1").node.cordoned = true;
+    world.run(1);
+    assert_eq!(world.answering(), ["n0", "n2"]);
+}
+
+#[test]
+fn an_annotation_ends_a_quarantine_once_and_only_on_a_node_that_is_clear() {
+    let mut world = World::serving(6, None);
+    ["n0", "n1"].into_iter().for_each(|node| world.set_condition(node, "KernelDeadlock", "True"));
+    world.run(1);
+    world.set_condition("n0", "KernelDeadlock", "False");
+    world.run(1);
+    world.touch(labels::END_QUARANTINE);
+    world.run(1);
+    assert!(world.quarantine("n0").is_none() && world.quarantine("n1").is_some());
+    world.set_condition("n1", "KernelDeadlock", "False");
+    world.run(5);
+    assert!(world.quarantine("n1").is_some());
+}
+
+#[test]
+fn a_report_that_keeps_changing_does_not_put_off_finding_a_silent_replica() {
+    let mut world = World::serving(3, None);
+    let silent_since = world.now;
+    for second in 0..11 {
+        world.now += SignedDuration::from_secs(1);
+        let report = world.pods[0].probe.report.clone();
+        world.pods[0].probe.record(Contact::Silent { host_down: false }, report, silent_since);
+        for pod in &mut world.pods[1..] {
+            let mut report = pod.process.status.clone();
+            report.in_traffic = second % 2 == 0;
+            pod.probe.record(Contact::Answering, Some(report), world.now);
+        }
+    }
+    assert_eq!(world.make_plan().changes.out_of_traffic.len(), 1);
 }

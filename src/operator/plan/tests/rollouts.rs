@@ -1,7 +1,7 @@
 use super::kubernetes::BAD_IMAGE;
 use super::server::{BROKEN, HUGE, LARGE, MISSING, RESHAPED};
 use super::world::World;
-use crate::api::{Cause, Mode, reason};
+use crate::api::{Cause, Mode, Phase, reason};
 use crate::operator::plan::observed::Crash;
 
 fn nodes_that_tried(world: &World) -> usize {
@@ -31,8 +31,7 @@ fn a_new_model_goes_to_one_node_out_of_traffic_and_then_in_growing_waves_with_it
         if reached.ends_with(&[0, 1]) {
             assert_eq!(world.answering().len(), 11);
         }
-        world.source_edition +=
-            u32::from(world.status().rollout.trial.as_ref().is_some_and(|trial| !trial.pins.is_empty()));
+        world.source_edition += u32::from(world.status().rollout.phase == Some(Phase::Spreading));
         assert!(reached.len() < 60);
     }
     reached.dedup();
@@ -207,13 +206,36 @@ fn retries_of_a_failed_pod_do_not_try_a_failed_model_again() {
 fn a_replica_that_is_killed_once_while_loading_the_settled_revision_tries_again() {
     let mut world = World::serving(2, Some(1));
     world.edit(|spec| spec.replicas = Some(2));
-    while world.pods.len() < 2 || world.pods[1].process.tried.is_empty() {
-        world.run(1);
-    }
+    world.run_until(|world| world.pods.get(1).is_some_and(|pod| !pod.process.tried.is_empty()));
     world.pods[1].view.crash = Some(Crash { cause: Cause::new(reason::OOM_KILLED, ""), at: world.now });
     world.pods[1].process.restart();
     world.run(10);
     assert_eq!(world.answering(), ["n0"]);
     world.run(20);
     assert_eq!(world.answering(), ["n0", "n1"]);
+}
+
+#[test]
+fn status_shows_each_phase_in_turn() {
+    let mut world = World::serving(3, None);
+    let mut phases = Vec::new();
+    for model in ["second", BROKEN] {
+        world.policy.image = format!("for-{model}");
+        world.set_model(model);
+        for _ in 0..60 {
+            world.run(1);
+            phases.extend(world.status().rollout.phase);
+        }
+    }
+    phases.dedup();
+    use Phase::*;
+    assert_eq!(phases, [Pending, Canary, Spreading, Settled, Pending, Canary, Stalled]);
+}
+
+#[test]
+fn a_fleet_too_large_for_one_batch_of_writes_starts() {
+    let mut world = World::new(260, None);
+    world.run(1);
+    world.run_until(|world| world.holds(reason::UP_TO_DATE));
+    assert_eq!(world.answering().len(), 260);
 }

@@ -3,12 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::SignedDuration;
+use kube::ResourceExt;
 
-use super::server::{BROKEN, HUGE, MISSING};
-use super::world::{Pod, RECOVER_AFTER, World};
-use crate::api::{Mode, reason};
-use crate::operator::plan::health::most_bad_nodes;
+use super::server::{BROKEN, HANGS, HUGE, MISSING, RESHAPED, ROOMY};
+use super::world::{Host, Pod, RECOVER_AFTER, World};
+use crate::api::{Mode, ModelServerSpec, Phase, PodSettings, labels, reason};
 use crate::operator::plan::observed::Contact;
+use crate::operator::plan::quarantine::most_bad_nodes;
 use crate::operator::plan::signals::DEFAULT_CONDITIONS;
 
 pub fn note_bad_nodes(world: &mut World) {
@@ -20,14 +21,24 @@ pub fn note_bad_nodes(world: &mut World) {
         if reported || host.off_since.is_some() || !host.warnings.is_empty() {
             host.last_bad = Some(world.now);
         }
-        if host.node.conditions.iter().any(|c| c.kind == "KernelDeadlock" && c.status == "True") {
+        if has_deadlock(host) {
             host.last_deadlock = Some(world.now);
         }
     }
 }
 
+/// What the rules remember from pass to pass.
+#[derive(Default)]
+pub struct Memory {
+    /// The revision, spec and pod with which the rollout stalled.
+    stalled_with: Option<(String, ModelServerSpec, Option<PodSettings>)>,
+    /// The digest of each settled model, by its name, address and modelet.dev/reload.
+    settled: BTreeMap<(String, String, Option<String>), String>,
+}
+
 pub struct Before {
-    was_served: bool,
+    /// The nodes that seemed to serve.
+    serving: BTreeSet<String>,
     quarantined: BTreeSet<String>,
 }
 
@@ -54,17 +65,21 @@ fn quarantined(world: &World) -> BTreeSet<String> {
 
 impl Before {
     pub fn of(world: &World) -> Self {
-        let was_served =
-            world.pods.iter().any(|pod| world.is_on(&pod.view.node) && seems_to_serve(world, pod));
-        Self { was_served, quarantined: quarantined(world) }
+        let serving =
+            world.pods.iter().filter(|pod| world.is_on(&pod.view.node) && seems_to_serve(world, pod));
+        let serving = serving.map(|pod| pod.view.node.clone()).collect();
+        Self { serving, quarantined: quarantined(world) }
     }
 
-    pub fn check(&self, world: &World, finished: bool) {
+    pub fn check(&self, world: &mut World, finished: bool) {
         self.the_last_replica_stays(world);
         self.quarantines_are_earned_and_served(world);
         if finished {
             one_node_tries_a_revision(world);
+            quarantines_stay_within_the_limit(world);
+            an_unchanged_model_keeps_its_bytes(world);
         }
+        a_stall_ends_only_for_a_reason(world);
         one_revision_is_one_model(world);
     }
 
@@ -80,7 +95,7 @@ impl Before {
         let is_unwanted = spec.replicas == Some(0) || !spec.node_selector.is_empty();
         let is_served = world.pods.iter().any(|pod| seems_to_serve(world, pod));
         assert!(
-            !self.was_served || is_served || is_unwanted || is_replaced,
+            self.serving.is_empty() || is_served || is_unwanted || is_replaced,
             "the last replica was taken away"
         );
     }
@@ -111,9 +126,82 @@ impl Before {
                 && world.server.spec.node_selector.is_empty()
             {
                 let is_over = |at| world.now.duration_since(at).as_secs() >= RECOVER_AFTER;
-                assert!(host.last_deadlock.is_none_or(is_over), "{name} was released early");
+                let is_needed = !has_deadlock(host) && self.may_release_early(world);
+                assert!(is_needed || host.last_deadlock.is_none_or(is_over), "{name} was released early");
+            }
+            if let Some(quarantine) =
+                world.quarantine(name).filter(|it| it.cause.reason == reason::UNREACHABLE)
+            {
+                let has_stayed_off = host.off_since.is_some_and(|off| off <= quarantine.since.0);
+                let has_pod = world.pods.iter().any(|pod| pod.view.node == *name);
+                assert!(
+                    !(has_stayed_off && has_pod && quarantine.until.is_some()),
+                    "{name} is off, and called clear"
+                );
             }
         }
+    }
+
+    fn may_release_early(&self, world: &World) -> bool {
+        let wanted = world.status().wanted_replicas as usize;
+        let is_out =
+            |host: &&Host| self.quarantined.contains(&host.node.name) || host.last_bad == Some(world.now);
+        let ready = world.hosts.iter().filter(|host| host.node.is_ready()).count();
+        let is_asked = world.server.annotations().contains_key(labels::END_QUARANTINE);
+        let asked_for = world.server.spec.replicas.map_or(world.hosts.len(), |count| count as usize);
+        is_asked
+            || 2 * self.serving.difference(&self.quarantined).count() < wanted.max(asked_for)
+            || world.hosts.iter().filter(is_out).count() > most_bad_nodes(ready)
+    }
+}
+
+fn has_deadlock(host: &Host) -> bool {
+    host.node.conditions.iter().any(|c| c.kind == "KernelDeadlock" && c.status == "True")
+}
+
+fn quarantines_stay_within_the_limit(world: &World) {
+    let ready = world.hosts.iter().filter(|host| host.node.is_ready());
+    let out: Vec<_> = ready.filter_map(|host| world.quarantine(&host.node.name)).collect();
+    let any_is_clear = out.iter().any(|quarantine| quarantine.until.is_some());
+    assert!(
+        !any_is_clear || out.len() <= most_bad_nodes(world.hosts.len()),
+        "a clear node is kept out past the limit"
+    );
+}
+
+fn an_unchanged_model_keeps_its_bytes(world: &mut World) {
+    let Some(config) =
+        world.config_map.as_ref().filter(|it| it.revision == world.server.wanted_config().revision)
+    else {
+        return;
+    };
+    let reload = world.server.annotations().get(labels::RELOAD);
+    let pins = config.models.iter().map(|model| {
+        ((model.name.clone(), model.uri.clone(), reload.cloned()), model.sha256.clone().unwrap())
+    });
+    let pins: BTreeMap<_, _> = pins.collect();
+    for (entry, digest) in &pins {
+        assert!(
+            world.memory.settled.get(entry).is_none_or(|known| known == digest),
+            "{entry:?} has other bytes"
+        );
+    }
+    world.memory.settled = pins;
+}
+
+fn a_stall_ends_only_for_a_reason(world: &mut World) {
+    let Some(status) = &world.server.status else { return };
+    let (record, spec) = (&status.rollout, &world.server.spec);
+    let revision = status.wanted_revision.clone().unwrap();
+    if record.phase == Some(Phase::Stalled) {
+        let known = world.memory.stalled_with.take().filter(|(stalled, ..)| *stalled == revision);
+        world.memory.stalled_with =
+            known.or_else(|| Some((revision, spec.clone(), record.settled_pod.clone())));
+    } else if let Some((stalled, then, pod)) = world.memory.stalled_with.take() {
+        let has_changed = stalled != revision || then.rollout != spec.rollout || pod != record.settled_pod;
+        let was_crash = record.candidate.as_ref().is_some_and(|candidate| candidate.earlier_crash.is_some());
+        let is_covered = world.pods.iter().filter(|pod| pod.view.ready).count() > 1;
+        assert!(has_changed || (was_crash && is_covered), "a stall was cleared by what could not mend it");
     }
 }
 
@@ -122,7 +210,10 @@ fn one_node_tries_a_revision(world: &World) {
     let unpinned = configs().filter(|config| config.models.iter().any(|model| model.sha256.is_none()));
     assert!(unpinned.count() <= 1, "an unproven revision is on several nodes");
     for model in configs().chain(&world.config_map).flat_map(|config| &config.models) {
-        let is_bad = [BROKEN, MISSING, HUGE].iter().any(|kind| model.uri.contains(kind));
+        let spec = &world.server.spec;
+        let is_bad = [BROKEN, MISSING, HANGS].iter().any(|kind| model.uri.contains(kind))
+            || (model.uri.contains(HUGE) && spec.resources.memory_limit() < Some(ROOMY))
+            || (model.uri.contains(RESHAPED) && !spec.rollout.allow_interface_change);
         assert!(!(is_bad && model.sha256.is_some()), "{} went past its first node", model.uri);
     }
 }
@@ -131,9 +222,12 @@ fn one_revision_is_one_model(world: &World) {
     let mut digests = BTreeMap::new();
     let pinned = world.replicas.values().flat_map(|replica| {
         let config = &replica.spec.config;
-        config.models.iter().filter_map(|model| Some((&config.revision, model.sha256.as_ref()?)))
+        config
+            .models
+            .iter()
+            .filter_map(|model| Some(((&config.revision, &model.name), model.sha256.as_ref()?)))
     });
     for (revision, digest) in pinned {
-        assert_eq!(*digests.entry(revision).or_insert(digest), digest, "revision {revision} has two pins");
+        assert_eq!(*digests.entry(revision).or_insert(digest), digest, "{revision:?} has two pins");
     }
 }

@@ -1,14 +1,23 @@
 //! A server process, as far as its status shows it. A model's URI says how it behaves.
 
 use crate::api::fingerprint;
-use crate::contract::{Config, Failure, FailureReason, ServedModel, Serving, Status};
+use crate::contract::{
+    Baseline, Config, Failure, FailureReason, ModelConfig, Progress, ServedModel, Serving, Status,
+};
 
 pub const BROKEN: &str = "broken";
 pub const MISSING: &str = "missing";
 pub const RESHAPED: &str = "reshaped";
 /// It fits in memory alone, and not beside another model.
 pub const LARGE: &str = "large";
+/// It fits only under a limit of `ROOMY` or more.
 pub const HUGE: &str = "huge";
+pub const ROOMY: i64 = 400 << 20;
+/// Its check never ends.
+pub const HANGS: &str = "hangs";
+/// Its download takes `SLOW_STEPS` steps.
+pub const SLOW: &str = "slow";
+pub const SLOW_STEPS: u64 = 100;
 
 #[derive(Clone, Copy)]
 pub struct Surroundings {
@@ -16,6 +25,7 @@ pub struct Surroundings {
     pub source_down: bool,
     /// Raised when the bytes behind every URI are replaced.
     pub source_edition: u32,
+    pub memory_limit: Option<i64>,
 }
 
 #[derive(Clone, Default)]
@@ -35,6 +45,7 @@ impl Process {
     pub fn restart(&mut self) {
         self.status.serving = None;
         self.status.failure = None;
+        self.status.progress = None;
         self.concluded = None;
         if let Some(config) = self.loading.take() {
             self.fail(&config, FailureReason::Crashed);
@@ -50,13 +61,16 @@ impl Process {
             use FailureReason::*;
             matches!(failure.reason, SourceUnavailable | DiskFailure | ModelNotFound)
         };
+        let fetched_before = self.status.progress.take().map_or(0, |progress| progress.fetched_bytes);
         let concluded = self.concluded.as_ref() == Some(config);
         if config.models.is_empty() || (concluded && !self.status.failure.as_ref().is_some_and(is_retried)) {
+            self.loading = None;
             return Ok(());
         }
         self.status.failure.take_if(|_| !concluded);
-        let fetched = match self.fetch(config, around) {
-            Ok(fetched) => fetched,
+        let models = config.models.iter().map(|model| self.fetch(config, model, around));
+        let fetched = match models.collect() {
+            Ok(models) => Serving { revision: config.revision.clone(), models },
             Err(reason) => {
                 self.fail(config, reason);
                 return Ok(());
@@ -68,11 +82,22 @@ impl Process {
                 self.status.serving.take_if(|_| config.unload_first);
                 return Ok(());
             }
-            let is = |kind| config.models[0].uri.contains(kind);
-            if is(HUGE) || (is(LARGE) && self.status.serving.is_some()) {
+            let is = |kind| config.models.iter().any(|model| model.uri.contains(kind));
+            if is(HANGS) || (is(SLOW) && fetched_before < SLOW_STEPS) {
+                self.status.progress = Some(Progress {
+                    revision: config.revision.clone(),
+                    model: config.models[0].name.clone(),
+                    fetched_bytes: if is(HANGS) { SLOW_STEPS } else { fetched_before + 1 },
+                    total_bytes: Some(SLOW_STEPS),
+                });
+                return Ok(());
+            }
+            if (is(HUGE) && around.memory_limit < Some(ROOMY)) || (is(LARGE) && self.status.serving.is_some())
+            {
                 return Err(OutOfMemory);
             }
-            let compared = config.keep_interface && self.last_good.is_some();
+            let compared =
+                config.keep_interface && (self.last_good.is_some() || !config.baselines.is_empty());
             if is(BROKEN) || (is(RESHAPED) && compared) {
                 self.fail(
                     config,
@@ -86,11 +111,15 @@ impl Process {
         Ok(())
     }
 
-    fn fetch(&self, config: &Config, around: Surroundings) -> Result<Serving, FailureReason> {
-        let model = &config.models[0];
-        let cached = self.last_good.as_ref().filter(|good| {
-            good.revision == config.revision
-                && model.sha256.as_ref().is_none_or(|pin| *pin == good.models[0].digest)
+    fn fetch(
+        &self,
+        config: &Config,
+        model: &ModelConfig,
+        around: Surroundings,
+    ) -> Result<ServedModel, FailureReason> {
+        let of_this_revision = self.last_good.iter().filter(|good| good.revision == config.revision);
+        let cached = of_this_revision.flat_map(|good| &good.models).find(|good| {
+            good.name == model.name && model.sha256.as_ref().is_none_or(|pin| *pin == good.digest)
         });
         // A pinned model comes from the cache or from another replica, whatever its source holds now.
         let digest =
@@ -100,14 +129,12 @@ impl Process {
             None if around.disk_full => Err(FailureReason::DiskFailure),
             None if around.source_down && model.sha256.is_none() => Err(FailureReason::SourceUnavailable),
             None if model.uri.contains(MISSING) => Err(FailureReason::ModelNotFound),
-            None => Ok(Serving {
-                revision: config.revision.clone(),
-                models: vec![ServedModel {
-                    name: model.name.clone(),
-                    digest,
-                    engine: "tract".into(),
-                    ..Default::default()
-                }],
+            None => Ok(ServedModel {
+                name: model.name.clone(),
+                digest,
+                engine: "tract".into(),
+                baseline: (self.status.contract_version > 0).then(Baseline::default),
+                ..Default::default()
             }),
         }
     }

@@ -5,17 +5,18 @@ use std::collections::BTreeMap;
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 
+use super::api_server::Applied;
 use super::rules;
 use super::server::Process;
 use crate::api::{
     Footprint, Mode, ModelReplica, ModelServer, ModelServerSpec, ModelServerStatus, ModelSpec, Period,
-    PodSettings, Quarantine, StaticPolicy, labels, reason,
+    PodSettings, Quarantine, StaticPolicy, reason,
 };
 use crate::contract::Config;
 use crate::operator::plan::observed::{
     Admission, Contact, Node, NodeCondition, NodeView, Observed, PodView, Policy, Probe, ServerPod, Warning,
 };
-use crate::operator::plan::{Notice, Plan, ReplicaWrite, plan};
+use crate::operator::plan::{Notice, Plan, plan};
 
 pub const NAME: &str = "m";
 pub const RECOVER_AFTER: i64 = 30;
@@ -28,6 +29,8 @@ pub struct Host {
     /// When the rules last saw something wrong with it.
     pub last_bad: Option<Timestamp>,
     pub last_deadlock: Option<Timestamp>,
+    /// The models that callers have lately asked its replica for.
+    pub called: Vec<String>,
 }
 
 pub struct Pod {
@@ -58,13 +61,21 @@ pub struct World {
     pub probes_blocked: bool,
     /// The operator dies after this many more writes.
     pub writes_left: Option<usize>,
+    /// A bit for each of the next writes, lowest first. The write fails if it is set.
+    pub failing_writes: u16,
     pub writes: usize,
+    pub daemon_set_controller_stuck: bool,
+    pub memory: rules::Memory,
     pub notices: Vec<Notice>,
     /// Seconds in which no pod behind the Service could answer.
     pub outage: usize,
     /// A line for each pass, to explain a failure.
     pub story: String,
     planned_for: Option<(Inputs, Option<Timestamp>)>,
+}
+
+fn model(name: &str, file: &str) -> ModelSpec {
+    ModelSpec { name: name.into(), uri: format!("https://store.example/{file}"), ..Default::default() }
 }
 
 impl World {
@@ -89,6 +100,7 @@ impl World {
             warnings: Vec::new(),
             last_bad: None,
             last_deadlock: None,
+            called: Vec::new(),
         };
         let mut world = Self {
             now: Timestamp::from_second(1_000_000).unwrap(),
@@ -111,7 +123,10 @@ impl World {
             source_edition: 0,
             probes_blocked: false,
             writes_left: None,
+            failing_writes: 0,
             writes: 0,
+            daemon_set_controller_stuck: false,
+            memory: rules::Memory::default(),
             notices: Vec::new(),
             outage: 0,
             story: String::new(),
@@ -141,12 +156,23 @@ impl World {
     }
 
     pub fn set_model(&mut self, name: &str) {
-        let model = ModelSpec {
-            name: "model".into(),
-            uri: format!("https://store.example/{name}"),
-            ..Default::default()
-        };
-        self.edit(|spec| spec.models = vec![model]);
+        self.remove_model("model");
+        self.edit(|spec| spec.models.insert(0, model("model", name)));
+    }
+
+    pub fn add_model(&mut self, name: &str) {
+        self.remove_model(name);
+        self.edit(|spec| spec.models.push(model(name, name)));
+    }
+
+    pub fn remove_model(&mut self, name: &str) {
+        self.edit(|spec| spec.models.retain(|model| model.name != name));
+    }
+
+    /// Gives an annotation a value that it has never had.
+    pub fn touch(&mut self, annotation: &str) {
+        let value = self.server.metadata.annotations.get_or_insert_default().entry(annotation.into());
+        value.or_default().push('x');
     }
 
     pub fn set_mode(&mut self, mode: Mode) {
@@ -191,10 +217,21 @@ impl World {
             let mut passes = 0;
             while self.pass() {
                 passes += 1;
-                assert!(passes < 12, "the plans chase each other: {:#?}", self.make_plan());
+                assert!(passes < 30, "the plans chase each other: {:#?}", self.make_plan());
             }
             self.outage += usize::from(self.answering().is_empty());
         }
+    }
+
+    /// Runs a second at a time, and fails if that takes more than a minute.
+    pub fn run_until(&mut self, mut is_reached: impl FnMut(&Self) -> bool) {
+        for _ in 0..60 {
+            if is_reached(self) {
+                return;
+            }
+            self.run(1);
+        }
+        panic!("it was not reached in a minute:\n{}", self.story);
     }
 
     pub fn is_on(&self, node: &str) -> bool {
@@ -230,18 +267,19 @@ impl World {
     }
 
     fn probe(&mut self) {
-        let on: Vec<_> = self.pods.iter().map(|pod| self.is_on(&pod.view.node)).collect();
-        for (pod, on) in
-            self.pods.iter_mut().zip(on).filter(|(pod, _)| pod.view.started && !pod.view.terminating)
-        {
+        for pod in self.pods.iter_mut().filter(|pod| pod.view.started && !pod.view.terminating) {
+            let host = self.hosts.iter().find(|host| host.node.name == pod.view.node).unwrap();
+            let on = host.off_since.is_none();
             let (contact, report) = if on && !self.probes_blocked {
-                (Contact::Answering, Some(pod.process.status.clone()))
+                let mut status = pod.process.status.clone();
+                for model in status.serving.iter_mut().flat_map(|serving| &mut serving.models) {
+                    model.recently_called = host.called.contains(&model.name);
+                }
+                (Contact::Answering, Some(status))
             } else {
                 (Contact::Silent { host_down: !on && !self.probes_blocked }, pod.probe.report.clone())
             };
-            if (contact, &report) != (pod.probe.contact, &pod.probe.report) {
-                pod.probe = Probe { contact, report, since: self.now };
-            }
+            pod.probe.record(contact, report, self.now);
         }
     }
 
@@ -288,84 +326,17 @@ impl World {
         let plan = self.make_plan();
         self.planned_for = Some((inputs, plan.wake));
         let before = rules::Before::of(self);
-        let finished = self.apply(plan).is_some();
+        let applied = self.apply(plan);
         self.story += &super::story::line(self);
-        before.check(self, finished);
-        if !finished {
-            self.writes_left = None;
-            self.restart_operator();
+        before.check(self, applied == Applied::Whole);
+        match applied {
+            Applied::Whole => {}
+            Applied::InPart => self.planned_for = None,
+            Applied::OperatorDied => {
+                self.writes_left = None;
+                self.restart_operator();
+            }
         }
         true
-    }
-
-    fn write(&mut self) -> Option<&mut Self> {
-        if let Some(left) = &mut self.writes_left {
-            *left = left.checked_sub(1)?;
-        }
-        self.writes += 1;
-        Some(self)
-    }
-
-    fn pod(&mut self, name: &str) -> &mut ServerPod {
-        &mut self.pods.iter_mut().find(|pod| pod.view.name == name).unwrap().view
-    }
-
-    /// In the order of the real writes.
-    fn apply(&mut self, plan: Plan) -> Option<()> {
-        let changes = plan.changes;
-        for (pods, in_traffic) in [(changes.into_traffic, true), (changes.out_of_traffic, false)] {
-            for pod in pods {
-                self.write()?.pod(&pod.name).in_traffic = in_traffic;
-            }
-        }
-        if self.server.status.as_ref() != Some(&plan.status) {
-            self.write()?.server.status = Some(plan.status);
-        }
-        if self.config_map.as_ref() != Some(&plan.config) {
-            self.write()?.config_map = Some(plan.config);
-        }
-        if self.daemon_set != plan.daemon_set {
-            self.write()?.daemon_set = plan.daemon_set;
-        }
-        for change in changes.replicas {
-            let (spec, status) = match change.write {
-                ReplicaWrite::Create { spec, status } => {
-                    self.write()?
-                        .replicas
-                        .insert(change.name.clone(), ModelReplica::new(&change.name, *spec));
-                    (None, Some(status))
-                }
-                ReplicaWrite::Update { spec, status } => (spec, status),
-                ReplicaWrite::Delete => {
-                    self.write()?.replicas.remove(&change.name);
-                    (None, None)
-                }
-            };
-            if let Some(mut status) = status {
-                let known = &mut self.write()?.replicas.get_mut(&change.name).unwrap().status;
-                status.agent = known.take().and_then(|known| known.agent);
-                *known = Some(*status);
-            }
-            if let Some(spec) = spec {
-                self.write()?.replicas.get_mut(&change.name).unwrap().spec = *spec;
-            }
-            self.notices.extend(change.notice);
-        }
-        for (node, wanted) in changes.node_labels {
-            let (all, label) = (&mut self.write()?.host(&node).node.labels, labels::placement("", NAME));
-            drop(if wanted { all.insert(label, String::new()) } else { all.remove(&label) });
-        }
-        for (pod, edits) in changes.annotations {
-            let pod = self.write()?.pod(&pod.name);
-            for (key, value) in edits {
-                *(if key == labels::CONFIG {
-                    &mut pod.config_annotation
-                } else {
-                    &mut pod.peers_annotation
-                }) = value;
-            }
-        }
-        self.notices.extend(plan.notices);
-        Some(())
     }
 }

@@ -1,0 +1,93 @@
+//! The operator's writes, in the order and with the limits of the real applier, made on the simulated cluster.
+
+use super::world::{NAME, World};
+use crate::api::{ModelReplica, labels};
+use crate::operator::apply::{Batch, Failure, Write};
+use crate::operator::plan::Plan;
+use crate::operator::plan::observed::ServerPod;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Applied {
+    Whole,
+    /// Some writes failed, or were left for the next plan.
+    InPart,
+    OperatorDied,
+}
+
+impl World {
+    pub(super) fn apply(&mut self, plan: Plan) -> Applied {
+        let planned =
+            [plan.changes.replicas.len(), plan.changes.annotations.len(), plan.changes.node_labels.len()];
+        let (mut batch, mut made) = (Batch::new(plan, self.server.status.as_ref()), 0);
+        while let Some(step) = batch.next_write() {
+            let mut result = Ok(());
+            if self.would_change_something(&step.write) {
+                if self.writes_left == Some(0) {
+                    return Applied::OperatorDied;
+                }
+                self.writes_left = self.writes_left.map(|left| left - 1);
+                self.writes += 1;
+                made += 1;
+                if self.failing_writes & 1 == 1 {
+                    result = Err(Failure::Unavailable("the API server is busy".into()));
+                }
+                self.failing_writes >>= 1;
+            }
+            if result.is_ok() {
+                self.write(step.write.clone());
+            }
+            batch.finish(step, result);
+        }
+        assert!(batch.is_done());
+        let is_whole = batch.into_outcome().failures.is_empty() && made >= planned.iter().sum::<usize>();
+        if is_whole { Applied::Whole } else { Applied::InPart }
+    }
+
+    fn would_change_something(&self, write: &Write) -> bool {
+        match write {
+            Write::ConfigMap(config) => self.config_map.as_ref() != Some(config),
+            Write::DaemonSet(pod) => self.daemon_set.as_ref() != pod.as_deref(),
+            Write::Service(_) | Write::Event(_) => false,
+            _ => true,
+        }
+    }
+
+    fn pod(&mut self, name: &str) -> &mut ServerPod {
+        &mut self.pods.iter_mut().find(|pod| pod.view.name == name).unwrap().view
+    }
+
+    fn write(&mut self, write: Write) {
+        match write {
+            Write::Traffic { pod, on } => self.pod(&pod.name).in_traffic = on,
+            Write::Status(status) => self.server.status = Some(*status),
+            Write::ConfigMap(config) => self.config_map = Some(*config),
+            Write::DaemonSet(pod) => self.daemon_set = pod.map(|pod| *pod),
+            Write::ReplicaSpec { name, spec } => {
+                let new = ModelReplica::new(&name, Default::default());
+                self.replicas.entry(name).or_insert(new).spec = *spec;
+            }
+            Write::ReplicaStatus { name, mut status } => {
+                let known = &mut self.replicas.get_mut(&name).unwrap().status;
+                status.agent = known.take().and_then(|known| known.agent);
+                *known = Some(*status);
+            }
+            Write::DeleteReplica { name } => drop(self.replicas.remove(&name)),
+            Write::NodeLabel { node, wanted } => {
+                let (all, label) = (&mut self.host(&node).node.labels, labels::placement("", NAME));
+                drop(if wanted { all.insert(label, String::new()) } else { all.remove(&label) });
+            }
+            Write::Annotations { pod, edits } => {
+                let pod = self.pod(&pod.name);
+                for (key, value) in edits {
+                    *(if key == labels::CONFIG {
+                        &mut pod.config_annotation
+                    } else {
+                        &mut pod.peers_annotation
+                    }) = value;
+                }
+            }
+            Write::Event(notice) => self.notices.push(notice),
+            Write::Service(_) | Write::DryRun(_) | Write::NudgeDaemonSet => {}
+        }
+    }
+}
