@@ -14,6 +14,7 @@ mod serve;
 mod status;
 mod supported_operators;
 mod uninstall_check;
+mod upgrade_check;
 
 use std::process::ExitCode;
 
@@ -41,6 +42,9 @@ enum Command {
     /// Fail if uninstalling would leave anything behind. The Helm chart runs this.
     #[command(hide = true)]
     UninstallCheck,
+    /// Wait until an upgraded operator has taken over. The Helm chart runs this.
+    #[command(hide = true)]
+    UpgradeCheck(upgrade_check::Args),
     Completions(completions::Args),
     Operator(operator::Args),
     Status(status::Args),
@@ -58,6 +62,7 @@ impl Command {
             Self::Check(arguments) => check::run(arguments),
             Self::Agent(args) => agent::run(args),
             Self::UninstallCheck => uninstall_check::run(),
+            Self::UpgradeCheck(args) => upgrade_check::run(args),
             Self::Completions(args) => completions::run(args),
             Self::Operator(args) => operator::run(args),
             Self::Status(args) => status::run(args),
