@@ -19,6 +19,12 @@ pub const CONFIG: &str = "modelet.dev/config";
 pub const PEERS: &str = "modelet.dev/peers";
 /// A ModelServer annotation. Any change to it makes a new revision, which is pinned afresh.
 pub const RELOAD: &str = "modelet.dev/reload";
+/// A ModelServer annotation that ends holds. `REVISION` lets that revision past its stages up to the first
+/// Manual one, and `REVISION/N` past stages 1 to N.
+pub const PROMOTE: &str = "modelet.dev/promote";
+/// A ModelServer annotation, `TO/FROM`. While revision FROM is settled, a spec of revision TO is a way back:
+/// it gets the bytes that it had, and waits for no stage, window or gate.
+pub const UNDO: &str = "modelet.dev/undo";
 /// A ModelServer annotation. Each new value ends the quarantine of the nodes that are clear.
 pub const END_QUARANTINE: &str = "modelet.dev/end-quarantine";
 

@@ -1,6 +1,7 @@
 //! The two resources, their labels and reasons, and the pods that they stand for.
 
 mod duration;
+mod history;
 pub mod labels;
 mod model_replica;
 mod model_server;
@@ -11,23 +12,28 @@ pub mod reason;
 mod released_tests;
 mod resources;
 mod rollout_record;
+mod rollout_spec;
 mod server_status;
 mod static_policy;
+mod window;
 
 pub use duration::Period;
+pub use history::{HISTORY_FILE, HistoryEntry, KeptRevisions, Outcome, RevisionSpec};
 pub use model_replica::{
     AgentStatus, ModelReplica, ModelReplicaSpec, ModelReplicaStatus, Quarantine, ReplicaState,
 };
-pub use model_server::{Mode, ModelServer, ModelServerSpec, NodeProblems, ServiceType};
+pub use model_server::{Mode, ModelServer, ModelServerSpec, ModelSpec, NodeProblems, ServiceType};
 pub use pod_settings::PodSettings;
 pub use resources::{Footprint, Resources, parse_quantity};
 pub use rollout_record::{
     Candidate, NodeSince, Phase, Pin, PodTarget, ProgressMark, RolloutRecord, Settled, Stall,
 };
+pub use rollout_spec::{Hold, RolloutSpec, Stage};
 pub use server_status::{Cause, ModelServerStatus};
 pub use static_policy::StaticPolicy;
+pub use window::{Window, WindowState};
 #[cfg(test)]
-pub use {model_server::ModelSpec, resources::Quantity};
+pub use resources::Quantity;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::CustomResourceExt;

@@ -13,10 +13,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{ModelServerStatus, Period, Resources, fingerprint, labels};
+use super::{ModelServerStatus, Period, Resources, RolloutSpec, fingerprint, labels};
 use crate::contract::{Check, Config, EngineChoice, ModelConfig, is_default};
 
-fn rule(rule: &str, message: &str) -> Value {
+pub(super) fn rule(rule: &str, message: &str) -> Value {
     json!({"rule": rule, "message": message})
 }
 
@@ -191,6 +191,7 @@ pub struct ModelSpec {
 
 /// An .npz file of in/NAME and out/NAME arrays, which the model must reproduce before it serves.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = [rule(
     "has(self.path) != has(self.uri)",
     "give either path, for a file in the model's source, or uri",
@@ -206,6 +207,10 @@ pub struct CheckSpec {
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(range(min = 0))]
     pub tolerance: Option<f64>,
+    /// The share of rows that must agree, from 0 to 1. Left out, every value must be within the tolerance.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(range(min = 0, max = 1))]
+    pub min_agreement: Option<f64>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -306,25 +311,14 @@ pub struct ConditionRule {
     pub ignore: bool,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct RolloutSpec {
-    /// Roll out a revision that changes the tensors that callers use now, or removes a model that they call.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub allow_interface_change: bool,
-    /// How long a rollout may go without progress before it stalls, 10m by default. A download that
-    /// advances is progress.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub deadline: Option<Period>,
-}
-
 impl ModelServer {
     /// The config that the spec asks for, before anything is pinned.
     pub fn wanted_config(&self) -> Config {
         let mut models: Vec<_> = self.spec.models.iter().map(ModelSpec::config).collect();
         models.sort_by(|a, b| a.name.cmp(&b.name));
         let revision = fingerprint(&(&models, self.annotations().get(labels::RELOAD)));
-        Config { revision, models, ..Default::default() }
+        let needs_version_1 = models.iter().filter_map(|model| model.check.as_ref()).any(|check| check.min_agreement.is_some());
+        Config { revision, models, min_contract_version: needs_version_1.into(), ..Default::default() }
     }
 }
 
@@ -340,7 +334,8 @@ impl ModelSpec {
             credentials: spec.credentials_secret_name,
             plain_http: spec.plain_http,
             workload_identity: spec.workload_identity,
-            check: spec.check.map(|CheckSpec { path, uri, tolerance }| Check {
+            check: spec.check.map(|CheckSpec { path, uri, tolerance, min_agreement }| Check {
+                min_agreement,
                 path,
                 uri,
                 tolerance,

@@ -5,14 +5,14 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Cause, PodSettings};
+use super::{Cause, HistoryEntry, PodSettings};
 use crate::contract::{Baseline, is_default};
 
 /// Where the rollouts of models and of pods stand.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct RolloutRecord {
-    /// How far the wanted revision has come: Pending, Canary, Spreading, Settled or Stalled.
+    /// How far the wanted revision has come: Pending, Canary, Spreading, Holding, Probation, Settled or Stalled.
     #[serde(skip_serializing_if = "is_default")]
     pub phase: Option<Phase>,
     /// The last good revision.
@@ -36,6 +36,9 @@ pub struct RolloutRecord {
     pub pod_stall: Option<Stall>,
     #[serde(skip_serializing_if = "is_default")]
     pub pod_target: Option<PodTarget>,
+    /// The last ten rollouts, newest first.
+    #[serde(skip_serializing_if = "is_default")]
+    pub history: Vec<HistoryEntry>,
 }
 
 // docs/architecture.md has the diagram. The variants have plain comments, since doc comments would
@@ -50,6 +53,10 @@ pub enum Phase {
     Canary,
     // The canary serves it, and the other replicas follow in waves.
     Spreading,
+    // Every replica of a stage serves it, and the next stage waits.
+    Holding,
+    // Every replica serves it, and a failure on live requests still rolls it back.
+    Probation,
     // It failed, and every replica returns to the last good one.
     Stalled,
 }
@@ -94,6 +101,9 @@ pub struct Pin {
 #[serde(rename_all = "camelCase")]
 pub struct Candidate {
     pub revision: String,
+    /// The stage that it has reached, from 0. The one after the last in the spec is every other node.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub stage: u32,
     /// The node that tries it first.
     #[serde(default, skip_serializing_if = "is_default")]
     pub canary: Option<NodeSince>,

@@ -33,6 +33,47 @@ pub struct Config {
     /// What the callers of each model rely on, by its name. It wins over what the server remembers.
     #[serde(default, skip_serializing_if = "is_default")]
     pub baselines: BTreeMap<String, Baseline>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub replay: Replay,
+    /// How long a new revision is watched on live requests, such as `10m`, which is the default.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub probation: Option<String>,
+    /// The revision has proved itself before, so it is served with no replay and no probation.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub trusted: bool,
+    /// A later revision to download now, and not to load.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub prefetch: Option<Prefetch>,
+}
+
+/// How a new revision is judged on the requests that the old one lately answered.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Replay {
+    /// How many requests to keep for each model, 64 by default. With 0, none is kept.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub requests: Option<u32>,
+    /// The share of those requests on which the new model must agree with the old, from 0 to 1.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub min_agreement: Option<f64>,
+    /// How many times as slow as the old model the new one may be.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub max_slowdown: Option<f64>,
+    /// Go on even if there is no request to apply these limits to, because another replica has had some.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub allow_empty_sample: bool,
+}
+
+impl Replay {
+    pub fn has_gate(&self) -> bool {
+        self.min_agreement.is_some() || self.max_slowdown.is_some()
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Prefetch {
+    pub revision: String,
+    pub models: Vec<ModelConfig>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -82,6 +123,9 @@ pub struct Check {
     pub sha256: Option<String>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub tolerance: Option<f64>,
+    /// The share of rows that must agree, from 0 to 1. Left out, every value must be within the tolerance.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub min_agreement: Option<f64>,
 }
 
 #[derive(

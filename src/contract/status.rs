@@ -24,6 +24,19 @@ pub struct Status {
     pub peer_key: Option<String>,
     /// The server's [`super::VERSION`].
     pub contract_version: u32,
+    /// How the config's `prefetch` has ended, once it has.
+    #[serde(skip_serializing_if = "is_default")]
+    pub prefetched: Option<Prefetched>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Prefetched {
+    pub revision: String,
+    /// Only their names, digests and source versions are known. Empty after a failure.
+    pub models: Vec<ServedModel>,
+    /// Why it could not be fetched. It is retried.
+    pub failure: Option<Failure>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -49,6 +62,12 @@ pub struct ServedModel {
     /// Whether a caller asked this model name for an inference in the last five minutes.
     #[serde(skip_serializing_if = "is_default")]
     pub recently_called: bool,
+    /// Whether it has kept enough requests to judge a successor on.
+    #[serde(skip_serializing_if = "is_default")]
+    pub has_sample: bool,
+    /// What it was compared on before it was served, and the result, as a phrase for people.
+    #[serde(skip_serializing_if = "is_default")]
+    pub comparison: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -95,6 +114,14 @@ pub enum FailureReason {
     ModelInUse,
     /// The config needs a later contract version than this program has.
     ImageTooOld,
+    /// It failed on recent requests that the old model had answered, or missed a limit in `replay`.
+    ReplayFailed,
+    /// `replay` sets a limit, and there are too few recent requests to apply it to.
+    WaitingForSample,
+    /// It failed on a live request that the previous revision answers, so that one serves again.
+    ProbationFailed,
+    /// The process ended during the revision's probation, so the previous one serves again.
+    CrashedInProbation,
     /// The process ended while it was loading this config.
     Crashed,
     /// A reason that only a later release knows.
@@ -116,7 +143,7 @@ pub enum Fault {
 impl FailureReason {
     pub fn fault(self) -> Fault {
         match self {
-            Self::SourceUnavailable => Fault::Passing,
+            Self::SourceUnavailable | Self::WaitingForSample => Fault::Passing,
             Self::DiskFailure => Fault::Node,
             _ => Fault::Revision,
         }

@@ -207,6 +207,7 @@ impl Server {
         };
         let load_status = self.load_status.lock();
         Status {
+            prefetched: None,
             identity: self.identity.clone(),
             base_revision: load_status.base_revision.clone(),
             serving: self.revision().map(|revision| Serving {
