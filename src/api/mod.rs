@@ -1,5 +1,6 @@
 //! The two resources, their labels and reasons, and the pods that they stand for.
 
+mod cron;
 mod duration;
 mod history;
 pub mod labels;
