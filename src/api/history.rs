@@ -32,15 +32,22 @@ pub struct HistoryEntry {
     pub pins: Vec<Pin>,
 }
 
+impl HistoryEntry {
+    pub fn begun(revision: String, started: MicroTime) -> Self {
+        let outcome = Outcome::RollingOut;
+        Self { revision, started, outcome, ended: None, cause: None, comparison: None, pins: Vec::new() }
+    }
+}
+
 // The variants have plain comments, since doc comments would turn the schema's enum into a oneOf.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum Outcome {
     RollingOut,
     // It reached every healthy replica.
     Settled,
-    // It failed before it answered a caller, or before it reached every replica.
+    // It failed on the canary.
     Stalled,
-    // It failed on live requests.
+    // It failed after it had begun to answer callers.
     RolledBack,
     // The spec changed before it was settled.
     Abandoned,

@@ -317,7 +317,8 @@ impl ModelServer {
         let mut models: Vec<_> = self.spec.models.iter().map(ModelSpec::config).collect();
         models.sort_by(|a, b| a.name.cmp(&b.name));
         let revision = fingerprint(&(&models, self.annotations().get(labels::RELOAD)));
-        let needs_version_1 = models.iter().filter_map(|model| model.check.as_ref()).any(|check| check.min_agreement.is_some());
+        let needs_version_1 =
+            models.iter().filter_map(|model| model.check.as_ref()).any(|check| check.min_agreement.is_some());
         Config { revision, models, min_contract_version: needs_version_1.into(), ..Default::default() }
     }
 }

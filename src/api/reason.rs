@@ -43,6 +43,9 @@ pub const POD_RESTORED: &str = "PodRestored";
 pub const WAITING_FOR_AGENT: &str = "WaitingForAgent";
 
 // Rollouts.
+pub const HOLDING: &str = "Holding";
+pub const WAITING_FOR_WINDOW: &str = "WaitingForWindow";
+pub const INVALID_WINDOW: &str = "InvalidWindow";
 pub const DEADLINE_EXCEEDED: &str = "DeadlineExceeded";
 
 // Owned objects.

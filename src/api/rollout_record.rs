@@ -36,6 +36,12 @@ pub struct RolloutRecord {
     pub pod_stall: Option<Stall>,
     #[serde(skip_serializing_if = "is_default")]
     pub pod_target: Option<PodTarget>,
+    /// Set while a failure would roll the settled revision back to the previous one.
+    #[serde(skip_serializing_if = "is_default")]
+    pub probation: Option<Probation>,
+    /// Crashes of a revision during its probation, which are too few so far to roll it back.
+    #[serde(skip_serializing_if = "is_default")]
+    pub crashes: Vec<ProbationCrash>,
     /// The last ten rollouts, newest first.
     #[serde(skip_serializing_if = "is_default")]
     pub history: Vec<HistoryEntry>,
@@ -75,6 +81,22 @@ pub struct Settled {
     /// Of the whole config, to tell a true copy of it from an edited one.
     pub fingerprint: String,
     pub pins: Vec<Pin>,
+    /// It was replaced by a return to an earlier revision.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub undone: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Probation {
+    pub until: MicroTime,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ProbationCrash {
+    pub revision: String,
+    pub node: String,
+    pub at: MicroTime,
+    pub cause: Cause,
 }
 
 /// What the canary found at a model's address.
@@ -107,7 +129,12 @@ pub struct Candidate {
     /// The node that tries it first.
     #[serde(default, skip_serializing_if = "is_default")]
     pub canary: Option<NodeSince>,
-    /// Empty until the canary has served the revision.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub canary_passed: bool,
+    /// When the current stage was finished, while it holds.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub held_since: Option<MicroTime>,
+    /// Empty until a node has fetched the revision.
     #[serde(default, skip_serializing_if = "is_default")]
     pub pins: Vec<Pin>,
     /// Nodes that could not be the canary, through no fault of the revision.

@@ -141,7 +141,7 @@ impl Metrics {
         match notice.kind {
             NoticeKind::Move => *server_metrics.moves.entry(notice.cause.reason.clone()).or_default() += 1,
             NoticeKind::Settled => server_metrics.rollouts[0] += 1,
-            NoticeKind::Stalled => server_metrics.rollouts[1] += 1,
+            NoticeKind::Stalled | NoticeKind::RolledBack => server_metrics.rollouts[1] += 1,
             NoticeKind::Normal | NoticeKind::Warning => {}
         }
     }

@@ -6,7 +6,9 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use super::Failure;
-use crate::api::{ModelReplicaSpec, ModelReplicaStatus, ModelServerStatus, PodSettings, reason};
+use crate::api::{
+    KeptRevisions, ModelReplicaSpec, ModelReplicaStatus, ModelServerStatus, PodSettings, reason,
+};
 use crate::contract::Config;
 use crate::operator::plan::{Changes, Notice, Plan, PodRef, ReplicaChange, ReplicaWrite, ServicePlan};
 
@@ -27,7 +29,7 @@ pub enum Write {
     DryRun(Box<PodSettings>),
     Status(Box<ModelServerStatus>),
     /// This and the next two are in every batch. The sender skips one that would change nothing.
-    ConfigMap(Box<Config>),
+    ConfigMap(Box<Config>, Box<KeptRevisions>),
     Service(ServicePlan),
     /// `None` deletes it.
     DaemonSet(Option<Box<PodSettings>>),
@@ -84,7 +86,7 @@ impl Write {
             Self::Traffic { on: false, .. } => Stage::LeaveService,
             Self::DryRun(_) => Stage::DryRun,
             Self::Status(_) => Stage::Status,
-            Self::ConfigMap(_) => Stage::ConfigMap,
+            Self::ConfigMap(..) => Stage::ConfigMap,
             Self::Service(_) => Stage::Service,
             Self::DaemonSet(_) => Stage::DaemonSet,
             Self::ReplicaSpec { .. } | Self::ReplicaStatus { .. } | Self::DeleteReplica { .. } => {
@@ -143,7 +145,7 @@ impl Batch {
         } else {
             batch.add_step(Step::new(Write::Status(Box::new(plan.status)), events));
         }
-        batch.add(Write::ConfigMap(Box::new(plan.config)));
+        batch.add(Write::ConfigMap(Box::new(plan.config), Box::new(plan.revisions)));
         batch.add(Write::Service(plan.service));
         batch.add(Write::DaemonSet(plan.daemon_set.map(Box::new)));
         plan.changes.replicas.into_iter().filter_map(replica_step).for_each(|step| batch.add_step(step));

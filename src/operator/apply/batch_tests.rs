@@ -22,6 +22,7 @@ fn plan() -> Plan {
         status: ModelServerStatus::default(),
         notices: vec![notice("server")],
         config: Default::default(),
+        revisions: Default::default(),
         service: ServicePlan { kind: ServiceType::ClusterIP, sticky: false },
         daemon_set: None,
         changes: Changes {

@@ -8,7 +8,7 @@ use kube::{Resource, ResourceExt};
 use serde_json::{Value, json};
 
 use crate::api::pod::{self, CONFIG_FILE, INFERENCE_PORT_NAME};
-use crate::api::{ModelServer, PodSettings, labels};
+use crate::api::{HISTORY_FILE, KeptRevisions, ModelServer, PodSettings, labels};
 use crate::contract::Config;
 use crate::operator::plan::observed::abridged;
 use crate::operator::plan::{Notice, ServicePlan};
@@ -30,8 +30,8 @@ pub fn owned_metadata(server: &ModelServer) -> Value {
     json!({"labels": labels::owned_by(&server.name_any()), "ownerReferences": [server.controller_owner_ref(&())]})
 }
 
-pub fn config_map_data(config: &Config) -> Value {
-    json!({CONFIG_FILE: json!(config).to_string()})
+pub fn config_map_data(config: &Config, revisions: &KeptRevisions) -> Value {
+    json!({CONFIG_FILE: json!(config).to_string(), HISTORY_FILE: json!(revisions).to_string()})
 }
 
 pub fn service_spec(server: &ModelServer, plan: ServicePlan, distribution: &str) -> Value {

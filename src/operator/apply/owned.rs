@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use super::objects::{self, object};
 use super::sender::{Reply, Sender};
 use super::writer::{self, Failure, MANAGER, forced, merged};
-use crate::api::{Cause, ModelServer, PodSettings, fingerprint, labels, reason};
+use crate::api::{Cause, KeptRevisions, ModelServer, PodSettings, fingerprint, labels, reason};
 use crate::contract::Config;
 use crate::operator::observe::OwnedKind;
 use crate::operator::plan::ServicePlan;
@@ -34,12 +34,16 @@ pub struct Applied {
 }
 
 impl Sender {
-    pub(super) async fn config_map(&self, config: &Config) -> Result<Reply, Failure> {
+    pub(super) async fn config_map(
+        &self,
+        config: &Config,
+        revisions: &KeptRevisions,
+    ) -> Result<Reply, Failure> {
         let wanted = object::<ConfigMap>(
             &self.key.name,
             objects::owned_metadata(&self.server),
             "data",
-            objects::config_map_data(config),
+            objects::config_map_data(config, revisions),
         );
         let applied = self.apply_if_changed::<ConfigMap>(&wanted).await?;
         Ok(self.remember(&wanted, applied))

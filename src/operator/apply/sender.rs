@@ -71,7 +71,7 @@ impl Sender {
             }
             Write::DryRun(pod) => self.writer.dry_run(&self.key, pod).await.map(Reply::Admission),
             Write::Status(status) => self.status(status).await,
-            Write::ConfigMap(config) => self.config_map(config).await,
+            Write::ConfigMap(config, revisions) => self.config_map(config, revisions).await,
             Write::Service(plan) => self.service(*plan).await,
             Write::DaemonSet(Some(pod)) => self.daemon_set(pod).await,
             Write::DaemonSet(None) => self.delete_daemon_set().await,

@@ -11,8 +11,8 @@ use kube::api::ObjectMeta;
 use serde::Serialize;
 
 use super::{Concerns, Key, Store, Table, Watched};
-use crate::api::fingerprint;
 use crate::api::pod::CONFIG_FILE;
+use crate::api::{HISTORY_FILE, KeptRevisions, fingerprint};
 use crate::contract::Config;
 
 #[derive(Debug, Default, PartialEq)]
@@ -21,6 +21,7 @@ pub struct Owned {
     pub fingerprint: String,
     /// What a ConfigMap holds.
     pub config: Option<Config>,
+    pub revisions: Option<KeptRevisions>,
     /// Whether a Service is open beyond the cluster.
     pub exposed: bool,
     /// How many pods a DaemonSet's controller wants.
@@ -67,7 +68,9 @@ impl Watched for ConfigMap {
 
     fn into_row(self) -> Option<Owned> {
         let config = self.data.as_ref().and_then(|data| serde_json::from_str(data.get(CONFIG_FILE)?).ok());
-        Some(Owned { config, ..Owned::new(&self.metadata, &self.data) })
+        let revisions =
+            self.data.as_ref().and_then(|data| serde_json::from_str(data.get(HISTORY_FILE)?).ok());
+        Some(Owned { config, revisions, ..Owned::new(&self.metadata, &self.data) })
     }
 
     fn table(store: &mut Store) -> &mut Table<Owned> {

@@ -22,6 +22,7 @@ impl Store {
             pods: self.pods_of(key).collect(),
             warnings: self.warnings_about(key),
             stored_config: self.config_maps.get(key).and_then(|owned| owned.config.clone()),
+            stored_revisions: self.config_maps.get(key).and_then(|owned| owned.revisions.as_ref()),
             exposed: self.services.get(key).is_some_and(|owned| owned.exposed),
             admission: None,
             obstacle: None,

@@ -8,7 +8,7 @@ use crate::api::reason;
 use crate::contract::FailureReason;
 
 /// The server may report its crash before the kubelet says how it died.
-const CRASH_REPORT_TIME: Duration = Duration::from_secs(10);
+pub const CRASH_REPORT_TIME: Duration = Duration::from_secs(10);
 const MOST_ATTEMPTS: u32 = 2;
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -11,7 +11,7 @@ use crate::api::{
     AgentStatus, Cause, Mode, ModelReplica, ModelReplicaSpec, ModelReplicaStatus, PodSettings, Quarantine,
     labels, reason,
 };
-use crate::contract::{Failure, FailureReason, Fault, Progress, Serving, Status};
+use crate::contract::{Failure, FailureReason, Fault, Prefetched, Progress, ServedModel, Serving, Status};
 
 /// Kubernetes derives these from conditions and cordons, which are judged in their own right.
 const DERIVED_TAINTS: [&str; 7] = [
@@ -158,6 +158,19 @@ impl<'a> Facts<'a> {
 
     pub fn serves_revision(&self, revision: &str) -> bool {
         self.serving().is_some_and(|serving| serving.revision == revision)
+    }
+
+    pub fn model(&self, name: &str) -> Option<&'a ServedModel> {
+        self.serving()?.models.iter().find(|model| model.name == name)
+    }
+
+    /// How its download of a revision that it does not serve yet has ended.
+    pub fn prefetched(&self, revision: &str) -> Option<&'a Prefetched> {
+        self.report()?.prefetched.as_ref().filter(|prefetched| prefetched.revision == revision)
+    }
+
+    pub fn has_files_of(&self, revision: &str) -> bool {
+        self.serves_revision(revision) || self.prefetched(revision).is_some_and(|it| !it.models.is_empty())
     }
 
     pub fn progress(&self) -> Option<&'a Progress> {

@@ -36,7 +36,7 @@ pub use notices::{Notice, NoticeKind};
 pub use service::ServicePlan;
 pub use signals::KERNEL_EVENTS;
 
-use crate::api::{Cause, ModelServerStatus, Phase, PodSettings, RolloutRecord, reason};
+use crate::api::{Cause, KeptRevisions, ModelServerStatus, PodSettings, RolloutRecord, reason};
 use crate::contract::Config;
 use clock::Clock;
 use observed::{Contact, Observed};
@@ -49,6 +49,8 @@ pub struct Plan {
     pub notices: Vec<Notice>,
     /// What the ConfigMap holds for new pods.
     pub config: Config,
+    /// What the ConfigMap holds of earlier revisions.
+    pub revisions: KeptRevisions,
     pub service: ServicePlan,
     pub daemon_set: Option<PodSettings>,
     pub changes: Changes,
@@ -65,7 +67,7 @@ pub struct Plan {
 pub fn plan(observed: &Observed, now: Timestamp) -> Plan {
     let (server, clock) = (observed.server, &Clock::at(now));
     let wanted = &server.wanted_config();
-    let recorded = rollout::recall(observed, wanted);
+    let recorded = rollout::recall(observed, wanted, clock);
     let rollout = Rollout::from_record(&recorded, wanted, observed);
 
     // 1. How each node and its pod are doing.
@@ -83,36 +85,41 @@ pub fn plan(observed: &Observed, now: Timestamp) -> Plan {
     let counts = ReplicaCounts::of(replicas.iter().copied());
 
     // 5. The phase of the rollout of models, and the goal that it sets.
-    let rollout::Outcome { rollout, goal, stalled } =
+    let rollout::Outcome { rollout, goal, stalled, hold } =
         rollout.advance(&rollout::Inputs { observed, wanted, pods, replicas, counts, clock });
-    let settled_config = rollout.settled_config.unwrap_or_default();
 
     // 6. Which config each replica has now, on its way to that goal.
-    let swaps = swap::assign(replicas, counts, &goal, &settled_config, &recorded, clock);
+    let swaps = swap::assign(replicas, counts, &goal, &recorded, clock);
 
     // 7. Which replicas are behind the Service.
     let traffic = traffic::route(replicas, &swaps.assignments);
 
     // The rest only writes the decisions down.
     let decisions = decision::gather(&nodes, replicas, swaps.assignments, traffic, &pod_rollout.no_room);
+    let revisions = rollout::kept_revisions(&rollout, observed, wanted);
     let record = RolloutRecord {
         phase: Some(rollout.phase),
         settled: rollout.settled,
         previous: rollout.previous,
-        candidate: (rollout.phase != Phase::Settled).then_some(rollout.candidate),
+        candidate: Some(rollout.candidate).filter(|candidate| !candidate.revision.is_empty()),
+        probation: rollout.probation,
+        crashes: rollout.crashes,
+        history: rollout.history,
         draining: swaps.draining,
         unload_first: swaps.unload_first,
         settled_pod: pods.settled.clone(),
         pod_stall: pods.stall.clone(),
         pod_target: Some(pods.target_record.clone()),
     };
-    let changes = changes::between(observed, &decisions, &settled_config, &record, clock);
+    let changes = changes::between(observed, &decisions, &goal.settled, &record, clock);
     let service = service::plan(observed, &record, &pods.wanted);
     let short_of_room = placement.shortfall.is_some() || pods.settled.as_ref() != Some(&pods.wanted);
     let pod_stall = pods.stall.as_ref().map(|stall| {
         let message = format!("the new pod failed, so the last good one stays: {}", stall.cause.message);
         Cause::new(&stall.cause.reason, message)
     });
+    // A hold may last for days, and needs no frequent probes.
+    let is_held = hold.is_some();
     let findings = server_status::Findings {
         decisions: &decisions,
         wanted_revision: &wanted.revision,
@@ -120,6 +127,7 @@ pub fn plan(observed: &Observed, now: Timestamp) -> Plan {
         wanted_replicas: placement.wanted,
         shortfall: placement.shortfall,
         waiting: pod_rollout.waiting,
+        hold,
         stalled: [observed.obstacle.clone(), pods.forbidden.clone(), pod_rollout.refusal, pod_stall, stalled]
             .into_iter()
             .find_map(|cause| cause),
@@ -132,10 +140,11 @@ pub fn plan(observed: &Observed, now: Timestamp) -> Plan {
         notices: notices::of_server(&server.status.clone().unwrap_or_default(), &status),
         daemon_set: pod_rollout.daemon_set,
         wants_dry_run: pod_rollout.wants_dry_run.then(|| pods.target.clone()),
-        in_motion: status.condition(reason::RECONCILING).is_some_and(|condition| condition.status == "True")
+        in_motion: (!is_held && status.condition(reason::RECONCILING).is_some_and(|it| it.status == "True"))
             || nodes.iter().any(|node| !node.is_sick() && matches!(node.contact(), Contact::Silent { .. })),
         wake: clock.wake(),
-        config: settled_config.clone(),
+        config: goal.settled.clone(),
+        revisions,
         status,
         service,
         changes,

@@ -2,7 +2,7 @@
 
 use super::decision::Decision;
 use super::health::Health;
-use crate::api::{Cause, ModelServerStatus, Phase, ReplicaState, reason};
+use crate::api::{Cause, HistoryEntry, ModelServerStatus, Outcome, Phase, ReplicaState, reason};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Notice {
@@ -18,6 +18,7 @@ pub enum NoticeKind {
     Move,
     Settled,
     Stalled,
+    RolledBack,
 }
 
 impl NoticeKind {
@@ -72,14 +73,16 @@ pub fn of_server(old: &ModelServerStatus, new: &ModelServerStatus) -> Vec<Notice
             format!("trying revision {revision} on node {node}"),
         ));
     }
-    if let Some(revision) =
-        new.serving_revision.as_ref().filter(|_| new.serving_revision != old.serving_revision)
+    notices
+        .extend(new.rollout.history.iter().rev().flat_map(|entry| of_revision(entry, &old.rollout.history)));
+    let hold = |status: &ModelServerStatus| {
+        let condition = status.condition(reason::RECONCILING).filter(|it| it.reason == reason::HOLDING)?;
+        Some((status.rollout.candidate.as_ref()?.stage, condition.message.clone()))
+    };
+    if let Some((_, message)) =
+        hold(new).filter(|(stage, _)| hold(old).is_none_or(|(known, _)| known != *stage))
     {
-        notices.extend(notice(
-            NoticeKind::Settled,
-            "RolledOut",
-            format!("revision {revision} is the one to serve"),
-        ));
+        notices.extend(notice(NoticeKind::Normal, reason::HOLDING, message));
     }
     for (condition, kind) in [(reason::STALLED, NoticeKind::Stalled), (reason::DEGRADED, NoticeKind::Warning)]
     {
@@ -98,4 +101,27 @@ pub fn of_server(old: &ModelServerStatus, new: &ModelServerStatus) -> Vec<Notice
         }
     }
     notices
+}
+
+/// What is new in one entry of the history.
+fn of_revision(entry: &HistoryEntry, known: &[HistoryEntry]) -> Vec<Notice> {
+    let revision = &entry.revision;
+    let before = known.iter().find(|old| (&old.revision, &old.started) == (revision, &entry.started));
+    let compared =
+        entry.comparison.as_ref().filter(|_| before.is_none_or(|before| before.comparison.is_none()));
+    let compared = compared
+        .and_then(|text| notice(NoticeKind::Normal, "Compared", format!("revision {revision}: {text}")));
+    let ended = match (entry.outcome, &entry.cause) {
+        _ if entry.ended.is_none() || before.is_some_and(|before| before.outcome == entry.outcome) => None,
+        (Outcome::Settled, _) => {
+            notice(NoticeKind::Settled, "RolledOut", format!("revision {revision} is the one to serve"))
+        }
+        (Outcome::RolledBack, Some(cause)) => notice(
+            NoticeKind::RolledBack,
+            &cause.reason,
+            format!("rolled revision {revision} back: {}", cause.message),
+        ),
+        _ => None,
+    };
+    compared.into_iter().chain(ended).collect()
 }

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 
 use jiff::Timestamp;
 
-use crate::api::{Cause, Footprint, Mode, ModelReplica, ModelServer, StaticPolicy};
+use crate::api::{Cause, Footprint, KeptRevisions, Mode, ModelReplica, ModelServer, StaticPolicy};
 use crate::contract::{Config, FailureReason, Progress, Status};
 
 /// An event's note holds 1024 bytes.
@@ -31,6 +31,7 @@ pub struct Observed<'a> {
     pub warnings: BTreeMap<&'a str, &'a Warning>,
     /// What the ConfigMap holds, which someone may have edited.
     pub stored_config: Option<Config>,
+    pub stored_revisions: Option<&'a KeptRevisions>,
     /// Whether the Service is open beyond the cluster now.
     pub exposed: bool,
     /// The answer to [`super::Plan::wants_dry_run`].

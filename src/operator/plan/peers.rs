@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use super::decision::Decision;
 use super::observed::{Contact, PodView};
 use crate::api::{Mode, RolloutRecord};
-use crate::contract::{Config, Peer, Peers};
+use crate::contract::{ModelConfig, Peer, Peers};
 
 const SOURCES_FOR_EACH: usize = 3;
 /// Bounds a source's load, and the size of its annotation.
@@ -20,7 +20,7 @@ struct Source<'a> {
     readers: Vec<String>,
 }
 
-/// The replicas that serve one revision.
+/// The replicas that have one revision.
 #[derive(Default)]
 struct Sources<'a> {
     all: Vec<Source<'a>>,
@@ -35,11 +35,14 @@ pub fn introduce<'a>(decisions: &[Decision<'a>], record: &RolloutRecord) -> BTre
         let placed = decisions.iter().filter(|decision| decision.is_placed());
         placed.flat_map(|decision| decision.node.live_pods().map(move |view| (decision, view)))
     };
-    let serves = |view: &PodView<'a>| Some(view.probe.report.as_ref()?.serving.as_ref()?.revision.as_str());
     let key = |view: &PodView<'a>| view.probe.report.as_ref()?.peer_key.as_deref();
     let readers = pods().filter_map(|(decision, view)| {
-        let revision = decision.config.revision.as_str();
-        Some((decision, view, key(view).filter(|_| !revision.is_empty() && serves(view) != Some(revision))?))
+        let config = &decision.config;
+        let prefetch = config.prefetch.iter().map(|prefetch| (prefetch.revision.as_str(), &prefetch.models));
+        let mut wanted = [(config.revision.as_str(), &config.models)].into_iter().chain(prefetch);
+        let (revision, models) =
+            wanted.find(|(revision, _)| !revision.is_empty() && !held(view).any(|it| it == *revision))?;
+        Some((decision, view, key(view)?, revision, models))
     });
     let readers: Vec<_> = readers.collect();
     if readers.is_empty() {
@@ -48,8 +51,8 @@ pub fn introduce<'a>(decisions: &[Decision<'a>], record: &RolloutRecord) -> BTre
 
     let mut sources: BTreeMap<&str, Sources> = BTreeMap::new();
     for (decision, view) in pods().filter(|(_, view)| view.probe.contact == Contact::Answering) {
-        if let (Some(revision), Some(key), Some(address)) = (serves(view), key(view), view.pod.status_address)
-        {
+        let (Some(key), Some(address)) = (key(view), view.pod.status_address) else { continue };
+        for revision in held(view) {
             sources.entry(revision).or_default().add(
                 &view.pod.name,
                 key,
@@ -60,10 +63,8 @@ pub fn introduce<'a>(decisions: &[Decision<'a>], record: &RolloutRecord) -> BTre
     }
 
     let mut files: BTreeMap<&str, Peers> = BTreeMap::new();
-    for (decision, view, key) in readers {
-        let revision = decision.config.revision.as_str();
-        let holders =
-            if sources.contains_key(revision) { Some(revision) } else { cached_by(&decision.config, record) };
+    for (decision, view, key, revision, models) in readers {
+        let holders = if sources.contains_key(revision) { Some(revision) } else { cached_by(models, record) };
         let chosen = holders
             .and_then(|revision| sources.get_mut(revision))
             .map(|sources| sources.choose(&view.pod.name, key, &introduced_already(decision, view)));
@@ -73,17 +74,24 @@ pub fn introduce<'a>(decisions: &[Decision<'a>], record: &RolloutRecord) -> BTre
     }
     let drawn_on = sources.into_values().flat_map(|sources| sources.all).filter(|it| !it.readers.is_empty());
     for source in drawn_on {
-        files.entry(source.pod).or_default().readers = source.readers;
+        files.entry(source.pod).or_default().readers.extend(source.readers);
     }
     files
 }
 
-/// The settled revision, if its replicas have some of the config's models in their caches. They keep
+/// The revisions whose files a pod has: the one that it serves, and one that it has downloaded ahead.
+fn held<'a>(view: &PodView<'a>) -> impl Iterator<Item = &'a str> {
+    let report = view.probe.report.as_ref();
+    let served = report.and_then(|report| Some(report.serving.as_ref()?.revision.as_str()));
+    let prefetched = report.and_then(|report| report.prefetched.as_ref()).filter(|it| !it.models.is_empty());
+    served.into_iter().chain(prefetched.map(|it| it.revision.as_str()).filter(|&it| Some(it) != served))
+}
+
+/// The settled revision, if its replicas have some of these models in their caches. They keep
 /// the previous revision's too.
-fn cached_by<'r>(config: &Config, record: &'r RolloutRecord) -> Option<&'r str> {
+fn cached_by<'r>(models: &[ModelConfig], record: &'r RolloutRecord) -> Option<&'r str> {
     let mut pins = record.settled.iter().chain(&record.previous).flat_map(|revision| &revision.pins);
-    let is_cached =
-        pins.any(|pin| config.models.iter().any(|model| model.sha256.as_ref() == Some(&pin.sha256)));
+    let is_cached = pins.any(|pin| models.iter().any(|model| model.sha256.as_ref() == Some(&pin.sha256)));
     record.settled.as_ref().filter(|_| is_cached).map(|settled| settled.revision.as_str())
 }
 

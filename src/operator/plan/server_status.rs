@@ -31,6 +31,8 @@ pub struct Findings<'a> {
     pub stalled: Option<Cause>,
     /// A change of pod that waits.
     pub waiting: Option<Cause>,
+    /// What a rollout of models waits for, as the spec tells it to.
+    pub hold: Option<Cause>,
     pub record: RolloutRecord,
     pub clock: &'a Clock,
 }
@@ -69,6 +71,9 @@ impl Findings<'_> {
             .clone()
             .or(blocked.clone())
             .or(self.waiting.clone())
+            .or(self.hold.as_ref().map(|hold| {
+                Cause::new(&hold.reason, format!("{}{}", hold.message, self.comparison(self.wanted_revision)))
+            }))
             .unwrap_or_else(|| self.activity(updated, good));
         let degraded = self.too_many_bad.clone().or(blocked).or_else(|| {
             let cause = trouble.or(self.shortfall.clone()).unwrap_or_else(|| activity.clone());
@@ -81,7 +86,12 @@ impl Findings<'_> {
             (_, 0) => stalled.clone().unwrap_or_else(|| activity.clone()),
             (Some(revision), _) => Cause::new(
                 reason::SERVING,
-                format!("{ready} of {wanted} replicas serve revision {revision}{}", self.recent_crash()),
+                format!(
+                    "{ready} of {wanted} replicas serve revision {revision}{}{}{}",
+                    self.comparison(revision),
+                    self.probation(),
+                    self.recent_crash()
+                ),
             ),
             (None, _) => Cause::new(reason::SERVING, format!("{ready} of {wanted} replicas serve")),
         };
@@ -161,19 +171,38 @@ impl Findings<'_> {
         let pods_change = record.settled_pod.as_ref() != Some(self.wanted_pod);
         let is_return = record.previous.as_ref().is_some_and(|previous| previous.revision == revision);
         match (record.phase, &record.settled) {
-            (None | Some(Phase::Settled | Phase::Pending), _) | (_, None) if pods_change => {
+            (None | Some(Phase::Settled | Phase::Probation | Phase::Pending), _) | (_, None)
+                if pods_change =>
+            {
                 Cause::new(reason::REPLACING_PODS, format!("replacing pods: {counts}"))
             }
-            (None | Some(Phase::Settled), _) | (_, None) => {
+            (None | Some(Phase::Settled | Phase::Probation), _) | (_, None) => {
                 Cause::new(reason::STARTING, format!("starting revision {revision}: {counts}"))
             }
             (_, Some(settled)) => {
                 let bytes = if is_return { ", with the bytes that it had before" } else { "" };
-                let message =
-                    format!("replacing revision {} with {revision}{bytes}: {counts}", settled.revision);
+                let message = format!(
+                    "replacing revision {} with {revision}{bytes}: {counts}{}",
+                    settled.revision,
+                    self.comparison(revision)
+                );
                 Cause::new(reason::ROLLING_OUT, message)
             }
         }
+    }
+
+    /// What the canary compared a revision on, as an aside.
+    fn comparison(&self, revision: &str) -> String {
+        let entry = self.record.history.iter().find(|entry| entry.revision == revision);
+        entry.and_then(|entry| Some(format!(" ({})", entry.comparison.as_ref()?))).unwrap_or_default()
+    }
+
+    fn probation(&self) -> String {
+        self.record
+            .probation
+            .as_ref()
+            .map(|it| format!("; on probation until {:.0}", it.until.0))
+            .unwrap_or_default()
     }
 
     /// A killed container is back within seconds, so its crash is shown for a while after it.

@@ -1,6 +1,7 @@
 //! Which config each replica is to have now: who swaps, in what order, and who leaves traffic to do it.
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::clock::Clock;
@@ -19,13 +20,52 @@ const CRASH_BACKOFF: Duration = Duration::from_secs(20);
 const MOST_DOUBLINGS: u32 = 5;
 
 /// What a rollout's phase asks of the replicas.
-pub enum Goal {
-    /// All serve the settled revision.
-    Settled,
-    /// One node tries `config`, out of traffic, while the others serve the settled revision.
-    Canary { node: Option<String>, config: Config, unload_first: bool },
-    /// All take this config, in waves.
-    Spreading(Config),
+pub struct Goal {
+    /// What every replica serves that `target` does not name. It has no models until a revision is settled.
+    pub settled: Config,
+    /// The same, for the replicas that are to download the candidate meanwhile.
+    pub prefetching: Option<Subset>,
+    pub target: Target,
+    /// The settled revision has yet to prove itself on live requests.
+    pub on_probation: bool,
+    /// The candidate is an earlier revision, which has proved itself before.
+    pub is_rollback: bool,
+}
+
+/// Which replicas are to serve the candidate.
+pub enum Target {
+    None,
+    /// One node tries `config`, out of traffic.
+    Canary {
+        node: Option<String>,
+        config: Config,
+        unload_first: bool,
+    },
+    /// These take it in waves.
+    Spreading(Subset),
+}
+
+pub struct Subset {
+    pub config: Config,
+    pub nodes: BTreeSet<String>,
+}
+
+impl Goal {
+    fn config_for(&self, node: &str) -> &Config {
+        let spreading = if let Target::Spreading(subset) = &self.target { Some(subset) } else { None };
+        let subset =
+            spreading.into_iter().chain(&self.prefetching).find(|subset| subset.nodes.contains(node));
+        subset.map_or(&self.settled, |subset| &subset.config)
+    }
+
+    fn is_candidate(&self, config: &Config) -> bool {
+        config.revision != self.settled.revision
+    }
+
+    /// A way back must not be refused because recent requests suit the revision that it replaces.
+    fn is_trusted(&self, config: &Config) -> bool {
+        if self.is_candidate(config) { self.is_rollback } else { !self.on_probation }
+    }
 }
 
 pub struct Swaps<'a> {
@@ -51,12 +91,10 @@ enum Step {
     Done,
 }
 
-/// `settled` has no models until there is a settled revision.
 pub fn assign<'a>(
     replicas: &[Replica<'a>],
     counts: ReplicaCounts,
     goal: &'a Goal,
-    settled: &'a Config,
     record: &RolloutRecord,
     clock: &Clock,
 ) -> Swaps<'a> {
@@ -68,35 +106,38 @@ pub fn assign<'a>(
         swaps: Swaps {
             assignments: replicas.iter().map(unchanged).collect(),
             draining: None,
-            unload_first: record.unload_first || matches!(goal, Goal::Canary { unload_first: true, .. }),
+            unload_first: record.unload_first
+                || matches!(goal.target, Target::Canary { unload_first: true, .. }),
         },
         was_draining: record.draining.as_ref(),
         replicas,
         counts,
-        settled,
+        goal,
         clock,
     };
-    let (config, canary) = match goal {
-        Goal::Settled => (settled, None),
-        Goal::Canary { node, config, .. } => {
-            let index = replicas.iter().position(|replica| Some(replica.node.name()) == node.as_deref());
-            (settled, index.map(|index| (index, config)))
+    let canary = match &goal.target {
+        Target::Canary { node: Some(node), config, .. } => {
+            replicas.iter().position(|replica| replica.node.name() == node).map(|index| (index, config))
         }
-        Goal::Spreading(config) => (config, None),
+        _ => None,
     };
-
     let others = (0..replicas.len()).filter(|&index| canary.is_none_or(|(canary, _)| index != canary));
-    let steps: Vec<_> = others.map(|index| (index, swapper.follow(index, config))).collect();
-    swapper.swap_in_traffic(&steps, config, matches!(goal, Goal::Spreading(_)));
+    let steps: Vec<_> =
+        others.map(|index| (index, swapper.follow(index, swapper.config_for(index)))).collect();
+    let (forward, back): (Vec<_>, Vec<_>) =
+        steps.iter().partition(|&&(index, _)| goal.is_candidate(swapper.config_for(index)));
+    swapper.swap_in_traffic(&forward, true);
+    swapper.swap_in_traffic(&back, false);
 
     // One replica at a time may be out of traffic, and the canary goes first.
     if let Some((index, config)) = canary {
         let step = swapper.follow(index, config);
         swapper.swap_drained(index, config, step);
-    } else if !matches!(goal, Goal::Canary { .. }) {
+    } else if !matches!(goal.target, Target::Canary { .. }) {
         match swapper.next_to_drain(&steps) {
-            Some((index, step)) => swapper.swap_drained(index, config, step),
-            None => swapper.swaps.unload_first &= !matches!(goal, Goal::Settled),
+            Some((index, step)) => swapper.swap_drained(index, swapper.config_for(index), step),
+            // A rollback during probation has no more room than the rollout had.
+            None => swapper.swaps.unload_first &= !matches!(goal.target, Target::None) || goal.on_probation,
         }
     }
     swapper.swaps
@@ -106,12 +147,16 @@ struct Swapper<'a, 'r> {
     swaps: Swaps<'a>,
     replicas: &'r [Replica<'a>],
     counts: ReplicaCounts,
-    settled: &'a Config,
+    goal: &'a Goal,
     was_draining: Option<&'r NodeSince>,
     clock: &'r Clock,
 }
 
 impl<'a> Swapper<'a, '_> {
+    fn config_for(&self, index: usize) -> &'a Config {
+        self.goal.config_for(self.replicas[index].node.name())
+    }
+
     /// Finds how far a replica is with `config`, and has it try again after a crash where that may help.
     fn follow(&mut self, index: usize, config: &'a Config) -> Step {
         let replica = self.replicas[index];
@@ -120,14 +165,14 @@ impl<'a> Swapper<'a, '_> {
             self.swaps.assignments[index].config = Cow::Borrowed(config);
             return Step::Done;
         }
-        if (&held.revision, &held.models, held.keep_interface)
-            != (&config.revision, &config.models, config.keep_interface)
+        if (&held.revision, &held.models, held.keep_interface, &held.replay)
+            != (&config.revision, &config.models, config.keep_interface, &config.replay)
         {
             return Step::Due;
         }
         // A restarted server reports its crash before it has loaded the settled revision again.
-        let is_settled = config.revision == self.settled.revision;
-        let has_old_model = node.serving().is_some() || (!is_settled && !self.settled.models.is_empty());
+        let is_settled = !self.goal.is_candidate(config);
+        let has_old_model = node.serving().is_some() || (!is_settled && !self.goal.settled.models.is_empty());
         match crash::remedy(replica, self.counts, has_old_model, self.clock) {
             Some(Remedy::Wait) => {}
             Some(Remedy::Retry) => self.give(index, config, held.unload_first),
@@ -137,6 +182,7 @@ impl<'a> Swapper<'a, '_> {
             }
             // Other nodes serve this revision, so the crash may have been a passing one of this node's.
             Some(_) if is_settled && self.has_backed_off(replica) => self.give(index, config, false),
+            None if self.deserves_another_try(replica, config) => self.give(index, config, false),
             // It returns to traffic, where its retries must not unload the model that it serves.
             None if held.unload_first && node.has_fault(Fault::Node) => {
                 self.swaps.assignments[index].config.to_mut().unload_first = false;
@@ -144,6 +190,24 @@ impl<'a> Swapper<'a, '_> {
             _ => {}
         }
         Step::Loading
+    }
+
+    /// A server that has gone back to its previous revision by itself stays there. If the rollout has not
+    /// taken that as proof against `config`, the server is told to return to it.
+    fn deserves_another_try(&self, replica: Replica, config: &Config) -> bool {
+        let (Some(failure), Some(view)) = (replica.node.failure(), replica.node.pod()) else { return false };
+        let has_waited = |time| self.clock.has_passed(view.probe.failure_since, time);
+        match failure.reason {
+            FailureReason::CrashedInProbation => {
+                view.pod.crash.is_some() || has_waited(crash::CRASH_REPORT_TIME)
+            }
+            FailureReason::ProbationFailed | FailureReason::ReplayFailed => {
+                let was_on_sick_node = replica.node.is_sick() && self.counts.has_others(replica);
+                (self.goal.is_trusted(config) && !replica.node.current.config.trusted)
+                    || (was_on_sick_node && has_waited(CRASH_BACKOFF))
+            }
+            _ => false,
+        }
     }
 
     fn has_backed_off(&self, Replica { node, .. }: Replica) -> bool {
@@ -157,7 +221,9 @@ impl<'a> Swapper<'a, '_> {
         let failure = self.replicas[index].node.report().and_then(|report| report.failure.as_ref());
         let failure = failure.filter(|failure| failure.revision == config.revision);
         let attempt = failure.map_or(0, |failure| failure.attempt.saturating_add(1));
-        self.swaps.assignments[index].config = Cow::Owned(Config { attempt, unload_first, ..config.clone() });
+        let trusted = self.goal.is_trusted(config) && self.replicas[index].node.contract_version() >= Some(1);
+        self.swaps.assignments[index].config =
+            Cow::Owned(Config { attempt, unload_first, trusted, ..config.clone() });
     }
 
     /// Whether a replica has to unload its old models first, and so must leave traffic to swap.
@@ -165,11 +231,11 @@ impl<'a> Swapper<'a, '_> {
         self.swaps.unload_first && !replica.node.down && self.counts.has_others(replica)
     }
 
-    /// Gives `config` to the replicas that can go on serving while they load it.
-    fn swap_in_traffic(&mut self, steps: &[(usize, Step)], config: &Config, in_waves: bool) {
+    /// Gives their config to the replicas that can go on serving while they load it.
+    fn swap_in_traffic(&mut self, steps: &[(usize, Step)], in_waves: bool) {
         let mut room = if in_waves { self.room_in_wave(steps) } else { usize::MAX };
         for &(index, _) in steps.iter().filter(|(_, step)| *step == Step::Due) {
-            let replica = self.replicas[index];
+            let (replica, config) = (self.replicas[index], self.config_for(index));
             if !replica.node.is_ready() && replica.node.current.config.revision != config.revision {
                 self.give(index, config, false);
             } else if !self.must_drain(replica) && room > 0 && (replica.node.is_fit() || !in_waves) {

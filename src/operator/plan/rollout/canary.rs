@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::phase::Event;
-use super::{Inputs, Rollout};
+use super::{Inputs, Rollout, stages, start};
 use crate::api::NodeSince;
 use crate::contract::Fault;
 use crate::operator::plan::observed::Contact;
@@ -18,16 +18,21 @@ pub fn change(rollout: &Rollout, inputs: &Inputs) -> Option<Event> {
     let any_fit = inputs.replicas.iter().any(|replica| replica.node.is_fit());
     let is_able = |Replica { node, .. }: &Replica| {
         !node.down
+            && stages::includes(rollout, node, inputs)
             && (node.is_fit() || !any_fit)
             && node.pod_with(&inputs.pods.target_record.hash).is_some_and(|view| view.pod.started)
     };
+    let replacements = start::replacements(rollout, inputs);
     // A replica that serves is given the candidate only if the operator can see what comes of it. Before
     // the first revision there is nothing to lose.
     let best_except = |passed_over: &[String]| {
         let others = (inputs.replicas.iter().filter(|replica| is_able(replica)))
             .filter(|replica| !passed_over.iter().any(|node| node == replica.node.name()))
             .filter(|replica| replica.node.contact() == Contact::Answering || rollout.settled.is_none());
-        let best = others.min_by_key(|it| (!it.serves(), it.node.contact() != Contact::Answering))?;
+        let best = others.min_by_key(|it| {
+            let lacks_sample = start::lacks_sample(it.node, &replacements).is_some();
+            (!it.serves(), lacks_sample, it.node.contact() != Contact::Answering)
+        })?;
         Some(NodeSince { node: best.node.name().to_owned(), since: inputs.clock.stamp() })
     };
 
@@ -40,9 +45,14 @@ pub fn change(rollout: &Rollout, inputs: &Inputs) -> Option<Event> {
         return (canary != candidate.canary).then_some(Event::CanaryChanged { canary, passed_over });
     };
     let node = current.node;
-    let is_hindered = node.current.config.revision == candidate.revision
-        && (node.has_fault(Fault::Node)
-            || (node.has_fault(Fault::Passing) && inputs.clock.has_passed(record.since.0, SOURCE_PATIENCE)));
+    let prefetch_fault =
+        node.prefetched(&candidate.revision).and_then(|it| Some(it.failure.as_ref()?.reason.fault()));
+    let has_fault = |fault| {
+        prefetch_fault == Some(fault)
+            || (node.current.config.revision == candidate.revision && node.has_fault(fault))
+    };
+    let is_hindered = has_fault(Fault::Node)
+        || (has_fault(Fault::Passing) && inputs.clock.has_passed(record.since.0, SOURCE_PATIENCE));
     if !is_hindered || candidate.passed_over.len() >= MOST_PASSED_OVER {
         return None;
     }

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use super::event::Failure;
+use super::failure::Failure;
 use super::phase::Event;
 use super::{Inputs, Rollout};
 use crate::api::{Cause, Period, ProgressMark, reason};
-use crate::contract::Fault;
+use crate::contract::{FailureReason, Fault};
 use crate::operator::plan::health::Assessed;
 use crate::operator::plan::observed::Contact;
 
@@ -17,9 +17,10 @@ const DEFAULT_DEADLINE: Duration = Duration::from_secs(600);
 fn awaited<'a>(rollout: &Rollout, inputs: &Inputs<'a>) -> impl Iterator<Item = &'a Assessed<'a>> {
     inputs.testers(rollout).map(|replica| replica.node).filter(|node| {
         node.contact() == Contact::Answering
-            && (node.is_fit() || rollout.candidate.pins.is_empty())
+            && (node.is_fit() || !rollout.candidate.canary_passed)
             && !node.serves_revision(&inputs.wanted.revision)
             && !node.has_fault(Fault::Node)
+            && node.failure().is_none_or(|failure| failure.reason != FailureReason::WaitingForSample)
     })
 }
 

@@ -1,34 +1,28 @@
 //! What has happened to a rollout, by what its replicas report.
 
 use super::phase::Event;
-use super::{Inputs, Rollout, canary, deadline, pins, retry};
-use crate::api::{Cause, Phase};
-use crate::contract::{FailureReason, Fault};
-use crate::operator::plan::crash::{self, Remedy};
-use crate::operator::plan::replica::Replica;
-use crate::operator::plan::trouble;
-
-pub struct Failure {
-    pub cause: Cause,
-    /// Whether it stalls the rollout. If not, the replica keeps trying, and status only reports it.
-    pub is_final: bool,
-    pub needs_second_replica: bool,
-}
+use super::{Inputs, Rollout, canary, deadline, failure, pins, probation, retry, stages, start};
+use crate::api::Phase;
+use crate::contract::Fault;
 
 /// The next event, or `None` when the rollout has nothing to do but wait.
 pub fn next(rollout: &Rollout, inputs: &Inputs) -> Option<Event> {
     let (candidate, revision) = (&rollout.candidate, &inputs.wanted.revision);
     if rollout.settled.as_ref().is_some_and(|settled| settled.revision == *revision) {
-        return (rollout.phase != Phase::Settled).then_some(Event::Reverted);
-    }
-    if candidate.revision != *revision {
+        if !matches!(rollout.phase, Phase::Settled | Phase::Probation) {
+            return Some(Event::Reverted);
+        }
+    } else if candidate.revision != *revision {
         return Some(Event::NewRevision);
     }
-    let pods_are_ready = inputs.pods.can_load(inputs.wanted);
-    let may_start = || pods_are_ready && objection(rollout, inputs).is_none();
+    if let Some(event) = probation::event(rollout, inputs) {
+        return Some(event);
+    }
+
     let failed = || {
         // With no revision to return to, there is nothing to gain by stopping.
-        let failure = failure(rollout, inputs).filter(|it| it.is_final && rollout.settled.is_some())?;
+        let failure =
+            failure::of_candidate(rollout, inputs).filter(|it| it.is_final && rollout.settled.is_some())?;
         Some(Event::Failed(retry::stall(failure, inputs)))
     };
     // The retry of a crash is called off if what allowed it is gone before any replica has begun.
@@ -38,20 +32,21 @@ pub fn next(rollout: &Rollout, inputs: &Inputs) -> Option<Event> {
     };
 
     match rollout.phase {
-        Phase::Settled => None,
-        Phase::Pending => called_off().or_else(|| may_start().then_some(Event::Unblocked)),
-        Phase::Canary if !may_start() => Some(Event::Blocked),
+        Phase::Settled | Phase::Probation => None,
+        Phase::Pending => called_off().or_else(|| while_pending(rollout, inputs)),
+        Phase::Canary if start::must_stop(rollout, inputs) => Some(Event::Blocked),
         Phase::Canary => called_off()
             .or_else(|| canary_passed(rollout, inputs))
             .or_else(failed)
             .or_else(|| canary::change(rollout, inputs))
             .or_else(|| deadline::progress(rollout, inputs)),
-        Phase::Spreading if !pods_are_ready => Some(Event::Blocked),
-        // The first revision is settled as soon as the canary serves it, so that all replicas start at once.
-        Phase::Spreading if rollout.settled.is_none() => Some(Event::Spread),
-        Phase::Spreading => deadline::progress(rollout, inputs)
-            .or_else(failed)
-            .or_else(|| has_spread(inputs).then_some(Event::Spread)),
+        Phase::Spreading => {
+            deadline::progress(rollout, inputs).or_else(failed).or_else(|| while_spreading(rollout, inputs))
+        }
+        Phase::Holding => failed().or_else(|| match &candidate.held_since {
+            Some(since) => stages::hold_has_ended(rollout, since.0, inputs).then_some(Event::HoldEnded),
+            None => stages::window_is_open(rollout, inputs).then_some(Event::Unblocked),
+        }),
         Phase::Stalled => {
             let is_mended =
                 candidate.stall.as_ref().is_none_or(|stall| retry::could_be_mended(stall, inputs));
@@ -60,99 +55,66 @@ pub fn next(rollout: &Rollout, inputs: &Inputs) -> Option<Event> {
     }
 }
 
-/// Why the wanted revision is not being reached.
-pub fn obstacle(rollout: &Rollout, inputs: &Inputs) -> Option<Cause> {
-    let (wanted, settled) = (&inputs.wanted.revision, rollout.settled.as_ref().map(|it| &it.revision));
-    let (cause, outcome) = match rollout.phase {
-        Phase::Settled => return None,
-        Phase::Pending => {
-            (objection(rollout, inputs).filter(|_| inputs.pods.can_load(inputs.wanted))?, "waits")
-        }
-        Phase::Canary | Phase::Spreading => (failure(rollout, inputs)?.cause, "failed"),
-        Phase::Stalled => (rollout.candidate.stall.as_ref()?.cause.clone(), "failed"),
-    };
-    let Some(settled) = settled else { return Some(cause) };
-    Some(Cause::new(
-        cause.reason,
-        format!("revision {wanted} {outcome}, so {settled} stays: {}", cause.message),
-    ))
-}
-
-/// Why no replica may be given the candidate yet.
-fn objection(rollout: &Rollout, inputs: &Inputs) -> Option<Cause> {
-    image_too_old(inputs).or_else(|| model_in_use(rollout, inputs))
-}
-
-fn image_too_old(inputs: &Inputs) -> Option<Cause> {
-    let needed = inputs.wanted.min_contract_version;
-    let mut fit = inputs.replicas.iter().map(|replica| replica.node).filter(|node| node.is_fit());
-    let node = fit.find(|node| node.contract_version().is_some_and(|version| version < needed))?;
-    let message = "the spec uses a field that this node's image does not know; upgrade the servers, or remove the field";
-    Some(Cause::new(FailureReason::ImageTooOld.to_string(), message).on_node(node.name()))
-}
-
-/// Every replica is asked, because a model's callers may all reach the same one.
-fn model_in_use(rollout: &Rollout, inputs: &Inputs) -> Option<Cause> {
-    if inputs.observed.server.spec.rollout.allow_interface_change {
+fn while_pending(rollout: &Rollout, inputs: &Inputs) -> Option<Event> {
+    if !start::is_possible(rollout, inputs) {
         return None;
     }
-    let is_wanted = |name: &String| inputs.wanted.models.iter().any(|model| model.name == *name);
-    let pins = &rollout.settled.as_ref()?.pins;
-    pins.iter().map(|pin| &pin.name).filter(|name| !is_wanted(name)).find_map(|name| {
-        let is_called = |replica: &&Replica| {
-            let mut models = replica.node.serving().into_iter().flat_map(|serving| &serving.models);
-            !replica.node.down && models.any(|model| model.name == *name && model.recently_called)
-        };
-        let node = inputs.replicas.iter().find(is_called)?.node.name();
-        let message = format!(
-            "model {name} would be removed, but it is still being called; the rollout starts after five minutes \
-             without a call (set rollout.allowInterfaceChange to start it now)"
-        );
-        Some(Cause::new(FailureReason::ModelInUse.to_string(), message).on_node(node))
-    })
+    if stages::is_empty(rollout, inputs) {
+        return Some(Event::StageDone(inputs.clock.stamp()));
+    }
+    if stages::window_is_open(rollout, inputs) {
+        return start::model_without_sample(rollout, inputs).is_none().then_some(Event::Unblocked);
+    }
+    // Meanwhile one node downloads the candidate. Its digests then let all the others do so.
+    if !rollout.candidate.pins.is_empty() {
+        return None;
+    }
+    let fetched = inputs.canary(rollout).and_then(|canary| canary.node.prefetched(&inputs.wanted.revision));
+    match fetched.filter(|fetched| !fetched.models.is_empty()) {
+        Some(fetched) => Some(Event::Fetched(pins::found(&fetched.models, inputs.wanted, inputs.reload()))),
+        None => canary::change(rollout, inputs),
+    }
 }
 
 fn canary_passed(rollout: &Rollout, inputs: &Inputs) -> Option<Event> {
     let serving = inputs.testers(rollout).next()?.node.serving()?;
-    (serving.revision == inputs.wanted.revision)
-        .then(|| Event::CanaryPassed(pins::found(serving, inputs.wanted, inputs.reload())))
+    if serving.revision != inputs.wanted.revision {
+        return None;
+    }
+    let compared = serving
+        .models
+        .iter()
+        .filter_map(|it| Some(format!("model {}: {}", it.name, it.comparison.as_ref()?)));
+    let comparison = Some(Vec::from_iter(compared).join("; ")).filter(|text| !text.is_empty());
+    Some(Event::CanaryPassed {
+        pins: pins::found(&serving.models, inputs.wanted, inputs.reload()),
+        comparison: comparison
+            .or_else(|| rollout.is_gated(inputs).then(|| "nothing was compared".to_owned())),
+    })
 }
 
-/// The first failure that is the candidate's own.
-fn failure(rollout: &Rollout, inputs: &Inputs) -> Option<Failure> {
-    let of_replica = |replica: Replica| {
-        let node = replica.node;
-        let (failure, view) = (node.failure()?, node.pod()?);
-        // A failure on a sick node may be the node's.
-        if node.serves_revision(&inputs.wanted.revision)
-            || failure.reason.fault() != Fault::Revision
-            || (node.is_sick() && inputs.counts.has_others(replica))
-        {
-            return None;
-        }
-        let mut cause = trouble::of_failure(failure, view, &inputs.observed.server.spec).on_node(node.name());
-        let remedy = crash::remedy(replica, inputs.counts, rollout.settled.is_some(), inputs.clock);
-        if let Some(remedy) = remedy {
-            cause.message.push_str(remedy.advice()?);
-        }
-        // A late upload or Secret mends these, and no bytes were taken. So the canary keeps asking.
-        let may_pass = matches!(
-            failure.reason,
-            FailureReason::ModelNotFound | FailureReason::AccessDenied | FailureReason::ModelInUse
-        );
-        Some(Failure {
-            cause,
-            is_final: !(may_pass && rollout.phase == Phase::Canary),
-            needs_second_replica: remedy == Some(Remedy::NeedsSecondReplica),
-        })
+fn while_spreading(rollout: &Rollout, inputs: &Inputs) -> Option<Event> {
+    let spread = || Event::Spread {
+        probation: probation::begin(rollout, inputs),
+        is_rollback: rollout.is_rollback(inputs),
     };
-    inputs.testers(rollout).find_map(of_replica).or_else(|| deadline::exceeded(rollout, inputs))
-}
-
-/// Every fit replica serves the candidate, except those that their own node keeps from it.
-fn has_spread(inputs: &Inputs) -> bool {
+    // The first revision is settled as soon as the canary serves it, so that all replicas start at once.
+    if rollout.settled.is_none() {
+        return Some(spread());
+    }
     let (revision, nodes) = (&inputs.wanted.revision, || inputs.replicas.iter().map(|replica| replica.node));
-    let mut expected = nodes().filter(|node| node.is_fit() && !node.down && node.has_started());
-    nodes().any(|node| node.is_ready() && node.serves_revision(revision))
-        && expected.all(|node| node.serves_revision(revision) || node.has_fault(Fault::Node))
+    // A replica that its own node keeps from the candidate is not waited for.
+    let stage_is_done = nodes()
+        .filter(|node| {
+            node.is_fit() && !node.down && node.has_started() && stages::includes(rollout, node, inputs)
+        })
+        .all(|node| node.serves_revision(revision) || node.has_fault(Fault::Node));
+    if !stage_is_done {
+        let is_idle = rollout.candidate.progress.is_none();
+        (is_idle && !stages::window_is_open(rollout, inputs)).then_some(Event::Blocked)
+    } else if stages::current(rollout, inputs).is_some() {
+        Some(Event::StageDone(inputs.clock.stamp()))
+    } else {
+        nodes().any(|node| node.is_ready() && node.serves_revision(revision)).then(spread)
+    }
 }

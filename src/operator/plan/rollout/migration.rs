@@ -2,12 +2,13 @@
 
 use kube::ResourceExt;
 
-use super::{pins, retry};
-use crate::api::{Phase, Pin, RolloutRecord, labels};
+use super::{history, pins, retry};
+use crate::api::{HistoryEntry, Outcome, Phase, Pin, RolloutRecord, labels};
 use crate::contract::Config;
+use crate::operator::plan::clock::Clock;
 use crate::operator::plan::observed::Observed;
 
-pub fn recall(observed: &Observed, wanted: &Config) -> RolloutRecord {
+pub fn recall(observed: &Observed, wanted: &Config, clock: &Clock) -> RolloutRecord {
     let server = observed.server;
     let mut record = server.status.as_ref().map(|status| status.rollout.clone()).unwrap_or_default();
     if record.phase.is_some() {
@@ -45,9 +46,26 @@ pub fn recall(observed: &Observed, wanted: &Config) -> RolloutRecord {
                 candidate.canary.clone_from(&record.draining);
                 Phase::Canary
             } else {
+                candidate.canary_passed = true;
                 Phase::Spreading
             }
         }
     });
+
+    // The times of these rollouts were not kept, so their history begins now.
+    let begun = |revision: &String, pins: &[Pin]| HistoryEntry {
+        pins: history::without_baselines(pins),
+        ..HistoryEntry::begun(revision.clone(), clock.stamp())
+    };
+    let candidate = record.candidate.as_ref().map(|it| HistoryEntry {
+        outcome: if it.stall.is_some() { Outcome::Stalled } else { Outcome::RollingOut },
+        cause: it.stall.as_ref().map(|stall| stall.cause.clone()),
+        ..begun(&it.revision, &it.pins)
+    });
+    let settled = record
+        .settled
+        .as_ref()
+        .map(|it| HistoryEntry { outcome: Outcome::Settled, ..begun(&it.revision, &it.pins) });
+    record.history = candidate.into_iter().chain(settled).collect();
     record
 }

@@ -1,21 +1,27 @@
 //! Moves the wanted revision through the phases of a rollout.
 //!
-//! `event` says what has happened in the current phase, and `phase::transition` where that leads. The
-//! phase then gives a [`Goal`], toward which `swap` moves each replica. A new phase is a variant of
-//! [`Phase`], with an arm in each of those two and in [`Rollout::goal`].
+//! `event::next` says what has happened in the current phase, and `phase::transition` where that leads.
+//! `goal::of` then says what the replicas should serve, and `report` what status should say. A new phase
+//! is a variant of [`Phase`], with an arm in each of those.
 
 mod canary;
 mod deadline;
 mod event;
+mod failure;
+mod goal;
+mod history;
 mod migration;
 mod phase;
 mod pins;
+mod probation;
+mod report;
 mod retry;
-
-use std::collections::BTreeMap;
+mod stages;
+mod start;
 
 use kube::ResourceExt;
 
+pub use self::history::kept_revisions;
 pub use self::migration::recall;
 use self::phase::{Event, transition};
 use super::clock::Clock;
@@ -23,22 +29,29 @@ use super::observed::Observed;
 use super::pod_target::PodChoice;
 use super::replica::{Replica, ReplicaCounts};
 use super::swap::Goal;
-use crate::api::{Candidate, Cause, ModelServer, Phase, RolloutRecord, Settled, labels};
+use crate::api::{
+    Candidate, Cause, HistoryEntry, ModelServer, Phase, Probation, ProbationCrash, RolloutRecord,
+    RolloutSpec, Settled, labels,
+};
 use crate::contract::Config;
 
 /// More events than one pass can have. It bounds the loop, should two ever undo each other.
-const MOST_EVENTS: usize = 8;
+const MOST_EVENTS: usize = 64;
 
 /// The state of a rollout of models.
-#[derive(Clone)]
 pub struct Rollout {
     pub phase: Phase,
-    /// Empty in the phase Settled.
+    /// Empty while the wanted revision is the settled one.
     pub candidate: Candidate,
     pub settled: Option<Settled>,
     /// The config that `settled` stands for, with its pins.
     pub settled_config: Option<Config>,
     pub previous: Option<Settled>,
+    pub previous_config: Option<Config>,
+    /// Set while a failure would roll the settled revision back to the previous one.
+    pub probation: Option<Probation>,
+    pub crashes: Vec<ProbationCrash>,
+    pub history: Vec<HistoryEntry>,
 }
 
 /// What a rollout's next step depends on.
@@ -56,16 +69,23 @@ pub struct Outcome {
     pub goal: Goal,
     /// Why the wanted revision is not being reached. Outside the phase Stalled, that can pass by itself.
     pub stalled: Option<Cause>,
+    /// What the rollout waits for because the spec tells it to.
+    pub hold: Option<Cause>,
 }
 
 impl Rollout {
     pub fn from_record(record: &RolloutRecord, wanted: &Config, observed: &Observed) -> Self {
-        let settled_config = record.settled.as_ref().and_then(|it| pins::recover(it, wanted, observed));
+        let recover = |revision: &Option<Settled>| pins::recover(revision.as_ref()?, wanted, observed);
+        let settled_config = recover(&record.settled);
         Self {
             phase: record.phase.unwrap_or(Phase::Settled),
             candidate: record.candidate.clone().unwrap_or_default(),
             settled: record.settled.clone().filter(|_| settled_config.is_some()),
             previous: record.previous.clone(),
+            previous_config: recover(&record.previous),
+            probation: record.probation.clone(),
+            crashes: record.crashes.clone(),
+            history: record.history.clone(),
             settled_config,
         }
     }
@@ -81,50 +101,50 @@ impl Rollout {
         if let Some(settled) = &mut self.settled {
             pins::learn_baselines(settled, inputs.replicas);
         }
+        self.crashes = probation::crashes(&self, inputs);
         for _ in 0..MOST_EVENTS {
             let Some(event) = event::next(&self, inputs) else { break };
             // A retry waits for the next pass, whose placement adds the replica that it may need.
             let ends_pass = matches!(event, Event::Mended);
+            self.history = history::after(&event, &self, inputs);
             self = transition(self, event, inputs.wanted);
             if ends_pass {
                 break;
             }
         }
-        Outcome { goal: self.goal(inputs), stalled: event::obstacle(&self, inputs), rollout: self }
-    }
-
-    fn goal(&self, inputs: &Inputs) -> Goal {
-        let unload_first =
-            self.candidate.earlier_crash.as_ref().is_some_and(|it| retry::unloads_first(it, inputs));
-        match self.phase {
-            Phase::Settled | Phase::Pending | Phase::Stalled => Goal::Settled,
-            Phase::Canary => Goal::Canary {
-                node: self.candidate.canary.as_ref().map(|canary| canary.node.clone()),
-                config: self.canary_config(inputs),
-                unload_first,
-            },
-            Phase::Spreading => Goal::Spreading(pins::pinned(inputs.wanted, &self.candidate.pins)),
+        Outcome {
+            goal: goal::of(&self, inputs),
+            stalled: report::obstacle(&self, inputs),
+            hold: report::hold(&self, inputs),
+            rollout: self,
         }
     }
 
-    /// The wanted config, held to the bytes that are already known and to what callers rely on.
-    fn canary_config(&self, inputs: &Inputs) -> Config {
-        let known =
-            pins::still_valid(inputs.wanted, inputs.reload(), self.settled.iter().chain(&self.previous));
-        let understands_baselines =
-            inputs.canary(self).is_some_and(|canary| canary.node.contract_version() >= Some(1));
-        let settled_pins = self.settled.iter().flat_map(|settled| &settled.pins);
-        let baselines = settled_pins.filter_map(|pin| Some((pin.name.clone(), pin.baseline.clone()?)));
-        Config {
-            keep_interface: self.settled.is_some()
-                && !inputs.observed.server.spec.rollout.allow_interface_change,
-            baselines: if understands_baselines { baselines.collect() } else { BTreeMap::new() },
-            ..pins::pinned(inputs.wanted, &known)
-        }
+    /// Whether `modelet rollout undo` asked for the wanted revision.
+    fn is_undo(&self, inputs: &Inputs) -> bool {
+        let request =
+            inputs.observed.server.annotations().get(labels::UNDO).and_then(|it| it.split_once('/'));
+        let settled = self.settled.as_ref().map(|settled| settled.revision.as_str());
+        request.is_some_and(|(to, from)| to == inputs.wanted.revision && Some(from) == settled)
+    }
+
+    /// Whether the wanted revision is a way back. One that was itself undone is not.
+    fn is_rollback(&self, inputs: &Inputs) -> bool {
+        let is_wanted = |previous: &Settled| previous.revision == inputs.wanted.revision && !previous.undone;
+        self.is_undo(inputs) || self.previous.as_ref().is_some_and(is_wanted)
+    }
+
+    /// Whether stages, windows, replay and probation apply. The first revision and a way back skip them.
+    fn is_gated(&self, inputs: &Inputs) -> bool {
+        self.settled.is_some() && !self.is_rollback(inputs)
     }
 }
 
 impl<'a> Inputs<'a> {
+    fn spec(&self) -> &'a RolloutSpec {
+        &self.observed.server.spec.rollout
+    }
+
     fn reload(&self) -> Option<&'a String> {
         self.observed.server.annotations().get(labels::RELOAD)
     }
@@ -139,7 +159,7 @@ impl<'a> Inputs<'a> {
         let canary = rollout.candidate.canary.as_ref().map(|canary| canary.node.as_str());
         self.replicas.iter().copied().filter(move |Replica { node, .. }| {
             node.current.config.revision == self.wanted.revision
-                && (rollout.phase == Phase::Spreading || Some(node.name()) == canary)
+                && (rollout.candidate.canary_passed || Some(node.name()) == canary)
         })
     }
 }

@@ -1,7 +1,9 @@
 //! The one function that changes a rollout's phase.
 
-use super::{Rollout, pins};
-use crate::api::{Candidate, NodeSince, Phase, Pin, ProgressMark, Stall};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+
+use super::{Rollout, pins, retry};
+use crate::api::{Candidate, NodeSince, Phase, Pin, Probation, ProgressMark, Settled, Stall};
 use crate::contract::Config;
 
 pub enum Event {
@@ -9,59 +11,101 @@ pub enum Event {
     Reverted,
     /// The spec asks for a revision that is neither the settled one nor the candidate.
     NewRevision,
-    /// Something must happen first, such as a change of pods.
+    /// A node has downloaded the candidate while it waits for its window.
+    Fetched(Vec<Pin>),
+    /// Something must happen first, such as a change of pods or the opening of the window.
     Blocked,
     Unblocked,
     CanaryChanged {
         canary: Option<NodeSince>,
         passed_over: Vec<String>,
     },
-    CanaryPassed(Vec<Pin>),
+    CanaryPassed {
+        pins: Vec<Pin>,
+        comparison: Option<String>,
+    },
     Progressed(Option<ProgressMark>),
+    /// Every replica of the current stage serves the candidate, since then.
+    StageDone(MicroTime),
+    HoldEnded,
     /// Every replica that can serve the candidate does.
-    Spread,
+    Spread {
+        probation: Option<Probation>,
+        is_rollback: bool,
+    },
     Failed(Stall),
     /// Something has changed that could mend the failure.
     Mended,
+    ProbationEnded,
+    /// The settled revision failed during its probation.
+    ProbationFailed(Stall),
 }
 
-pub fn transition(rollout: Rollout, event: Event, wanted: &Config) -> Rollout {
-    let Rollout { phase, candidate, mut settled, mut settled_config, mut previous } = rollout;
-    let afresh =
-        |earlier_crash| Candidate { revision: wanted.revision.clone(), earlier_crash, ..Default::default() };
-    let (phase, candidate) = match (phase, event) {
-        (_, Event::Reverted) => (Phase::Settled, Candidate::default()),
-        (_, Event::NewRevision) => (Phase::Pending, afresh(None)),
+pub fn transition(mut rollout: Rollout, event: Event, wanted: &Config) -> Rollout {
+    use Phase::{Canary, Holding, Pending, Spreading, Stalled};
 
-        (Phase::Pending, Event::Unblocked) => (Phase::Canary, candidate),
-        (Phase::Canary | Phase::Spreading, Event::Blocked) => {
-            (Phase::Pending, afresh(candidate.earlier_crash))
-        }
+    let (phase, candidate) = (rollout.phase, std::mem::take(&mut rollout.candidate));
+    let new = || Candidate { revision: wanted.revision.clone(), ..Default::default() };
+    let stalled = |stall| (Stalled, Candidate { stall: Some(stall), ..new() });
+    let at_rest = |probation: &Option<Probation>| {
+        (if probation.is_some() { Phase::Probation } else { Phase::Settled }, Candidate::default())
+    };
 
-        (Phase::Canary, Event::CanaryChanged { canary, passed_over }) => {
+    (rollout.phase, rollout.candidate) = match (phase, event) {
+        (_, Event::Reverted) => at_rest(&rollout.probation),
+        (_, Event::NewRevision) => (Pending, new()),
+
+        (Pending, Event::Fetched(pins)) => (phase, Candidate { pins, ..candidate }),
+        (Pending, Event::Unblocked) => (Canary, Candidate { canary: None, ..candidate }),
+        (Canary, Event::Blocked) => (Pending, Candidate { progress: None, ..candidate }),
+        (Pending | Canary, Event::CanaryChanged { canary, passed_over }) => {
             (phase, Candidate { canary, passed_over, progress: None, ..candidate })
         }
-        (Phase::Canary, Event::CanaryPassed(pins)) => (Phase::Spreading, Candidate { pins, ..candidate }),
-        (Phase::Canary | Phase::Spreading, Event::Progressed(progress)) => {
-            (phase, Candidate { progress, ..candidate })
+        (Canary, Event::CanaryPassed { pins, .. }) => {
+            (Spreading, Candidate { pins, canary_passed: true, ..candidate })
         }
+        (Canary | Spreading, Event::Progressed(progress)) => (phase, Candidate { progress, ..candidate }),
 
-        (Phase::Spreading, Event::Spread) => {
+        (Spreading, Event::Blocked) => (Holding, Candidate { progress: None, ..candidate }),
+        (Holding, Event::Unblocked) => (Spreading, candidate),
+        // A stage with no replica is done before there is any canary.
+        (Pending | Spreading, Event::StageDone(since)) => {
+            (Holding, Candidate { held_since: Some(since), progress: None, ..candidate })
+        }
+        (Holding, Event::HoldEnded) => (
+            if candidate.canary_passed { Spreading } else { Pending },
+            Candidate { stage: candidate.stage + 1, held_since: None, ..candidate },
+        ),
+
+        (Spreading, Event::Spread { probation, is_rollback }) => {
             let config = pins::pinned(wanted, &candidate.pins);
-            previous = settled.replace(pins::settle(&config, candidate.pins)).map(pins::retire);
-            settled_config = Some(config);
-            (Phase::Settled, Candidate::default())
+            let replaced = rollout.settled.replace(pins::settle(&config, candidate.pins));
+            rollout.previous = replaced.map(|it| Settled { undone: is_rollback, ..pins::retire(it) });
+            rollout.previous_config = rollout.settled_config.replace(config);
+            rollout.probation = probation;
+            at_rest(&rollout.probation)
         }
 
-        (Phase::Pending | Phase::Canary | Phase::Spreading, Event::Failed(stall)) => {
-            (Phase::Stalled, Candidate { stall: Some(stall), ..afresh(None) })
+        (Pending | Canary | Spreading | Holding, Event::Failed(stall)) => stalled(stall),
+        (Stalled, Event::Mended) => (
+            Pending,
+            Candidate { earlier_crash: candidate.stall.filter(|it| retry::is_crash(&it.cause)), ..new() },
+        ),
+
+        // A probation goes on while a later revision is the candidate, so these come in any phase.
+        (_, Event::ProbationEnded) => {
+            rollout.probation = None;
+            if phase == Phase::Probation { at_rest(&None) } else { (phase, candidate) }
         }
-        (Phase::Stalled, Event::Mended) => {
-            (Phase::Pending, afresh(candidate.stall.filter(|stall| super::retry::is_crash(&stall.cause))))
+        (_, Event::ProbationFailed(stall)) => {
+            rollout.probation = None;
+            (rollout.settled, rollout.settled_config) =
+                (rollout.previous.take(), rollout.previous_config.take());
+            if phase == Phase::Probation { stalled(stall) } else { (phase, candidate) }
         }
 
         // No other event occurs in these phases.
         _ => (phase, candidate),
     };
-    Rollout { phase, candidate, settled, settled_config, previous }
+    rollout
 }

@@ -1,7 +1,7 @@
 //! Pins hold each model to the bytes that its canary served, for as long as its entry in the spec stays.
 
 use crate::api::{Pin, Settled, fingerprint};
-use crate::contract::{Config, ModelConfig, Serving};
+use crate::contract::{Config, ModelConfig, ServedModel};
 use crate::operator::plan::observed::Observed;
 use crate::operator::plan::replica::Replica;
 
@@ -10,9 +10,9 @@ pub fn entry(model: &ModelConfig, reload: Option<&String>) -> String {
     fingerprint(&(model, reload))
 }
 
-/// The pins of what a canary serves for `wanted`.
-pub fn found(serving: &Serving, wanted: &Config, reload: Option<&String>) -> Vec<Pin> {
-    let pins = serving.models.iter().map(|served| Pin {
+/// The pins of what a node has found for `wanted`.
+pub fn found(models: &[ServedModel], wanted: &Config, reload: Option<&String>) -> Vec<Pin> {
+    let pins = models.iter().map(|served| Pin {
         name: served.name.clone(),
         entry: wanted.models.iter().find(|model| model.name == served.name).map(|model| entry(model, reload)),
         sha256: served.digest.clone(),
@@ -24,15 +24,15 @@ pub fn found(serving: &Serving, wanted: &Config, reload: Option<&String>) -> Vec
     pins.collect()
 }
 
-/// For each wanted model, the pin from the first of `revisions` that has the same entry.
+/// For each wanted model, the first of `pins` that has the same entry.
 pub fn still_valid<'a>(
     wanted: &Config,
     reload: Option<&String>,
-    revisions: impl Iterator<Item = &'a Settled> + Clone,
+    pins: impl Iterator<Item = &'a Pin> + Clone,
 ) -> Vec<Pin> {
     let pin_of = |model| {
         let entry = Some(entry(model, reload));
-        revisions.clone().flat_map(|revision| &revision.pins).find(|pin| pin.entry == entry).cloned()
+        pins.clone().find(|pin| pin.entry == entry).cloned()
     };
     wanted.models.iter().filter_map(pin_of).collect()
 }
@@ -52,7 +52,12 @@ pub fn pinned(wanted: &Config, pins: &[Pin]) -> Config {
 }
 
 pub fn settle(config: &Config, pins: Vec<Pin>) -> Settled {
-    Settled { revision: config.revision.clone(), fingerprint: fingerprint(&config.models), pins }
+    Settled {
+        revision: config.revision.clone(),
+        fingerprint: fingerprint(&config.models),
+        pins,
+        undone: false,
+    }
 }
 
 /// No caller relies on a revision that has been replaced, so its baselines need no room in status.
@@ -74,11 +79,12 @@ pub fn learn_baselines(settled: &mut Settled, replicas: &[Replica]) {
     }
 }
 
-/// Finds the settled config again. Status holds only its fingerprint, and any copy that matches will
+/// Finds a settled revision's config again. Status holds only its fingerprint, and any copy that matches will
 /// do, so nothing is lost when the ConfigMap is edited or deleted.
 pub fn recover(settled: &Settled, wanted: &Config, observed: &Observed) -> Option<Config> {
     let from_spec = pinned(wanted, &settled.pins);
-    let copies = [&from_spec].into_iter().chain(&observed.stored_config);
+    let stored_previous = observed.stored_revisions.and_then(|kept| kept.previous.as_ref());
+    let copies = [&from_spec].into_iter().chain(&observed.stored_config).chain(stored_previous);
     let copy = copies
         .chain(observed.replicas.iter().map(|replica| &replica.spec.config))
         .find(|copy| copy.revision == settled.revision && fingerprint(&copy.models) == settled.fingerprint)?;

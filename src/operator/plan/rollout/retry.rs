@@ -1,7 +1,7 @@
 //! When a stalled revision is tried again: only after a change that could mend its failure.
 
 use super::Inputs;
-use super::event::Failure;
+use super::failure::Failure;
 use crate::api::{Cause, ModelServerSpec, PodSettings, Stall, fingerprint, reason};
 use crate::contract::FailureReason;
 
@@ -44,6 +44,8 @@ pub fn attempt(cause: &Cause, spec: &ModelServerSpec, pod: Option<&PodSettings>)
         fingerprint(&image)
     } else if cause.is(FailureReason::InterfaceChanged) {
         fingerprint(&(image, spec.rollout.allow_interface_change))
+    } else if cause.is(FailureReason::ReplayFailed) {
+        fingerprint(&(image, resources, &spec.rollout.replay))
     } else if cause.reason == reason::DEADLINE_EXCEEDED {
         fingerprint(&(image, resources, &spec.rollout.deadline))
     } else {

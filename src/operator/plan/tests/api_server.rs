@@ -45,7 +45,9 @@ impl World {
 
     fn would_change_something(&self, write: &Write) -> bool {
         match write {
-            Write::ConfigMap(config) => self.config_map.as_ref() != Some(config),
+            Write::ConfigMap(config, revisions) => {
+                self.config_map.as_ref() != Some(config) || self.revisions != **revisions
+            }
             Write::DaemonSet(pod) => self.daemon_set.as_ref() != pod.as_deref(),
             Write::Service(_) | Write::Event(_) => false,
             _ => true,
@@ -60,7 +62,9 @@ impl World {
         match write {
             Write::Traffic { pod, on } => self.pod(&pod.name).in_traffic = on,
             Write::Status(status) => self.server.status = Some(*status),
-            Write::ConfigMap(config) => self.config_map = Some(*config),
+            Write::ConfigMap(config, revisions) => {
+                (self.config_map, self.revisions) = (Some(*config), *revisions)
+            }
             Write::DaemonSet(pod) => self.daemon_set = pod.map(|pod| *pod),
             Write::ReplicaSpec { name, spec } => {
                 let new = ModelReplica::new(&name, Default::default());

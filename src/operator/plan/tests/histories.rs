@@ -7,11 +7,12 @@ use proptest::sample::select;
 use proptest::test_runner::{Config, RngSeed};
 
 use super::kubernetes::BAD_IMAGE;
-use super::server::{BROKEN, HANGS, HUGE, LARGE, MISSING, RESHAPED};
+use super::server::{BRITTLE, BROKEN, CRASHES, HANGS, HUGE, LARGE, MISSING, NAN, RESHAPED};
 use super::world::{RECOVER_AFTER, World};
-use crate::api::{Mode, Period, labels, reason};
+use crate::api::{Mode, Period, Phase, labels, reason};
 
 const MOST_NODES: usize = 5;
+const STAGES: &[&[&str]] = &[&[], &["Manual"], &["5s"], &["5s", "Manual"]];
 const LONGEST_QUARANTINE: i64 = 32 * RECOVER_AFTER;
 
 #[derive(Clone, Debug)]
@@ -29,6 +30,11 @@ enum Event {
     SecondModel(bool),
     CallSecondModel(usize, bool),
     Reload,
+    Stages(&'static [&'static str]),
+    Window(bool),
+    Promote,
+    Undo,
+    RareInputs(usize, bool),
     Image(&'static str),
     Mode(Mode),
     Replicas(Option<i32>),
@@ -49,6 +55,12 @@ fn event() -> impl Strategy<Value = Event> {
         1 => any::<bool>().prop_map(Event::SourceDown),
         2 => Just(Event::ReplaceSource),
         5 => select(&["first", "second", "third", BROKEN, MISSING, RESHAPED, LARGE, HUGE, HANGS]).prop_map(Event::Model),
+        4 => select(&["second", "third", NAN, BRITTLE, CRASHES]).prop_map(Event::Model),
+        3 => select(STAGES).prop_map(Event::Stages),
+        2 => any::<bool>().prop_map(Event::Window),
+        1 => Just(Event::Promote),
+        1 => Just(Event::Undo),
+        2 => switch().prop_map(|(node, on)| Event::RareInputs(node, on)),
         2 => any::<bool>().prop_map(Event::SecondModel),
         1 => switch().prop_map(|(node, on)| Event::CallSecondModel(node, on)),
         1 => Just(Event::Reload),
@@ -91,6 +103,11 @@ fn happen(world: &mut World, event: &Event) {
         Event::CallSecondModel(node, on) => {
             world.host(&name(node)).called = Vec::from_iter(on.then(|| "extra".to_owned()))
         }
+        Event::Stages(holds) => world.set_stages(holds),
+        Event::Window(on) => world.set_window(on),
+        Event::Promote => world.annotate(labels::PROMOTE, world.server.wanted_config().revision),
+        Event::Undo => world.undo(),
+        Event::RareInputs(node, on) => world.host(&name(node)).rare_inputs = on,
         Event::Reload => world.touch(labels::RELOAD),
         Event::FailWrites(pattern) => world.failing_writes = pattern,
         Event::Image(image) => world.policy.image = image.into(),
@@ -116,6 +133,7 @@ fn heal(world: &mut World) {
     let cures =
         [Event::BlockProbes(false), Event::SourceDown(false), Event::Image("v2"), Event::Model("last")];
     cures.iter().for_each(|cure| happen(world, cure));
+    happen(world, &Event::Promote);
     let most = world.hosts.len() as i32;
     world.edit(|spec| spec.replicas = spec.replicas.map(|count| count.clamp(1, most)));
 }
@@ -131,7 +149,10 @@ fn live_through(world: &mut World, history: &[(Event, i64)]) {
     heal(world);
     let is_quiet = |world: &World| {
         let is_clear = world.hosts.iter().all(|host| world.quarantine(&host.node.name).is_none());
-        is_clear && world.holds(reason::UP_TO_DATE) && !world.holds(reason::DEGRADED)
+        is_clear
+            && world.phase() == Phase::Settled
+            && world.holds(reason::UP_TO_DATE)
+            && !world.holds(reason::DEGRADED)
     };
     for _ in 0..LONGEST_QUARANTINE / 10 {
         world.run(10);
@@ -167,6 +188,7 @@ proptest! {
         let mut world = World::new(nodes, replicas);
         world.set_mode(mode);
         world.edit(|spec| spec.rollout.deadline = Some(Period("40s".into())));
+        world.edit(|spec| spec.rollout.probation = Some(Period("60s".into())));
         let mut world = world.started();
         let outcome = catch_unwind(AssertUnwindSafe(|| live_through(&mut world, &history)));
         prop_assert!(outcome.is_ok(), "\n{}", world.story);

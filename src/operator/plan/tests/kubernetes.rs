@@ -134,6 +134,8 @@ impl World {
             source_down: self.source_down,
             source_edition: self.source_edition,
             memory_limit: None,
+            has_sample: !host.called.is_empty(),
+            rare_inputs: host.rare_inputs,
         };
         self.pods.retain(|pod| pod.view.node != host.node.name || pod.ends.is_none_or(|end| now < end));
         let spec =

@@ -104,13 +104,13 @@ fn a_model_that_is_called_on_any_node_is_removed_only_once_it_is_idle_or_that_is
 /// Takes out of the status what release 0.1.0 did not store.
 fn as_released(world: &mut World) {
     let record = &mut world.server.status.as_mut().unwrap().rollout;
-    (record.phase, record.previous) = (None, None);
+    (record.phase, record.previous, record.history) = (None, None, Vec::new());
     let settled = record.settled.iter_mut().flat_map(|settled| &mut settled.pins);
     for pin in settled.chain(record.candidate.iter_mut().flat_map(|candidate| &mut candidate.pins)) {
         (pin.entry, pin.baseline) = (None, None);
     }
     if let Some(candidate) = &mut record.candidate {
-        (candidate.canary, candidate.progress) = (None, None);
+        (candidate.canary, candidate.progress, candidate.canary_passed) = (None, None, false);
         candidate.stall.iter_mut().for_each(|stall| stall.attempt = "another fingerprint".into());
     }
     world.restart_operator();

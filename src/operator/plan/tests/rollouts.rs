@@ -229,7 +229,7 @@ fn status_shows_each_phase_in_turn() {
     }
     phases.dedup();
     use Phase::*;
-    assert_eq!(phases, [Pending, Canary, Spreading, Settled, Pending, Canary, Stalled]);
+    assert_eq!(phases, [Pending, Canary, Spreading, Probation, Pending, Canary, Stalled]);
 }
 
 #[test]

@@ -7,7 +7,8 @@ use kube::ResourceExt;
 
 use super::server::{BROKEN, HANGS, HUGE, MISSING, RESHAPED, ROOMY};
 use super::world::{Host, Pod, RECOVER_AFTER, World};
-use crate::api::{Mode, ModelServerSpec, Phase, PodSettings, labels, reason};
+use crate::api::{Hold, Mode, ModelServerSpec, Phase, PodSettings, labels, reason};
+use crate::contract::ModelConfig;
 use crate::operator::plan::observed::Contact;
 use crate::operator::plan::quarantine::most_bad_nodes;
 use crate::operator::plan::signals::DEFAULT_CONDITIONS;
@@ -40,6 +41,9 @@ pub struct Before {
     /// The nodes that seemed to serve.
     serving: BTreeSet<String>,
     quarantined: BTreeSet<String>,
+    /// What each node had been given.
+    revisions: BTreeMap<String, String>,
+    held_stage: Option<(String, u32)>,
 }
 
 /// Whether a pod serves, as far as the operator could know, and is not about to be removed.
@@ -68,7 +72,16 @@ impl Before {
         let serving =
             world.pods.iter().filter(|pod| world.is_on(&pod.view.node) && seems_to_serve(world, pod));
         let serving = serving.map(|pod| pod.view.node.clone()).collect();
-        Self { serving, quarantined: quarantined(world) }
+        let specs = world.replicas.values().map(|replica| &replica.spec);
+        let candidate = world.server.status.as_ref().and_then(|status| status.rollout.candidate.as_ref());
+        Self {
+            serving,
+            quarantined: quarantined(world),
+            revisions: specs.map(|spec| (spec.node.clone(), spec.config.revision.clone())).collect(),
+            held_stage: candidate
+                .filter(|it| it.held_since.is_some())
+                .map(|it| (it.revision.clone(), it.stage)),
+        }
     }
 
     pub fn check(&self, world: &mut World, finished: bool) {
@@ -80,6 +93,8 @@ impl Before {
             an_unchanged_model_keeps_its_bytes(world);
         }
         a_stall_ends_only_for_a_reason(world);
+        no_node_is_early(world, &self.revisions);
+        a_manual_hold_ends_only_when_asked(world, self.held_stage.clone());
         one_revision_is_one_model(world);
     }
 
@@ -209,13 +224,70 @@ fn one_node_tries_a_revision(world: &World) {
     let configs = || world.replicas.values().map(|replica| &replica.spec.config);
     let unpinned = configs().filter(|config| config.models.iter().any(|model| model.sha256.is_none()));
     assert!(unpinned.count() <= 1, "an unproven revision is on several nodes");
-    for model in configs().chain(&world.config_map).flat_map(|config| &config.models) {
-        let spec = &world.server.spec;
-        let is_bad = [BROKEN, MISSING, HANGS].iter().any(|kind| model.uri.contains(kind))
+    let spec = &world.server.spec;
+    let is_bad = |model: &&ModelConfig| {
+        [BROKEN, MISSING, HANGS].iter().any(|kind| model.uri.contains(kind))
             || (model.uri.contains(HUGE) && spec.resources.memory_limit() < Some(ROOMY))
-            || (model.uri.contains(RESHAPED) && !spec.rollout.allow_interface_change);
-        assert!(!(is_bad && model.sha256.is_some()), "{} went past its first node", model.uri);
+            || (model.uri.contains(RESHAPED) && !spec.rollout.allow_interface_change)
+    };
+    // A canary has pins only if the revision was downloaded ahead of its window.
+    let canary = world
+        .status()
+        .rollout
+        .candidate
+        .as_ref()
+        .and_then(|it| it.canary.as_ref())
+        .filter(|_| world.phase() == Phase::Canary);
+    let others = world
+        .replicas
+        .values()
+        .filter(|replica| canary.is_none_or(|canary| canary.node != replica.spec.node));
+    let others = others.map(|replica| &replica.spec.config).chain(&world.config_map);
+    for model in others.flat_map(|config| &config.models).filter(is_bad) {
+        assert!(model.sha256.is_none(), "{} went past its first node", model.uri);
     }
+}
+
+/// No node is given a revision before its stage, or outside the window.
+fn no_node_is_early(world: &World, revisions_before: &BTreeMap<String, String>) {
+    let (Some(status), spec) = (&world.server.status, &world.server.spec.rollout) else { return };
+    let (Some(candidate), Some(settled)) = (&status.rollout.candidate, &status.rollout.settled) else {
+        return;
+    };
+    let is_way_back =
+        status.rollout.previous.as_ref().is_some_and(|it| it.revision == candidate.revision && !it.undone)
+            || world.server.annotations().get(labels::UNDO)
+                == Some(&format!("{}/{}", candidate.revision, settled.revision));
+    for replica in world.replicas.values().map(|replica| &replica.spec).filter(|_| !is_way_back) {
+        if replica.config.revision == candidate.revision
+            && revisions_before.get(&replica.node) != Some(&candidate.revision)
+        {
+            let stage = spec.stages.iter().position(|stage| stage.node_selector["name"] == replica.node);
+            assert!(
+                stage.unwrap_or(spec.stages.len()) <= candidate.stage as usize,
+                "{} is ahead of its stage",
+                replica.node
+            );
+            assert!(world.window_is_open(), "{} swaps outside the window", replica.node);
+        }
+    }
+}
+
+fn a_manual_hold_ends_only_when_asked(world: &World, stage_before: Option<(String, u32)>) {
+    let Some((revision, stage)) = stage_before else { return };
+    let candidate = world.status().rollout.candidate.as_ref().filter(|it| it.revision == revision);
+    let is_manual = world
+        .server
+        .spec
+        .rollout
+        .stages
+        .get(stage as usize)
+        .is_some_and(|it| it.hold == Some(Hold("Manual".into())));
+    let is_promoted =
+        world.server.annotations().get(labels::PROMOTE).is_some_and(|it| it.starts_with(&revision));
+    let has_moved_on = candidate.is_some_and(|it| it.stage > stage)
+        && !world.server.annotations().contains_key(labels::UNDO);
+    assert!(!(is_manual && has_moved_on) || is_promoted, "stage {stage} was passed unasked");
 }
 
 fn one_revision_is_one_model(world: &World) {

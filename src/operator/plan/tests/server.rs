@@ -2,7 +2,8 @@
 
 use crate::api::fingerprint;
 use crate::contract::{
-    Baseline, Config, Failure, FailureReason, ModelConfig, Progress, ServedModel, Serving, Status,
+    Baseline, Config, Failure, FailureReason, ModelConfig, Prefetch, Prefetched, Progress, ServedModel,
+    Serving, Status,
 };
 
 pub const BROKEN: &str = "broken";
@@ -18,6 +19,14 @@ pub const HANGS: &str = "hangs";
 /// Its download takes `SLOW_STEPS` steps.
 pub const SLOW: &str = "slow";
 pub const SLOW_STEPS: u64 = 100;
+/// It gives NaN on the requests in any sample.
+pub const NAN: &str = "nan";
+/// It agrees with its predecessor on half of a sample.
+pub const INACCURATE: &str = "inaccurate";
+/// It fails on rare inputs, which its predecessor answers.
+pub const BRITTLE: &str = "brittle";
+/// Rare inputs crash it.
+pub const CRASHES: &str = "crashes";
 
 #[derive(Clone, Copy)]
 pub struct Surroundings {
@@ -26,6 +35,8 @@ pub struct Surroundings {
     /// Raised when the bytes behind every URI are replaced.
     pub source_edition: u32,
     pub memory_limit: Option<i64>,
+    pub has_sample: bool,
+    pub rare_inputs: bool,
 }
 
 #[derive(Clone, Default)]
@@ -35,6 +46,8 @@ pub struct Process {
     pub tried: Vec<String>,
     /// On disk, so it outlasts the process.
     last_good: Option<Serving>,
+    /// During a probation, what it would return to.
+    fallback: Option<Serving>,
     loading: Option<Config>,
     concluded: Option<Config>,
 }
@@ -44,7 +57,7 @@ pub struct OutOfMemory;
 impl Process {
     pub fn restart(&mut self) {
         self.status.serving = None;
-        self.status.failure = None;
+        self.status.failure.take_if(|failure| failure.reason != FailureReason::CrashedInProbation);
         self.status.progress = None;
         self.concluded = None;
         if let Some(config) = self.loading.take() {
@@ -52,8 +65,41 @@ impl Process {
         }
     }
 
-    /// A load takes two steps, so that a test can strike in the middle of one.
     pub fn step(&mut self, config: &Config, around: Surroundings) -> Result<(), OutOfMemory> {
+        self.status.prefetched = config.prefetch.as_ref().map(|Prefetch { revision, models }| {
+            let config = Config { revision: revision.clone(), models: models.clone(), ..Default::default() };
+            let fetched: Result<_, _> =
+                models.iter().map(|model| self.fetch(&config, model, around)).collect();
+            let failure = fetched.as_ref().err().map(|&reason| failure(&config, reason));
+            Prefetched { revision: revision.clone(), models: fetched.unwrap_or_default(), failure }
+        });
+        let config = &Config { prefetch: None, ..config.clone() };
+        let is = |kind| config.models.iter().any(|model| model.uri.contains(kind));
+        let is_served =
+            self.status.serving.as_ref().is_some_and(|serving| serving.revision == config.revision);
+        if is_served && around.rare_inputs && (is(BRITTLE) || is(CRASHES)) && self.fallback.is_some() {
+            self.last_good = self.fallback.take();
+            self.status.serving.clone_from(&self.last_good);
+            self.fail(
+                config,
+                if is(BRITTLE) { FailureReason::ProbationFailed } else { FailureReason::CrashedInProbation },
+            );
+            return if is(BRITTLE) { Ok(()) } else { Err(OutOfMemory) };
+        }
+        // A failed probation holds through edits of the config, until its revision or attempt changes.
+        let has_failed_probation = self.status.failure.as_ref().is_some_and(|it| {
+            matches!(it.reason, FailureReason::ProbationFailed | FailureReason::CrashedInProbation)
+                && (&it.revision, it.attempt) == (&config.revision, config.attempt)
+        });
+        if has_failed_probation {
+            self.status.serving.clone_from(&self.last_good);
+            return Ok(());
+        }
+        self.load(config, around)
+    }
+
+    /// A load takes two steps, so that a test can strike in the middle of one.
+    fn load(&mut self, config: &Config, around: Surroundings) -> Result<(), OutOfMemory> {
         if self.status.failure.is_some() && self.status.serving.is_none() && self.loading.is_none() {
             self.status.serving.clone_from(&self.last_good);
         }
@@ -105,6 +151,16 @@ impl Process {
                 );
                 return Ok(());
             }
+            let is_judged =
+                !config.trusted && self.last_good.as_ref().is_some_and(|it| it.revision != config.revision);
+            if is_judged
+                && around.has_sample
+                && (is(NAN) || (is(INACCURATE) && config.replay.min_agreement > Some(0.5)))
+            {
+                self.fail(config, FailureReason::ReplayFailed);
+                return Ok(());
+            }
+            self.fallback = self.last_good.clone().filter(|_| is_judged);
         }
         (self.status.serving, self.last_good) = (Some(fetched.clone()), Some(fetched));
         (self.status.failure, self.loading, self.concluded) = (None, None, Some(config.clone()));
@@ -140,9 +196,12 @@ impl Process {
     }
 
     fn fail(&mut self, config: &Config, reason: FailureReason) {
-        let (revision, attempt) = (config.revision.clone(), config.attempt);
-        let (model, message) = (Some(config.models[0].name.clone()), format!("the engine says {reason}"));
-        self.status.failure = Some(Failure { revision, attempt, model, reason, message });
+        self.status.failure = Some(failure(config, reason));
         (self.loading, self.concluded) = (None, Some(config.clone()));
     }
+}
+
+fn failure(config: &Config, reason: FailureReason) -> Failure {
+    let (model, message) = (Some(config.models[0].name.clone()), format!("the engine says {reason}"));
+    Failure { revision: config.revision.clone(), attempt: config.attempt, model, reason, message }
 }

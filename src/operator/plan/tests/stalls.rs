@@ -33,7 +33,7 @@ fn with_deadline(nodes: usize) -> World {
 
 #[test]
 fn a_second_replica_serves_before_a_model_that_crashed_is_tried_again() {
-    for (model, outcome) in [(LARGE, Phase::Settled), (HUGE, Phase::Stalled)] {
+    for (model, outcome) in [(LARGE, Phase::Probation), (HUGE, Phase::Stalled)] {
         let mut world = crashed_on(model);
         world.edit(|spec| spec.replicas = Some(2));
         world.run(90);
@@ -52,7 +52,7 @@ fn a_new_image_does_not_retry_a_crash_on_the_only_replica() {
 
 #[test]
 fn more_memory_retries_a_crash_beside_a_temporary_second_replica() {
-    for (limit, outcome) in [("200Mi", Phase::Stalled), ("400Mi", Phase::Settled)] {
+    for (limit, outcome) in [("200Mi", Phase::Stalled), ("400Mi", Phase::Probation)] {
         let mut world = crashed_on(HUGE);
         set_memory(&mut world, limit);
         world.run_until(|world| world.status().rollout.phase == Some(Phase::Canary));

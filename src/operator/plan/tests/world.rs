@@ -9,8 +9,8 @@ use super::api_server::Applied;
 use super::rules;
 use super::server::Process;
 use crate::api::{
-    Footprint, Mode, ModelReplica, ModelServer, ModelServerSpec, ModelServerStatus, ModelSpec, Period,
-    PodSettings, Quarantine, StaticPolicy, reason,
+    Footprint, Hold, KeptRevisions, Mode, ModelReplica, ModelServer, ModelServerSpec, ModelServerStatus,
+    ModelSpec, Period, Phase, PodSettings, Quarantine, Stage, StaticPolicy, Window, labels, reason,
 };
 use crate::contract::Config;
 use crate::operator::plan::observed::{
@@ -31,6 +31,8 @@ pub struct Host {
     pub last_deadlock: Option<Timestamp>,
     /// The models that callers have lately asked its replica for.
     pub called: Vec<String>,
+    /// Whether callers now send its replica the inputs on which some models fail.
+    pub rare_inputs: bool,
 }
 
 pub struct Pod {
@@ -54,6 +56,7 @@ pub struct World {
     pub pods_made: u16,
     pub replicas: BTreeMap<String, ModelReplica>,
     pub config_map: Option<Config>,
+    pub revisions: KeptRevisions,
     pub daemon_set: Option<PodSettings>,
     pub admission: Admission,
     pub source_down: bool,
@@ -92,6 +95,7 @@ impl World {
         let host = |index| Host {
             node: Node {
                 name: format!("n{index}"),
+                labels: [("name".into(), format!("n{index}"))].into(),
                 allocatable: Footprint { millicores: 4000, bytes: 1 << 30, pods: 110 },
                 ..Default::default()
             },
@@ -101,6 +105,7 @@ impl World {
             last_bad: None,
             last_deadlock: None,
             called: Vec::new(),
+            rare_inputs: false,
         };
         let mut world = Self {
             now: Timestamp::from_second(1_000_000).unwrap(),
@@ -117,6 +122,7 @@ impl World {
             pods_made: 0,
             replicas: BTreeMap::new(),
             config_map: None,
+            revisions: KeptRevisions::default(),
             daemon_set: None,
             admission: Admission::Admitted { under_quota: false },
             source_down: false,
@@ -173,6 +179,68 @@ impl World {
     pub fn touch(&mut self, annotation: &str) {
         let value = self.server.metadata.annotations.get_or_insert_default().entry(annotation.into());
         value.or_default().push('x');
+    }
+
+    pub fn annotate(&mut self, key: &str, value: String) {
+        self.server.metadata.annotations.get_or_insert_default().insert(key.into(), value);
+    }
+
+    /// A stage for each of the first nodes, with these holds.
+    pub fn set_stages(&mut self, holds: &[&str]) {
+        let stage = |(index, hold): (usize, &&str)| Stage {
+            node_selector: [("name".into(), format!("n{index}"))].into(),
+            hold: Some(Hold((*hold).into())),
+        };
+        self.edit(|spec| spec.rollout.stages = holds.iter().enumerate().map(stage).collect());
+    }
+
+    /// The window opens at every other minute, for 30 s.
+    pub fn set_window(&mut self, on: bool) {
+        let window =
+            Window { schedule: "*/2 * * * *".into(), duration: Period("30s".into()), time_zone: None };
+        self.edit(|spec| spec.rollout.window = on.then_some(window));
+    }
+
+    pub fn window_is_open(&self) -> bool {
+        self.server.spec.rollout.window.is_none() || self.now.as_second() % 120 < 30
+    }
+
+    /// As `modelet rollout undo` does, if there is a previous revision.
+    pub fn undo(&mut self) {
+        if let Some(previous) = self.status().rollout.previous.clone() {
+            self.undo_to(&previous.revision);
+        }
+    }
+
+    pub fn undo_to(&mut self, revision: &str) {
+        let Some(kept) = self.revisions.specs.iter().find(|spec| spec.revision == revision).cloned() else {
+            return;
+        };
+        self.annotate(
+            labels::UNDO,
+            format!("{revision}/{}", self.status().serving_revision.as_ref().unwrap()),
+        );
+        let annotations = self.server.metadata.annotations.get_or_insert_default();
+        annotations.remove(labels::RELOAD);
+        annotations.extend(kept.reload.map(|value| (labels::RELOAD.into(), value)));
+        self.edit(|spec| spec.models = kept.models);
+    }
+
+    /// The nodes whose server has a revision loaded.
+    pub fn nodes_with(&self, revision: &str) -> Vec<&str> {
+        let has_it =
+            |pod: &&Pod| pod.process.status.serving.as_ref().is_some_and(|it| it.revision == revision);
+        let mut nodes: Vec<_> = self.pods.iter().filter(has_it).map(|pod| pod.view.node.as_str()).collect();
+        nodes.sort_unstable();
+        nodes
+    }
+
+    pub fn wanted(&self) -> String {
+        self.server.wanted_config().revision
+    }
+
+    pub fn phase(&self) -> Phase {
+        self.status().rollout.phase.unwrap()
     }
 
     pub fn set_mode(&mut self, mode: Mode) {
@@ -274,6 +342,7 @@ impl World {
                 let mut status = pod.process.status.clone();
                 for model in status.serving.iter_mut().flat_map(|serving| &mut serving.models) {
                     model.recently_called = host.called.contains(&model.name);
+                    model.has_sample = model.recently_called;
                 }
                 (Contact::Answering, Some(status))
             } else {
@@ -298,6 +367,7 @@ impl World {
             pods: self.pods.iter().map(|pod| PodView { pod: &pod.view, probe: &pod.probe }).collect(),
             warnings: BTreeMap::new(),
             stored_config: self.config_map.clone(),
+            stored_revisions: Some(&self.revisions),
             exposed: false,
             admission: Some(self.admission.clone()),
             obstacle: None,

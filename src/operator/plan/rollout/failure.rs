@@ -1,0 +1,57 @@
+//! Which of the replicas' failures are the candidate's own.
+
+use super::{Inputs, Rollout, deadline, probation};
+use crate::api::{Cause, Phase};
+use crate::contract::{FailureReason, Fault};
+use crate::operator::plan::crash::{self, Remedy};
+use crate::operator::plan::replica::Replica;
+use crate::operator::plan::trouble;
+
+pub struct Failure {
+    pub cause: Cause,
+    /// Whether it stalls the rollout. If not, the replica keeps trying, and status only reports it.
+    pub is_final: bool,
+    pub needs_second_replica: bool,
+}
+
+impl Failure {
+    pub fn that_stalls(cause: Cause) -> Self {
+        Self { cause, is_final: true, needs_second_replica: false }
+    }
+}
+
+pub fn of_candidate(rollout: &Rollout, inputs: &Inputs) -> Option<Failure> {
+    let of_replica = |replica: Replica| {
+        let (failure, mut cause) = reported(replica, &inputs.wanted.revision, inputs)?;
+        let remedy = crash::remedy(replica, inputs.counts, rollout.settled.is_some(), inputs.clock);
+        if let Some(remedy) = remedy {
+            cause.message.push_str(remedy.advice()?);
+        }
+        // A late upload or Secret mends these, and no bytes were taken. So the canary keeps asking.
+        let may_pass = matches!(
+            failure,
+            FailureReason::ModelNotFound | FailureReason::AccessDenied | FailureReason::ModelInUse
+        );
+        Some(Failure {
+            cause,
+            is_final: !(may_pass && rollout.phase == Phase::Canary),
+            needs_second_replica: remedy == Some(Remedy::NeedsSecondReplica),
+        })
+    };
+    (inputs.testers(rollout).find_map(of_replica))
+        .or_else(|| probation::repeated_crash(&inputs.wanted.revision, rollout).map(Failure::that_stalls))
+        .or_else(|| deadline::exceeded(rollout, inputs))
+}
+
+/// A replica's failure with `revision`, if one such report is enough to blame the revision.
+pub fn reported(replica: Replica, revision: &str, inputs: &Inputs) -> Option<(FailureReason, Cause)> {
+    let node = replica.node;
+    let (failure, view) = (node.failure().filter(|it| it.revision == revision)?, node.pod()?);
+    let may_be_the_nodes = failure.reason == FailureReason::CrashedInProbation
+        || (node.is_sick() && inputs.counts.has_others(replica));
+    if node.serves_revision(revision) || failure.reason.fault() != Fault::Revision || may_be_the_nodes {
+        return None;
+    }
+    let cause = trouble::of_failure(failure, view, &inputs.observed.server.spec);
+    Some((failure.reason, cause.on_node(node.name())))
+}

@@ -1,0 +1,88 @@
+//! `rollout.probation`: when a revision that has answered callers is rolled back.
+//!
+//! A server that finds a live request which the previous revision answers and the new one does not
+//! returns to the previous one by itself. One such report is proof. A crash proves less, since the
+//! node or a caller may have caused it, so it takes several.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+
+use super::failure::{self, Failure};
+use super::phase::Event;
+use super::{Inputs, Rollout, retry};
+use crate::api::{Cause, Period, Phase, Probation, ProbationCrash};
+use crate::contract::FailureReason;
+
+const DEFAULT_PROBATION: Duration = Duration::from_secs(600);
+/// Crashes on this many nodes roll a revision back. So do this many on one node, whose server runs the
+/// previous revision in between.
+const CRASHED_NODES: usize = 2;
+const CRASHES_ON_ONE_NODE: usize = 3;
+
+/// The probation of a candidate that has just reached every replica.
+pub fn begin(rollout: &Rollout, inputs: &Inputs) -> Option<Probation> {
+    let length = inputs.spec().probation.as_ref().and_then(Period::duration).unwrap_or(DEFAULT_PROBATION);
+    let until = inputs.clock.now().checked_add(length).ok()?;
+    (rollout.is_gated(inputs) && !length.is_zero()).then_some(Probation { until: MicroTime(until) })
+}
+
+pub fn event(rollout: &Rollout, inputs: &Inputs) -> Option<Event> {
+    let until = rollout.probation.as_ref()?.until.0;
+    let Some(revision) =
+        rollout.settled.as_ref().map(|it| &it.revision).filter(|_| rollout.previous_config.is_some())
+    else {
+        return Some(Event::ProbationEnded);
+    };
+    let reports = inputs.replicas.iter().filter_map(|&replica| failure::reported(replica, revision, inputs));
+    // A replica that takes the revision late may fail its replay. Other failures to load are not about
+    // requests, and the revision has loaded elsewhere.
+    let mut proofs = reports
+        .filter(|(reason, _)| matches!(reason, FailureReason::ProbationFailed | FailureReason::ReplayFailed));
+    match proofs.next().map(|(_, cause)| cause).or_else(|| repeated_crash(revision, rollout)) {
+        Some(cause) => Some(Event::ProbationFailed(retry::stall(Failure::that_stalls(cause), inputs))),
+        None => inputs.clock.has_passed(until, Duration::ZERO).then_some(Event::ProbationEnded),
+    }
+}
+
+/// The crashes on healthy nodes of the revisions that are being watched, with those now reported added.
+pub fn crashes(rollout: &Rollout, inputs: &Inputs) -> Vec<ProbationCrash> {
+    let is_watched = |revision: &String| {
+        (*revision == rollout.candidate.revision && rollout.phase != Phase::Stalled)
+            || (rollout.probation.is_some()
+                && rollout.settled.as_ref().is_some_and(|it| it.revision == *revision))
+    };
+    let reported = inputs.replicas.iter().filter_map(|&replica| {
+        let node = replica.node;
+        let failure = node.failure().filter(|it| it.reason == FailureReason::CrashedInProbation)?;
+        let crash = node.pod()?.pod.crash.as_ref().filter(|_| !node.is_sick())?;
+        Some(ProbationCrash {
+            revision: failure.revision.clone(),
+            node: node.name().to_owned(),
+            at: MicroTime(crash.at),
+            cause: crash.cause.clone(),
+        })
+    });
+    let mut crashes = Vec::new();
+    for crash in rollout.crashes.iter().cloned().chain(reported).filter(|it| is_watched(&it.revision)) {
+        if !crashes.contains(&crash) {
+            crashes.push(crash);
+        }
+    }
+    crashes
+}
+
+pub fn repeated_crash(revision: &str, rollout: &Rollout) -> Option<Cause> {
+    let crashes: Vec<_> = rollout.crashes.iter().filter(|crash| crash.revision == revision).collect();
+    let nodes: BTreeSet<_> = crashes.iter().map(|crash| crash.node.as_str()).collect();
+    let last =
+        crashes.last().filter(|_| nodes.len() >= CRASHED_NODES || crashes.len() >= CRASHES_ON_ONE_NODE)?;
+    let message = format!(
+        "it crashed {} times during its probation, on {}; the last time, {}",
+        crashes.len(),
+        Vec::from_iter(nodes).join(" and "),
+        last.cause.message
+    );
+    Some(Cause::new(&last.cause.reason, message))
+}

@@ -1,0 +1,73 @@
+//! Where and when the candidate may be swapped in: `rollout.stages` and `rollout.window`.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use kube::ResourceExt;
+
+use super::{Inputs, Rollout};
+use crate::api::{Cause, Stage, WindowState, labels, reason};
+use crate::operator::plan::health::Assessed;
+
+fn all<'a>(rollout: &Rollout, inputs: &Inputs<'a>) -> &'a [Stage] {
+    if rollout.is_gated(inputs) { &inputs.spec().stages } else { &[] }
+}
+
+/// `None` once the rollout has gone on to every other node.
+pub fn current<'a>(rollout: &Rollout, inputs: &Inputs<'a>) -> Option<&'a Stage> {
+    all(rollout, inputs).get(rollout.candidate.stage as usize)
+}
+
+/// Whether the node is in the current stage or an earlier one.
+pub fn includes(rollout: &Rollout, node: &Assessed, inputs: &Inputs) -> bool {
+    let labels = &node.view.node.labels;
+    let matches =
+        |stage: &Stage| stage.node_selector.iter().all(|(key, value)| labels.get(key) == Some(value));
+    let reached = all(rollout, inputs).get(..=rollout.candidate.stage as usize);
+    reached.is_none_or(|reached| reached.iter().any(matches))
+}
+
+/// Whether no replica so far could be the canary. Such a stage is not skipped but still holds, so that a
+/// mistyped selector does not send a revision to every node unasked.
+pub fn is_empty(rollout: &Rollout, inputs: &Inputs) -> bool {
+    let mut nodes = inputs.replicas.iter().map(|replica| replica.node);
+    current(rollout, inputs).is_some()
+        && !nodes.any(|node| node.is_fit() && !node.down && includes(rollout, node, inputs))
+}
+
+pub fn hold_has_ended(rollout: &Rollout, since: Timestamp, inputs: &Inputs) -> bool {
+    let Some(hold) = current(rollout, inputs).and_then(|stage| stage.hold.as_ref()) else { return true };
+    rollout.candidate.stage < promoted_stages(rollout, inputs)
+        || hold.duration().is_some_and(|length| inputs.clock.has_passed(since, length))
+}
+
+/// How many stages' holds the annotation modelet.dev/promote has ended.
+fn promoted_stages(rollout: &Rollout, inputs: &Inputs) -> u32 {
+    let Some(request) = inputs.observed.server.annotations().get(labels::PROMOTE) else { return 0 };
+    let Some(rest) = request.trim().strip_prefix(&inputs.wanted.revision) else { return 0 };
+    if !rest.is_empty() {
+        return rest.strip_prefix('/').and_then(|count| count.parse().ok()).unwrap_or(0);
+    }
+    let is_manual = |stage: &Stage| stage.hold.as_ref().is_some_and(|hold| hold.duration().is_none());
+    all(rollout, inputs).iter().position(is_manual).map_or(u32::MAX, |index| index as u32 + 1)
+}
+
+/// When the window next opens, or `None` if it is open or there is none.
+pub fn window_opens(rollout: &Rollout, inputs: &Inputs) -> Result<Option<Timestamp>, Cause> {
+    let Some(window) = inputs.spec().window.as_ref().filter(|_| rollout.is_gated(inputs)) else {
+        return Ok(None);
+    };
+    let state = window.state(inputs.clock.now());
+    let (changes, is_open) =
+        match state.map_err(|error| Cause::new(reason::INVALID_WINDOW, error.to_string()))? {
+            WindowState::Open { until } => (until, true),
+            WindowState::Closed { opens } => (opens, false),
+        };
+    // Asking the clock has the plan made again at that time.
+    inputs.clock.has_passed(changes, Duration::ZERO);
+    Ok((!is_open).then_some(changes))
+}
+
+pub fn window_is_open(rollout: &Rollout, inputs: &Inputs) -> bool {
+    window_opens(rollout, inputs) == Ok(None)
+}
