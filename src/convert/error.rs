@@ -22,9 +22,9 @@ pub enum ConvertError {
     Selection(String),
     #[error("the model uses what modelet cannot convert: {}", list(.0))]
     Unsupported(Vec<Refusal>),
-    /// Something unsupported that belongs to no one operator.
+    /// Something unsupported that is not any one operator's.
     #[error("the model uses what modelet cannot convert: {0}")]
-    Beyond(String),
+    UnsupportedFeature(String),
 }
 
 impl ConvertError {
@@ -38,7 +38,7 @@ impl ConvertError {
 pub struct Refusal {
     pub operator: String,
     pub node: String,
-    /// The option or type at fault, where the operator itself is supported.
+    /// The option or type at error, where the operator itself is supported.
     pub detail: Option<String>,
 }
 

@@ -143,7 +143,8 @@ fn identify(mut file: impl Read + Seek, size: u64) -> io::Result<Result<Format, 
     })
 }
 
-/// A GraphDef's first node opens with its name, which text that begins with a newline does not.
+/// A GraphDef starts with the same byte as a newline. Unlike text, it goes on with the name of its first
+/// node.
 fn starts_with_node(head: &[u8]) -> bool {
     let mut rest = head.get(1..).unwrap_or_default();
     varint(&mut rest).is_some()

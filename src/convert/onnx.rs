@@ -8,7 +8,7 @@ use crate::onnx::{QUANTIZATION_KEY, STATE_KEY};
 use crate::tensor::{Data, DataType, Tensor};
 
 const OPSET: i64 = 18;
-/// Written only where a model compares strings, which is all that it adds for us.
+/// Used only for a model that compares strings, which is all that the converter needs of it.
 const STRING_OPSET: i64 = 19;
 const IR_VERSION: i64 = 9;
 
@@ -91,7 +91,8 @@ impl Writer<'_> {
             proto.input.push(self.describe(value, &name));
             self.names.insert(value, name);
         }
-        // A node's result takes the name of the first output that it is. Other outputs are copies.
+        // A node's result that is an output of the model takes that output's name. If it is several outputs,
+        // the others are copies.
         let made: HashSet<_> = graph.nodes.iter().flat_map(|node| &node.outputs).collect();
         let mut copies = Vec::new();
         for (&value, name) in graph.outputs.iter().zip(outputs) {

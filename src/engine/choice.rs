@@ -25,7 +25,8 @@ pub fn candidates(choice: EngineChoice, profile: &Profile) -> &'static [Kind] {
     }
 }
 
-/// Here tract is as fast, and leaving the other library unloaded saves most of the server's memory.
+/// On such models tract is as fast as ONNX Runtime, and not loading that library saves most of the server's
+/// memory.
 fn suits_tract(profile: &Profile) -> bool {
     profile.operators.keys().all(|name| TABULAR.contains(&name.as_str()))
         && profile.weight_bytes <= SMALL_WEIGHT_BYTES

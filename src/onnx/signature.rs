@@ -17,8 +17,8 @@ pub const QUANTIZATION_KEY: &str = "modelet.quantization";
 /// Model metadata: `[{"input": NAME, "output": NAME}]`. An initializer gives each input's first value.
 pub const STATE_KEY: &str = "modelet.state";
 
-/// Sizes for a dynamic leading axis and for any other. The later ones survive the strides of most
-/// image and audio models.
+/// Sizes for a dynamic leading axis and for any other dynamic axis. The later ones are large enough for the
+/// strides of most image and audio models.
 const GUESSES: [(usize, usize); 4] = [(1, 8), (1, 64), (1, 224), (512, 1)];
 
 #[derive(Clone, Debug)]
@@ -27,7 +27,7 @@ pub struct Signature {
     pub state: Vec<Variable>,
 }
 
-/// A value that one call hands to the next.
+/// A value that is kept from one call to the next.
 #[derive(Clone, Debug)]
 pub struct Variable {
     pub input: String,

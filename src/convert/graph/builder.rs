@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use super::control::State;
 use super::{
-    Attr, Dim, Fact, Fault, Lowered, MAX_EXTENT, MAX_RANK, Node, Value, elements, fold, infer, invalid,
+    Attr, Dim, Fact, LowerError, Lowered, MAX_EXTENT, MAX_RANK, Node, Value, elements, fold, infer, invalid,
 };
 use crate::convert::{ConvertError, Refusal};
 use crate::tensor::{DataType, Quantization, Tensor, element_count};
@@ -83,7 +83,8 @@ impl Builder {
         self.hold(tensor)
     }
 
-    /// A constant of floats that the converter computes, element by element, out of the budget for folding.
+    /// A constant of floats that the converter computes element by element. It counts against the budget for
+    /// folding.
     pub fn tabulate(&mut self, shape: Vec<usize>, each: impl Fn(usize) -> f32) -> Lowered {
         let Some(count) = element_count(&shape).filter(|&count| count <= self.fold_budget) else {
             invalid!("it describes far more data than it holds")
@@ -121,12 +122,12 @@ impl Builder {
             return Ok(x);
         }
         let code = elements::type_code(datatype);
-        self.remembered(x, "Cast", &[code.into()], |b| b.op_with("Cast", &[x], [("to", code.into())]))
+        self.cached(x, "Cast", &[code.into()], |b| b.op_with("Cast", &[x], [("to", code.into())]))
     }
 
-    /// Derives a constant from `x` only once for each `step` and its `details`. Without this, each turn
-    /// of a loop that is written out would have its own copy of the weights.
-    pub fn remembered(
+    /// Caches a constant that is derived from `x`, by `step` and its `details`. Without this, each iteration
+    /// of an unrolled loop would have its own copy of the weights.
+    pub fn cached(
         &mut self,
         x: Value,
         step: &'static str,
@@ -238,7 +239,8 @@ impl Builder {
         }
     }
 
-    /// Lowers one node of the source model. What it cannot do becomes a refusal, and `Blocked`.
+    /// Lowers one node of the source model. If that is not supported, records a refusal and returns
+    /// `Blocked`.
     pub fn attempt<T>(
         &mut self,
         operator: &str,
@@ -248,35 +250,38 @@ impl Builder {
         let outer = std::mem::replace(&mut self.origin, node.into());
         let lowered = self.step().and_then(|()| lower(self));
         self.origin = outer;
-        lowered.map_err(|fault| match fault {
-            Fault::Unsupported(detail) => self.record(operator, node, Some(detail)),
-            Fault::Invalid(why) => ConvertError::Corrupt(format!("{operator} at {node:?}: {why}")).into(),
+        lowered.map_err(|error| match error {
+            LowerError::Unsupported(detail) => self.record(operator, node, Some(detail)),
+            LowerError::Invalid(why) => {
+                ConvertError::Corrupt(format!("{operator} at {node:?}: {why}")).into()
+            }
             other => other,
         })
     }
 
     /// Records an operator that has no lowering.
-    pub fn refuse(&mut self, operator: &str, node: &str) -> Fault {
+    pub fn refuse(&mut self, operator: &str, node: &str) -> LowerError {
         self.record(operator, node, None)
     }
 
-    fn record(&mut self, operator: &str, node: &str, detail: Option<String>) -> Fault {
+    fn record(&mut self, operator: &str, node: &str, detail: Option<String>) -> LowerError {
         if !self.refusals.iter().any(|known| known.operator == operator && known.detail == detail) {
             self.refusals.push(Refusal { operator: operator.to_owned(), node: node.to_owned(), detail });
         }
-        Fault::Blocked
+        LowerError::Blocked
     }
 
-    /// The outcome of reading a model. Refusals come first, since other faults may follow from them.
+    /// The outcome of reading a model. Refusals are reported first, since they may have caused the other
+    /// errors.
     pub fn outcome<T>(&mut self, lowered: Lowered<T>) -> Result<T, ConvertError> {
         if !self.refusals.is_empty() {
             return Err(ConvertError::Unsupported(std::mem::take(&mut self.refusals)));
         }
-        lowered.map_err(|fault| match fault {
-            Fault::Fatal(error) => error,
-            Fault::Invalid(why) => ConvertError::Corrupt(why),
-            Fault::Unsupported(what) => ConvertError::Beyond(what),
-            Fault::Blocked => {
+        lowered.map_err(|error| match error {
+            LowerError::Fatal(error) => error,
+            LowerError::Invalid(why) => ConvertError::Corrupt(why),
+            LowerError::Unsupported(what) => ConvertError::UnsupportedFeature(what),
+            LowerError::Blocked => {
                 ConvertError::Corrupt("an output depends on a tensor that nothing makes".into())
             }
         })

@@ -1,13 +1,13 @@
 //! Branches, loops and variables.
 //!
-//! A variable is the value that it holds at this point of the model. Branches and loops that assign
-//! one carry it as an extra result, so the finished graph has no side effects.
+//! The builder tracks the current value of each variable. A branch or a loop that assigns a variable returns
+//! it as an extra result, so the finished graph has no side effects.
 
-use super::{Builder, Fact, Fault, Graph, Lowered, Port, Value, invalid, unsupported};
+use super::{Builder, Fact, Graph, LowerError, Lowered, Port, Value, invalid, unsupported};
 use crate::tensor::DataType;
 
 const MAX_DEPTH: usize = 24;
-/// A loop with a fixed count is written out up to this size, because tract has no Loop.
+/// A loop with a fixed count is unrolled up to this size, because tract has no Loop.
 const MAX_UNROLLED_TURNS: usize = 256;
 const MAX_UNROLLED_NODES: usize = 8192;
 
@@ -17,7 +17,7 @@ pub struct Variable(usize);
 pub(super) struct State {
     name: String,
     initial: Value,
-    /// What it holds when a request begins.
+    /// Its value at the start of a request.
     first: Value,
     current: Value,
 }
@@ -42,7 +42,7 @@ impl Builder {
         if self.tensor(initial).is_none() {
             unsupported!("a variable whose first value is not a constant");
         }
-        let first = self.placeholder(self.loose(initial));
+        let first = self.placeholder(self.type_and_shape(initial));
         self.variables.push(State { name: name.to_owned(), initial, first, current: first });
         Ok(Variable(self.variables.len() - 1))
     }
@@ -65,7 +65,7 @@ impl Builder {
     }
 
     /// A value's type and shape, without its content.
-    fn loose(&self, x: Value) -> Fact {
+    fn type_and_shape(&self, x: Value) -> Fact {
         Fact::new(self.datatype(x), self.fact(x).shape.clone())
     }
 
@@ -91,13 +91,13 @@ impl Builder {
         lower: impl FnOnce(&mut Self) -> Lowered<Vec<Value>>,
     ) -> Lowered<Graph> {
         let outer = std::mem::take(&mut self.nodes);
-        let outputs = self.deeper(lower);
+        let outputs = self.with_depth_limit(lower);
         let nodes = std::mem::replace(&mut self.nodes, outer);
         Ok(Graph { inputs, nodes, outputs: outputs? })
     }
 
     /// Lowers something that may call itself, such as a function, without overflowing the stack.
-    pub fn deeper<T>(&mut self, lower: impl FnOnce(&mut Self) -> Lowered<T>) -> Lowered<T> {
+    pub fn with_depth_limit<T>(&mut self, lower: impl FnOnce(&mut Self) -> Lowered<T>) -> Lowered<T> {
         if self.depth == MAX_DEPTH {
             invalid!("calls, branches and loops are nested more than {MAX_DEPTH} deep");
         }
@@ -107,7 +107,7 @@ impl Builder {
         lowered
     }
 
-    fn truth(&mut self, condition: Value) -> Lowered {
+    fn as_condition(&mut self, condition: Value) -> Lowered {
         let condition = self.cast(condition, DataType::Bool)?;
         if self.shape(condition) == Some(&[]) {
             return Ok(condition);
@@ -122,12 +122,12 @@ impl Builder {
         condition: Value,
         lower: &mut dyn FnMut(&mut Self, bool) -> Lowered<Vec<Value>>,
     ) -> Lowered<Vec<Value>> {
-        let condition = self.truth(condition)?;
+        let condition = self.as_condition(condition)?;
         if let Some(known) = self.number(condition) {
-            return self.deeper(|b| lower(b, known != 0.0));
+            return self.with_depth_limit(|b| lower(b, known != 0.0));
         }
         let before = self.held();
-        // Both sides are lowered before either's fault is raised, so that all refusals are listed.
+        // Both branches are lowered before either one's error is returned, so that all refusals are listed.
         let [yes, no] = [true, false].map(|taken| {
             let graph = self.nested(Vec::new(), |b| lower(b, taken));
             let held = self.held();
@@ -141,7 +141,7 @@ impl Builder {
         }
         let outside = [yes.outputs.clone(), self.padded(&yes_held)].concat();
         let other = [no.outputs.clone(), self.padded(&no_held)].concat();
-        // One value that both sides give was made outside them, and needs no choosing.
+        // A value that both branches return was made outside them, so the `If` need not return it.
         let differing: Vec<_> = (0..outside.len()).filter(|&i| outside[i] != other[i]).collect();
         yes.outputs = differing.iter().map(|&i| outside[i]).collect();
         no.outputs = differing.iter().map(|&i| other[i]).collect();
@@ -169,28 +169,28 @@ impl Builder {
         let (held, start) = (self.held(), self.nodes.len());
         let mut values = initial.to_vec();
         for _ in 0..=MAX_UNROLLED_TURNS {
-            let again = self.deeper(|b| b.test(lower, &values))?;
+            let again = self.with_depth_limit(|b| b.test(lower, &values))?;
             match self.number(again) {
                 Some(0.0) => return Ok(values),
                 Some(_) if self.nodes.len() - start < MAX_UNROLLED_NODES => {
-                    values = self.deeper(|b| b.turn(lower, &values))?;
+                    values = self.with_depth_limit(|b| b.iteration(lower, &values))?;
                 }
                 _ => break,
             }
         }
         self.nodes.truncate(start);
         self.restore(&held);
-        self.rolled(initial, lower)
+        self.as_loop_node(initial, lower)
     }
 
     fn test(&mut self, lower: &mut Loop<'_>, values: &[Value]) -> Lowered {
         let [again] = lower(self, LoopPart::Condition, values)?[..] else {
             invalid!("a loop's condition must give one result")
         };
-        self.truth(again)
+        self.as_condition(again)
     }
 
-    fn turn(&mut self, lower: &mut Loop<'_>, values: &[Value]) -> Lowered<Vec<Value>> {
+    fn iteration(&mut self, lower: &mut Loop<'_>, values: &[Value]) -> Lowered<Vec<Value>> {
         let next = lower(self, LoopPart::Body, values)?;
         if next.len() != values.len() {
             invalid!("a loop's body takes {} values and gives {}", values.len(), next.len());
@@ -198,10 +198,11 @@ impl Builder {
         Ok(next)
     }
 
-    /// Lowers the body under ever looser assumptions until they hold from one turn to the next. The
-    /// first is that nothing changes, which keeps the weights that pass through a loop constant.
-    fn rolled(&mut self, initial: &[Value], lower: &mut Loop<'_>) -> Lowered<Vec<Value>> {
-        let enter = self.deeper(|b| b.test(lower, initial))?;
+    /// Lowers the body, and again with weaker assumptions about the carried values, until those assumptions
+    /// hold from one iteration to the next. The first assumption is that nothing changes, so weights that
+    /// only pass through the loop stay constants.
+    fn as_loop_node(&mut self, initial: &[Value], lower: &mut Loop<'_>) -> Lowered<Vec<Value>> {
+        let enter = self.with_depth_limit(|b| b.test(lower, initial))?;
         let (count, held) = (initial.len(), self.held());
         let mut carried: Vec<Option<Fact>> = Vec::new();
         loop {
@@ -211,7 +212,7 @@ impl Builder {
             }
             self.restore(&inside[count..]);
             let mut body = self.nested(Vec::new(), |b| {
-                let next = b.turn(lower, &inside[..count])?;
+                let next = b.iteration(lower, &inside[..count])?;
                 Ok([vec![b.test(lower, &next)?], next, b.held()].concat())
             })?;
             let (again, next) = (body.outputs[0], body.outputs.split_off(1));
@@ -250,11 +251,11 @@ impl Builder {
     ) -> Lowered<Vec<Value>> {
         let dims = self.dims(sequence)?;
         let Some((&length, item)) = dims.split_first() else { invalid!("a sequence has no time axis") };
-        let mut facts: Vec<_> = states.iter().map(|&state| self.loose(state)).collect();
+        let mut facts: Vec<_> = states.iter().map(|&state| self.type_and_shape(state)).collect();
         let inside: Vec<_> = facts.iter().map(|fact| self.placeholder(fact.clone())).collect();
         let item = self.placeholder(Fact::new(self.datatype(sequence), Some(item.to_vec())));
         let mut body = self.nested([&inside[..], &[item]].concat(), |b| step(b, &inside, item))?;
-        let collected = *body.outputs.first().ok_or(Fault::Blocked)?;
+        let collected = *body.outputs.first().ok_or(LowerError::Blocked)?;
         body.outputs.push(collected);
         let shape = [vec![length], self.dims(collected)?].concat();
         facts.push(Fact::new(self.datatype(collected), Some(shape)));
@@ -262,7 +263,8 @@ impl Builder {
         self.op_typed("Scan", &[states, &[sequence]].concat(), attrs, facts)
     }
 
-    /// Ends the model. Variables that are ever assigned follow its inputs and its outputs, in one order.
+    /// Finishes the model. Each variable that is ever assigned becomes an extra input and an extra output, in
+    /// the same order.
     pub fn finish(&mut self) -> Lowered<(Graph, Vec<StatePort>)> {
         let values = |ports: &[Port]| ports.iter().map(|port| port.value).collect();
         let nodes = std::mem::take(&mut self.nodes);

@@ -144,7 +144,8 @@ pub fn chain(parts: &[&Data]) -> Option<Data> {
     join!(Bool U8 U16 U32 U64 I8 I16 I32 I64 F16 Bf16 F32 F64 Bytes)
 }
 
-/// Reads little-endian elements, as every format here stores them. `None` for strings or a ragged end.
+/// Reads little-endian elements, as every format here stores them. `None` for strings, or if the last element
+/// is incomplete.
 pub fn from_bytes(datatype: DataType, bytes: &[u8]) -> Option<Data> {
     fn read<T: bytemuck::Pod>(bytes: &[u8]) -> Vec<T> {
         bytemuck::pod_collect_to_vec(bytes)

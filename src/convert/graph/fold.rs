@@ -5,7 +5,8 @@ use super::query::MAX_PARTIAL;
 use super::{Builder, Fact, Node, Value, elements, infer_shape, resolve_axis};
 use crate::tensor::{Data, DataType, Tensor, element_count};
 
-/// A constant may outgrow its inputs up to this many elements. Past that the engine can make it.
+/// Folding may make a constant larger than its inputs, up to this many elements. A larger one is left for the
+/// engine to compute.
 const MAX_GROWTH: usize = 1 << 16;
 /// Marks an unknown element while a partly known tensor is rearranged.
 const UNKNOWN: i64 = i64::MIN;
@@ -30,7 +31,8 @@ pub(super) fn constant(b: &Builder, node: &Node, fact: &Fact, budget: usize) -> 
     }
     let data = match count {
         0 => Data::zeros(fact.datatype, 0),
-        // Leaving these to the engine means that no extent below is 0, or larger than a tensor in memory.
+        // These are left to the engine, so that the code below never meets an extent of 0 or one larger than
+        // a tensor in memory.
         _ if inputs[0].data().is_empty() && node.op != "Concat" => return None,
         _ => moved(b, node, &inputs, &shape).or_else(|| computed(b, node, &inputs, &shape, fact.datatype))?,
     };
@@ -70,13 +72,13 @@ pub(super) fn partial(b: &Builder, node: &Node, fact: &Fact) -> Option<Vec<Optio
     Some(marked.into_iter().map(|element| fits(element).then_some(element)).collect())
 }
 
-/// The constant that a partly known value is, once nothing in it is unknown.
+/// Turns a partly known value into a constant, if all of its elements are now known.
 pub(super) fn completed(fact: &Fact) -> Option<Tensor> {
     let known: Vec<_> = fact.partial.as_ref()?.iter().copied().collect::<Option<_>>()?;
     Tensor::new(fixed(fact)?.0, elements::from_ints(fact.datatype, &known)).ok()
 }
 
-/// For each axis, how far apart its neighbours lie.
+/// The row-major stride of each axis.
 fn strides(shape: &[usize]) -> Vec<usize> {
     (0..shape.len()).map(|axis| shape[axis + 1..].iter().product()).collect()
 }
@@ -188,7 +190,7 @@ fn computed(b: &Builder, node: &Node, inputs: &[&Tensor], shape: &[usize], to: D
     }
 }
 
-/// What integers and reals have in common: everything but the operations on single numbers.
+/// The folding that integers and floats share. The caller supplies the operations on single numbers.
 fn arithmetic<T: Copy>(
     b: &Builder,
     node: &Node,

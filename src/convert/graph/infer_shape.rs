@@ -129,7 +129,7 @@ fn joined(b: &Builder, node: &Node) -> Lowered<Shape> {
 }
 
 /// What a Slice does to one axis.
-pub(super) struct Cut {
+pub(super) struct AxisSlice {
     pub axis: usize,
     pub step: i64,
     /// The first position and how many are taken, where that is known.
@@ -137,7 +137,7 @@ pub(super) struct Cut {
 }
 
 /// Lowerings give a Slice all five inputs, with constant axes and steps.
-pub(super) fn cuts(b: &Builder, node: &Node, shape: &[Dim]) -> Lowered<Vec<Cut>> {
+pub(super) fn cuts(b: &Builder, node: &Node, shape: &[Dim]) -> Lowered<Vec<AxisSlice>> {
     let (axes, steps) = (b.known_ints(node.input(3), "axes")?, b.known_ints(node.input(4), "strides")?);
     let bound = |input, i: usize| *b.partial_ints(node.input(input))?.get(i)?;
     let cut = |(i, (axis, step)): (usize, (i64, i64))| {
@@ -159,7 +159,7 @@ pub(super) fn cuts(b: &Builder, node: &Node, shape: &[Dim]) -> Lowered<Vec<Cut>>
             };
             (start, (distance.max(0) as usize).div_ceil(step.unsigned_abs() as usize))
         });
-        Ok(Cut { axis, step, span })
+        Ok(AxisSlice { axis, step, span })
     };
     axes.into_iter().zip(steps).enumerate().map(cut).collect()
 }

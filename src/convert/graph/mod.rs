@@ -23,8 +23,8 @@ use crate::tensor::{DataType, Tensor};
 
 /// Why a node could not be lowered.
 #[derive(Debug)]
-pub enum Fault {
-    /// Valid, but beyond the converter. The text completes "OPERATOR with ...".
+pub enum LowerError {
+    /// Valid, but the converter does not support it. The text completes "OPERATOR with ...".
     Unsupported(String),
     /// The model contradicts itself.
     Invalid(String),
@@ -33,25 +33,25 @@ pub enum Fault {
     Fatal(ConvertError),
 }
 
-impl From<ConvertError> for Fault {
+impl From<ConvertError> for LowerError {
     fn from(error: ConvertError) -> Self {
         Self::Fatal(error)
     }
 }
 
-impl From<crate::tensor::TensorError> for Fault {
+impl From<crate::tensor::TensorError> for LowerError {
     fn from(error: crate::tensor::TensorError) -> Self {
         Self::Invalid(error.to_string())
     }
 }
 
-pub type Lowered<T = Value> = Result<T, Fault>;
+pub type Lowered<T = Value> = Result<T, LowerError>;
 
 macro_rules! unsupported {
-    ($($text:tt)*) => { return Err($crate::convert::graph::Fault::Unsupported(format!($($text)*))) };
+    ($($text:tt)*) => { return Err($crate::convert::graph::LowerError::Unsupported(format!($($text)*))) };
 }
 macro_rules! invalid {
-    ($($text:tt)*) => { return Err($crate::convert::graph::Fault::Invalid(format!($($text)*))) };
+    ($($text:tt)*) => { return Err($crate::convert::graph::LowerError::Invalid(format!($($text)*))) };
 }
 pub(crate) use {invalid, unsupported};
 
@@ -67,7 +67,8 @@ impl Value {
 /// An extent, or `None` where it is known only when the model runs.
 pub type Dim = Option<usize>;
 
-/// Both formats hold extents in 32 bits. Keeping to that leaves arithmetic on them room in 64.
+/// Both formats store extents in 32 bits. With the same limit here, 64-bit arithmetic on them has room to
+/// spare.
 pub const MAX_EXTENT: usize = i32::MAX as usize;
 pub const MAX_RANK: usize = 32;
 
@@ -87,7 +88,7 @@ impl Fact {
         Self { datatype, shape, constant: None, partial: None }
     }
 
-    /// The most that holds of a value that may be this or `other`.
+    /// What is still known of a value that may be either this one or `other`.
     fn either(&self, other: &Self) -> Lowered<Self> {
         if self.datatype != other.datatype {
             invalid!("a value is {} on one path and {} on another", self.datatype, other.datatype);

@@ -62,7 +62,7 @@ impl Builder {
         self.fact(x).constant.as_deref()
     }
 
-    /// Like [`Self::tensor`], for reading while the builder changes.
+    /// Like [`Self::tensor`], but the result does not borrow the builder.
     pub fn shared_tensor(&self, x: Value) -> Option<Rc<Tensor>> {
         self.fact(x).constant.clone()
     }

@@ -32,7 +32,7 @@ pub struct Window {
 }
 
 impl Window {
-    /// How many elements the kernel reaches over, along each axis.
+    /// The span of the dilated kernel along each axis.
     fn spans(&self, kernel: &[usize]) -> Lowered<Vec<usize>> {
         let lists = [kernel, &self.strides, &self.dilations];
         let fits =

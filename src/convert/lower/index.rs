@@ -7,7 +7,7 @@ use super::shape::{
 use crate::convert::graph::{Builder, Lowered, Value, invalid, resolve_axis};
 use crate::tensor::DataType;
 
-/// The first `batch_dims` axes of `x` and `indices` go together.
+/// The first `batch_dims` axes are batch axes, which `x` and `indices` share.
 pub fn gather(b: &mut Builder, x: Value, indices: Value, axis: i64, batch_dims: i64) -> Lowered {
     if batch_dims == 0 {
         let is_wide = b.datatype(indices) == DataType::I64;
@@ -19,7 +19,8 @@ pub fn gather(b: &mut Builder, x: Value, indices: Value, axis: i64, batch_dims: 
     if batch > axis {
         invalid!("its axis is one of its batch axes");
     }
-    // GatherND indexes the axis straight after the batch, so those in between step aside and return.
+    // GatherND indexes the axis straight after the batch, so the axes in between are moved away and then
+    // back.
     let (x, indices) = (move_axis(b, x, axis, batch)?, expand_axes(b, indices, &[index_rank as i64])?);
     let indices = b.cast(indices, DataType::I64)?;
     let gathered = b.op_with("GatherND", &[x, indices], [("batch_dims", batch.into())])?;
@@ -102,7 +103,7 @@ pub fn matrix_diag(b: &mut Builder, diagonal: Value, off: Value) -> Lowered {
 pub fn matrix_set_diag(b: &mut Builder, x: Value, diagonal: Value) -> Lowered {
     let row_axis = b.axis(x, -2)?;
     let (rows, columns) = (extent(b, x, row_axis)?, extent(b, x, row_axis + 1)?);
-    // In a tall matrix the rows below the diagonal borrow its last element, and never show it.
+    // In a tall matrix the rows below the diagonal read its last element, which is then masked out.
     let (each_row, last) = (count_to(b, rows)?, b.op_scalar("Sub", columns, 1.0)?);
     let each_row = b.op("Min", &[each_row, last])?;
     let column = gather(b, diagonal, each_row, row_axis as i64, 0)?;

@@ -58,7 +58,7 @@ impl Entries {
         gather(b, answers, positions, 0, 0)
     }
 
-    /// A binary search, written out.
+    /// An unrolled binary search.
     fn integer_positions(self, b: &mut Builder, x: Value) -> Lowered {
         let (x, keys) = (b.cast(x, DataType::I64)?, b.cast(self.keys, DataType::I64)?);
         let mut found = filled_like(b, x, 0.0)?;

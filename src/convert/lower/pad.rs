@@ -1,10 +1,10 @@
-//! Padding. Both formats give it as a row of before and after for each axis.
+//! Padding. Both formats give it as one `[before, after]` row for each axis.
 
 use super::shape::{as_scalar, as_vector, permute};
 use super::slice::mirrored;
 use crate::convert::graph::{Builder, Lowered, Value, extent, invalid};
 
-/// ONNX lists every axis's before, then every axis's after.
+/// ONNX lists the padding before each axis, and then the padding after each axis.
 fn onnx_order(b: &mut Builder, paddings: Value) -> Lowered {
     let sides = permute(b, paddings, &[1, 0])?;
     as_vector(b, sides)

@@ -48,8 +48,8 @@ fn interpolate(b: &mut Builder, x: Value, size: Value, mode: &str, coordinates: 
     )
 }
 
-/// Engines round their own coordinates differently, and would now and then take the next pixel. So
-/// their Resize is used only where each pixel is plainly doubled, once or more.
+/// The engines round coordinates differently from TensorFlow, and would sometimes pick the neighbouring
+/// pixel. So their Resize is used only to double each pixel, once or more.
 fn nearest(b: &mut Builder, x: Value, size: Value, grid: Grid) -> Lowered {
     let sources = [nearest_sources(b, x, 2, size, grid)?, nearest_sources(b, x, 3, size, grid)?];
     let doubles = |(axis, &sources): (i64, &Value)| {

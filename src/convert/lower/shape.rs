@@ -93,7 +93,7 @@ pub fn permute(b: &mut Builder, x: Value, order: &[usize]) -> Lowered {
     if order.iter().copied().eq(0..order.len()) {
         return Ok(x);
     }
-    b.remembered(x, "Transpose", &signed(order), |b| b.op_with("Transpose", &[x], [("perm", order.into())]))
+    b.cached(x, "Transpose", &signed(order), |b| b.op_with("Transpose", &[x], [("perm", order.into())]))
 }
 
 /// Moves one axis, and keeps the order of the rest.

@@ -1,4 +1,4 @@
-//! Operators that cut tensors apart or turn them round.
+//! Operators that slice, split, reverse or transpose tensors.
 
 use super::elementwise::select;
 use super::reduce::{Reduction, reduce_axes};
@@ -133,8 +133,9 @@ fn strided_axis(b: &mut Builder, x: Value, axis: i64, [start, stop]: [Value; 2],
     }
 }
 
-/// A Slice from before the first element gives that element, where Python gives nothing. And tract walks
-/// backwards wrongly between bounds that are not constant. So the positions are listed.
+/// Gathers from a list of positions, since a reversed Slice can be wrong in two ways. ONNX's Slice from
+/// before the first element gives that element, where Python gives nothing. And tract reverses wrongly
+/// between bounds that are not constant.
 fn backwards(b: &mut Builder, x: Value, axis: i64, bounds: [Value; 2], step: i64) -> Lowered {
     let size = extent(b, x, axis as usize)?;
     let (lowest, highest) = (b.ints(&[-1]), b.op_scalar("Sub", size, 1.0)?);
@@ -236,7 +237,7 @@ pub fn inverse(order: &[usize]) -> Vec<usize> {
     back
 }
 
-/// Puts `before` and `after` elements of the mirror image, edge included, round one axis.
+/// Puts `before` and `after` elements of the mirror image, edge included, around one axis.
 pub(super) fn mirrored(b: &mut Builder, x: Value, axis: i64, before: i64, after: i64) -> Lowered {
     let mut parts = vec![x];
     if before > 0 {

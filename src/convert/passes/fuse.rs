@@ -1,7 +1,7 @@
 //! Merges a node into its neighbour.
 
 use super::layout::untransposed;
-use super::{Site, again};
+use super::{Site, copy_with_inputs};
 use crate::convert::graph::{Attr, Builder, Lowered, Node, Value};
 use crate::convert::lower::elementwise::clip;
 use crate::convert::lower::shape::{broadcast_to, permute, reshape_to};
@@ -35,7 +35,7 @@ pub(super) fn padding(b: &mut Builder, site: &Site) -> Lowered<Option<Value>> {
     conv.inputs[0] = permute(b, pad.input(0), &order)?;
     conv.attrs.retain(|(name, _)| *name != "pads");
     conv.attrs.push(("pads", Attr::Ints(pads)));
-    again(b, &conv, &conv.inputs).map(Some)
+    copy_with_inputs(b, &conv, &conv.inputs).map(Some)
 }
 
 /// `x` as a vector with an element for each channel of `image`, if it is a constant that varies along
@@ -81,7 +81,7 @@ pub(super) fn scale_and_bias(b: &mut Builder, site: &Site) -> Lowered<Option<Val
             weights = b.op(op, &[weights, factors])?;
         }
         bias = b.op(op, &[bias, operand])?;
-        return again(b, &conv, &[conv.input(0), weights, bias]).map(Some);
+        return copy_with_inputs(b, &conv, &[conv.input(0), weights, bias]).map(Some);
     }
     Ok(None)
 }

@@ -1,14 +1,14 @@
-//! Removes the transposes that stand round every convolution.
+//! Removes the transposes before and after every convolution.
 //!
 //! Each is pushed towards the outputs, past whatever can work in either layout, until it meets its
 //! inverse at the next convolution.
 
-use super::{Site, again};
+use super::{Site, copy_with_inputs};
 use crate::convert::graph::{BROADCASTING, Builder, ELEMENTWISE, Lowered, Node, REDUCING, Value};
 use crate::convert::lower::shape::{expand_axes, permute, reshape_to};
 use crate::convert::lower::slice::inverse;
 
-/// What `x` is a transpose of, and by which order.
+/// If `x` is a transpose, its input and its permutation.
 pub(super) fn untransposed(b: &Builder, x: Value) -> Option<(Value, Vec<usize>)> {
     let node = b.made_by(x, "Transpose")?;
     Some((node.input(0), node.ints("perm")?.iter().map(|&axis| axis as usize).collect()))
@@ -50,13 +50,13 @@ pub(super) fn push_transposes(b: &mut Builder, Site { node, .. }: &Site) -> Lowe
             node.inputs[1] = b.ints(&axes);
             if node.int("keepdims") == Some(0) {
                 order.retain(|&axis| !axes.contains(&(axis as i64)));
-                // Ranking what is left numbers it from zero again.
+                // The remaining axes are numbered from zero again, in the same order.
                 order = inverse(&inverse(&order));
             }
         }
         _ => return Ok(None),
     }
-    let y = again(b, &node, &node.inputs)?;
+    let y = copy_with_inputs(b, &node, &node.inputs)?;
     permute(b, y, &order).map(Some)
 }
 
@@ -90,7 +90,7 @@ fn past_several(b: &mut Builder, node: &Node) -> Lowered<Option<Value>> {
     if let Some(axis) = node.int("axis") {
         node.attrs = vec![("axis", order[b.axis(node.outputs[0], axis)?].into())];
     }
-    let y = again(b, &node, &node.inputs)?;
+    let y = copy_with_inputs(b, &node, &node.inputs)?;
     permute(b, y, &order).map(Some)
 }
 

@@ -1,7 +1,8 @@
-//! Keeps a loop from copying, on every turn, a whole tensor of which it writes one row.
+//! Keeps a loop from copying a whole tensor on every iteration in order to write one row of it.
 //!
-//! That is what a tensor list becomes, and it makes a recurrent layer's time grow with the square of its
-//! length. Instead the loop gives out each turn's row, and they are all written once it has ended.
+//! A tensor list is lowered to such a tensor, and the copies make a recurrent layer's time grow with the
+//! square of its length. After this pass the loop outputs each iteration's row, and all the rows are written
+//! once it has ended.
 
 use std::collections::HashSet;
 use std::rc::Rc;
@@ -13,11 +14,11 @@ use crate::convert::lower::shape::{concat, extent, extents, reshape, reshape_to,
 use crate::convert::lower::slice::along;
 use crate::tensor::DataType;
 
-/// A loop's inputs, and its body's, start with these many of its own. The body's outputs start with one.
+/// How many inputs of a loop, and of its body, come before the carried values. One output of the body does.
 const OWN: usize = 2;
 
-/// A carried tensor that the body pads at the end, perhaps, and writes one new row of.
-struct Written {
+/// A carried tensor to which the body writes one new row, perhaps after padding it at the end.
+struct RowWrite {
     tensor: Value,
     pad: Option<Rc<Node>>,
     scatter: Rc<Node>,
@@ -31,7 +32,7 @@ pub(super) fn collect_rows(b: &mut Builder, Site { node, .. }: &Site) -> Lowered
     if found.is_empty() {
         return Ok(None);
     }
-    // Such a tensor's shape is carried in its place.
+    // The loop carries such a tensor's shape instead of the tensor.
     let (mut body, mut inputs) = (body.clone(), node.inputs.clone());
     let mut facts: Vec<_> = node.outputs.iter().map(|&output| b.fact(output).clone()).collect();
     for &(position, ref written) in &found {
@@ -61,7 +62,7 @@ pub(super) fn collect_rows(b: &mut Builder, Site { node, .. }: &Site) -> Lowered
     Ok(Some(node.outputs[0]))
 }
 
-fn written(b: &Builder, body: &Graph, position: usize) -> Option<Written> {
+fn written(b: &Builder, body: &Graph, position: usize) -> Option<RowWrite> {
     let (tensor, next) = (body.inputs[OWN + position], body.outputs[1 + position]);
     let scatter = b.made_by(next, "ScatterND").filter(|node| overwrites(node))?;
     let pad = b.made_by(scatter.input(0), "Pad");
@@ -77,7 +78,7 @@ fn written(b: &Builder, body: &Graph, position: usize) -> Option<Written> {
             writers.iter().any(|writer| writer.outputs == node.outputs) || is_shape_of(node, tensor);
         may_use || !uses(node, &|value| versions.contains(&value))
     };
-    // A row that is made to fit the tensor can differ in shape from turn to turn.
+    // A row that is made to fit the tensor can differ in shape from one iteration to the next.
     let mut derived = HashSet::from([tensor]);
     for node in &body.nodes {
         if uses(node, &|value| derived.contains(&value)) {
@@ -91,7 +92,7 @@ fn written(b: &Builder, body: &Graph, position: usize) -> Option<Written> {
         && !derived.contains(&scatter.input(2))
         && b.fixed_shape(scatter.input(1)) == Some(vec![1, 1])
         && counts_turns(b, body, scatter.input(1));
-    fits.then_some(Written { tensor, pad, scatter })
+    fits.then_some(RowWrite { tensor, pad, scatter })
 }
 
 fn overwrites(scatter: &Node) -> bool {
@@ -110,7 +111,7 @@ fn uses(node: &Node, is_meant: &dyn Fn(Value) -> bool) -> bool {
     node.inputs.iter().any(|&input| is_meant(input)) || node.graphs().any(inside)
 }
 
-/// Whether `index` moves by a fixed step on every turn, so that no row is written twice.
+/// Whether `index` moves by a fixed step on every iteration, so that no row is written twice.
 fn counts_turns(b: &Builder, body: &Graph, index: Value) -> bool {
     let source = |&value: &Value| ["Cast", "Reshape", "Unsqueeze"].iter().find_map(|op| b.made_by(value, op));
     let counter = std::iter::successors(Some(index), |value| Some(source(value)?.input(0))).last();
@@ -130,13 +131,14 @@ fn with_shape(node: &Node, tensor: Value, shape: Value) -> Node {
     }
 }
 
-fn next_shape(b: &mut Builder, written: &Written, shape: Value) -> Lowered {
+fn next_shape(b: &mut Builder, written: &RowWrite, shape: Value) -> Lowered {
     let Some(pad) = &written.pad else { return Ok(shape) };
     let after = along(b, pad.input(1), 0, b.rank(written.tensor)? as i64, i64::MAX)?;
     b.op("Add", &[shape, after])
 }
 
-/// Pads `first` to its `last` shape, and writes the rows. After no turns, their own extents mean nothing.
+/// Pads `first` to its `last` shape, and writes the rows. If the loop never ran, the extents of the rows are
+/// meaningless.
 fn write_all(b: &mut Builder, first: Value, last: Value, indices: Value, rows: Value) -> Lowered {
     let (rank, own) = (b.rank(first)?, shape_of(b, first, DataType::I64)?);
     let pads = [b.ints(&vec![0; rank]), b.op("Sub", &[last, own])?];

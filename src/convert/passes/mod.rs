@@ -11,7 +11,7 @@ mod simplify;
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
-use super::graph::{Attr, Builder, Fault, Graph, Lowered, Node, Value};
+use super::graph::{Attr, Builder, Graph, LowerError, Lowered, Node, Value};
 
 /// Gives the value that replaces a node's one output, or `None` to keep the node.
 type Rule = fn(&mut Builder, &Site) -> Lowered<Option<Value>>;
@@ -28,10 +28,10 @@ const PASSES: &[(&str, Rule)] = &[
     ("reshape for free", layout::transposes_as_reshapes),
 ];
 
-/// A node on offer.
+/// The node that a rule is applied to.
 struct Site {
     node: Node,
-    /// For each input, whether nothing else uses it.
+    /// For each input, whether this node is its only reader.
     sole: Vec<bool>,
 }
 
@@ -43,7 +43,7 @@ impl Site {
 }
 
 /// Adds a copy of `node` with other inputs.
-fn again(b: &mut Builder, node: &Node, inputs: &[Value]) -> Lowered {
+fn copy_with_inputs(b: &mut Builder, node: &Node, inputs: &[Value]) -> Lowered {
     b.op_with(node.op, inputs, node.attrs.clone())
 }
 
@@ -113,7 +113,7 @@ impl Pass {
         let label = format!("the pass {:?}", self.name);
         match b.attempt(&label, &old.origin, |b| (self.rule)(b, &site))? {
             Some(value) => {
-                let output = *old.outputs.first().ok_or(Fault::Blocked)?;
+                let output = *old.outputs.first().ok_or(LowerError::Blocked)?;
                 if let Ok(shape) = b.dims(output) {
                     b.refine(value, &shape);
                 }

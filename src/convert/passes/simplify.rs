@@ -1,7 +1,7 @@
 //! Replaces a node with what the engines run faster.
 
 use super::fuse::per_channel;
-use super::{Site, again};
+use super::{Site, copy_with_inputs};
 use crate::convert::graph::{Builder, Lowered, Value};
 use crate::convert::lower::conv::{Padding, Window, conv};
 use crate::convert::lower::shape::{reshape_to, squeeze};
@@ -15,10 +15,11 @@ pub(super) fn fold_constants(b: &mut Builder, Site { node, .. }: &Site) -> Lower
         return Ok(None);
     }
     // An operator with no shape rule is simply left to the engine.
-    Ok(again(b, node, &node.inputs).ok().filter(|&folded| b.tensor(folded).is_some()))
+    Ok(copy_with_inputs(b, node, &node.inputs).ok().filter(|&folded| b.tensor(folded).is_some()))
 }
 
-/// The mean over an image keeps ONNX Runtime in its blocked layout, and on integers, only as a pool.
+/// Turns the mean over an image into a pool. Only then does ONNX Runtime keep its blocked layout, and keep
+/// quantized values as integers.
 pub(super) fn global_average(b: &mut Builder, Site { node, .. }: &Site) -> Lowered<Option<Value>> {
     let x = node.input(0);
     let over_image =
@@ -30,8 +31,9 @@ pub(super) fn global_average(b: &mut Builder, Site { node, .. }: &Site) -> Lower
     if node.int("keepdims") == Some(0) { squeeze(b, mean, &[2, 3]).map(Some) } else { Ok(Some(mean)) }
 }
 
-/// ONNX Runtime leaves its blocked layout for PRelu, which costs more than the convolutions round it.
-/// It stays for `slope * x + (1 - slope) * relu(x)` with the products as depthwise convolutions.
+/// ONNX Runtime converts out of its blocked layout to run PRelu, which costs more than the convolutions
+/// around it. It keeps that layout for `slope * x + (1 - slope) * relu(x)`, if the products are depthwise
+/// convolutions.
 pub(super) fn prelu_as_convolutions(b: &mut Builder, Site { node, .. }: &Site) -> Lowered<Option<Value>> {
     let x = node.input(0);
     if node.op != "PRelu" || b.rank(x).ok() != Some(4) || b.made_by(x, "DequantizeLinear").is_some() {

@@ -4,7 +4,7 @@ use half::{bf16, f16};
 
 use super::proto;
 use crate::convert::graph::elements::{from_bytes, from_ints};
-use crate::convert::graph::{Builder, Fault, Lowered, MAX_EXTENT, invalid, signed};
+use crate::convert::graph::{Builder, LowerError, Lowered, MAX_EXTENT, invalid, signed};
 use crate::convert::lower::shape::{concat, fill, reshape_to};
 use crate::convert::lower::slice::pick;
 use crate::tensor::{Data, DataType, Tensor, element_count};
@@ -40,10 +40,10 @@ pub fn datatype(number: i32) -> Result<DataType, String> {
     })
 }
 
-/// A list of elements may stop early, and its last one then fills the tensor. The engine does that
-/// where it is large, so that a small file cannot make the converter allocate much.
+/// A list of elements may be shorter than the tensor, and its last one then fills the rest. A large tensor is
+/// filled by the engine, so that a small file cannot make the converter allocate much.
 pub fn lower(b: &mut Builder, tensor: &proto::Tensor) -> Lowered {
-    let datatype = datatype(tensor.dtype).map_err(Fault::Unsupported)?;
+    let datatype = datatype(tensor.dtype).map_err(LowerError::Unsupported)?;
     let shape = tensor.shape.fixed();
     let count = shape.as_deref().and_then(element_count).filter(|&count| count <= MAX_EXTENT);
     let (Some(shape), Some(count), Some(given)) = (shape, count, given(tensor, datatype)) else {

@@ -24,14 +24,14 @@ struct Join {
     sides: [Port; 2],
 }
 
-fn plays(node: &Node, role: &str) -> bool {
+fn has_role(node: &Node, role: &str) -> bool {
     node.structure.is_none() && node.op.strip_prefix("Ref").unwrap_or(&node.op) == role
 }
 
 impl Graph {
     /// Structures what `targets` need, given that the `fed` nodes do not run.
     pub fn structure(&mut self, targets: &[NodeId], fed: &[NodeId]) -> Result<(), ConvertError> {
-        if !self.nodes.iter().any(|node| plays(node, "Merge")) {
+        if !self.nodes.iter().any(|node| has_role(node, "Merge")) {
             return Ok(());
         }
         let mut needed = self.ancestry(targets.iter().copied(), fed);
@@ -48,7 +48,8 @@ impl Graph {
         for &id in needed {
             let node = &self.nodes[id];
             node.inputs.iter().for_each(|port| users.entry(port.node).or_default().push(id));
-            if let (true, Some(Setting::Text(frame))) = (plays(node, "Enter"), node.setting("frame_name")) {
+            if let (true, Some(Setting::Text(frame))) = (has_role(node, "Enter"), node.setting("frame_name"))
+            {
                 frames.entry(frame.clone()).or_default().push(id);
             }
         }
@@ -63,7 +64,7 @@ impl Graph {
     fn close_loop(&mut self, enters: &[NodeId], users: &HashMap<NodeId, Vec<NodeId>>) -> Option<()> {
         let nodes = &self.nodes;
         let users = |id: NodeId, role| {
-            users.get(&id).into_iter().flatten().copied().filter(move |&user| plays(&nodes[user], role))
+            users.get(&id).into_iter().flatten().copied().filter(move |&user| has_role(&nodes[user], role))
         };
         let source = |id: NodeId, input: usize| self.nodes[id].inputs.get(input).copied();
         let (mut variables, mut first, mut next) = (Vec::new(), Vec::new(), Vec::new());
@@ -71,12 +72,12 @@ impl Graph {
         for &enter in enters {
             for merge in users(enter, "Merge") {
                 let mut inputs = self.nodes[merge].inputs.iter();
-                let Some(back) = inputs.find(|port| plays(&self.nodes[port.node], "NextIteration")) else {
+                let Some(back) = inputs.find(|port| has_role(&self.nodes[port.node], "NextIteration")) else {
                     continue;
                 };
                 for switch in users(merge, "Switch") {
                     let predicate = source(switch, 1)?.node;
-                    if plays(&self.nodes[predicate], "LoopCond") {
+                    if has_role(&self.nodes[predicate], "LoopCond") {
                         conditions.insert(predicate);
                         switches.push(switch);
                         exits.extend(users(switch, "Exit").map(|exit| (exit, variables.len())));
@@ -118,8 +119,8 @@ impl Graph {
         node.attributes.clear();
     }
 
-    /// Goes through the nodes in an order that holds Merges back for as long as anything else can run,
-    /// so that those of one conditional are taken together.
+    /// Visits the nodes in an order that delays each Merge until nothing else can run, so that the Merges of
+    /// one conditional are handled together.
     fn find_branches(&mut self, order: &[NodeId]) -> Result<(), ConvertError> {
         let mut users: HashMap<NodeId, Vec<NodeId>> = order.iter().map(|&id| (id, Vec::new())).collect();
         let mut awaited: HashMap<NodeId, usize> = HashMap::new();
@@ -153,7 +154,9 @@ impl Graph {
                 for id in self.close_branch(predicate, &joins, &mut conditions) {
                     let Node { op, name, .. } = &self.nodes[id];
                     if super::operators::assigns(op) && !effects.insert((predicate, id)) {
-                        return Err(ConvertError::Beyond(format!("{name:?}, which two conditionals share")));
+                        return Err(ConvertError::UnsupportedFeature(format!(
+                            "{name:?}, which two conditionals share"
+                        )));
                     }
                 }
                 joins.into_iter().map(|(id, _)| id).collect()
@@ -174,7 +177,7 @@ impl Graph {
         let mut all: Conditions = node.inputs.iter().flat_map(|&port| self.along(port, conditions)).collect();
         all.extend(node.after.iter().flat_map(|&id| &conditions[id]));
         let mut join = None;
-        if let (true, &[a, b]) = (plays(node, "Merge"), node.inputs.as_slice()) {
+        if let (true, &[a, b]) = (has_role(node, "Merge"), node.inputs.as_slice()) {
             let (of_a, of_b) = (self.along(a, conditions), self.along(b, conditions));
             let opposed = |&&(predicate, side): &&_| of_b.contains(&(predicate, side ^ 1));
             if let [&(predicate, side)] = of_a.iter().filter(opposed).collect::<Vec<_>>()[..] {
@@ -193,7 +196,7 @@ impl Graph {
         along
     }
 
-    /// What a conditional's Switch tests, seen through the Identities that hand it round.
+    /// The predicate of a conditional's Switch, traced back through any Identity nodes.
     fn predicate(&self, id: NodeId) -> Option<Port> {
         let node = &self.nodes[id];
         let tested = *node.inputs.get(1).filter(|_| matches!(node.op.as_str(), "Switch" | "RefSwitch"))?;

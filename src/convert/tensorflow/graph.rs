@@ -32,7 +32,7 @@ pub struct Node {
     pub structure: Option<Structure>,
 }
 
-/// A part that is played in TensorFlow 1 control flow, once `frames` has made sense of it.
+/// A node's role in TensorFlow 1 control flow, as `frames` has worked it out.
 #[derive(Clone)]
 pub enum Structure {
     /// Both outputs are the first input.

@@ -7,8 +7,8 @@ use std::rc::Rc;
 use super::operators::List;
 use crate::convert::graph::Value;
 
-/// Positions in a session's list of failures.
-pub type Blame = BTreeSet<usize>;
+/// The failures that kept a value from being made, as positions in the session's list of failures.
+pub type Causes = BTreeSet<usize>;
 
 #[derive(Clone, PartialEq)]
 pub enum Item {
@@ -20,7 +20,7 @@ pub enum Item {
     Resource(Rc<str>),
     /// A TensorFlow 1 variable, which is read wherever it is used as a tensor.
     Reference(Rc<str>),
-    /// A tensor that stays in the checkpoint until it is needed, as optimizers' are not.
+    /// A tensor that stays in the checkpoint until it is needed. An optimizer's variables never are.
     Saved {
         name: Rc<str>,
         part: Rc<str>,
@@ -31,7 +31,7 @@ pub enum Item {
     /// A handle that carries nothing, such as a tensor array's.
     Token,
     /// What a node that failed would have made. It matters only if an output comes to depend on it.
-    Refused(Rc<Blame>),
+    Refused(Rc<Causes>),
 }
 
 impl Item {
@@ -54,7 +54,7 @@ impl Item {
 }
 
 /// Every failure that any of `items` comes from.
-pub fn blame<'a>(items: impl IntoIterator<Item = &'a Item>) -> Blame {
-    let of = |item: &'a Item| if let Item::Refused(blame) = item { Some(blame.iter()) } else { None };
+pub fn causes_of<'a>(items: impl IntoIterator<Item = &'a Item>) -> Causes {
+    let of = |item: &'a Item| if let Item::Refused(causes) = item { Some(causes.iter()) } else { None };
     items.into_iter().filter_map(of).flatten().copied().collect()
 }

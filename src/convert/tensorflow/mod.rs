@@ -22,7 +22,7 @@ use std::path::Path;
 use super::graph::{Builder, Lowered, unsupported};
 use super::{Format, Options};
 use model::Model;
-use session::{Lessons, Session};
+use session::{Findings, Session};
 
 pub use operators::names as operators;
 
@@ -33,22 +33,23 @@ pub fn read(b: &mut Builder, path: &Path, format: Format, options: &Options) -> 
         Format::SavedModel => Model::saved(path, options)?,
         _ => Model::frozen(path, options)?,
     };
-    // A pass that learns something which an earlier node needed to know is thrown away.
-    let mut lessons = Lessons::default();
+    // If a pass finds something that an earlier node needed to know, its graph is discarded and the model is
+    // lowered again.
+    let mut findings = Findings::default();
     for _ in 0..MAX_PASSES {
         *b = Builder::default();
-        let mut session = Session::new(&model, &mut library, &mut lessons);
-        let blame = session.serve(b)?;
-        if session.learnt {
+        let mut session = Session::new(&model, &mut library, &mut findings);
+        let causes = session.serve(b)?;
+        if session.must_repeat {
             continue;
         }
-        if blame.is_empty() {
+        if causes.is_empty() {
             return Ok(());
         }
-        if session.lessons.open_ranks || !model.inputs.iter().any(|input| input.maybe_open) {
-            return Err(session.report(b, &blame));
+        if session.findings.open_ranks || !model.inputs.iter().any(|input| input.maybe_open) {
+            return Err(session.report(b, &causes));
         }
-        lessons.open_ranks = true;
+        findings.open_ranks = true;
     }
     unsupported!("more than {MAX_PASSES} tensor lists in a row whose elements have no declared shape")
 }

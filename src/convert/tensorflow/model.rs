@@ -155,7 +155,7 @@ impl Model {
 
     fn endpoint(&self, name: &str, endpoint: &proto::Endpoint) -> Result<Port, ConvertError> {
         if endpoint.tensor.is_empty() {
-            return Err(ConvertError::Beyond(format!(
+            return Err(ConvertError::UnsupportedFeature(format!(
                 "the sparse or ragged tensor {name:?} in its signature"
             )));
         }
@@ -165,7 +165,7 @@ impl Model {
 
 fn input(name: &str, port: Port, dtype: i32, shape: Option<&proto::Shape>) -> Result<Input, ConvertError> {
     let datatype = constant::datatype(dtype)
-        .map_err(|what| ConvertError::Beyond(format!("the input {name:?}, which has {what}")))?;
+        .map_err(|what| ConvertError::UnsupportedFeature(format!("the input {name:?}, which has {what}")))?;
     let shape = shape.and_then(proto::Shape::extents);
     if shape.iter().any(|shape| shape.len() > MAX_RANK || shape.iter().any(|&dim| dim > Some(MAX_EXTENT))) {
         return Err(ConvertError::Corrupt(format!("the input {name:?} has an impossible shape")));

@@ -4,11 +4,11 @@ use std::collections::HashMap;
 use std::rc::Rc;
 
 use super::graph::{Graph, NodeId, Port};
-use super::item::{Blame, Item};
+use super::item::{Causes, Item};
 use crate::convert::graph::{Lowered, invalid};
 
 /// What a node gave, or the failures that kept it from running.
-pub type Outputs = Result<Vec<Item>, Rc<Blame>>;
+pub type Outputs = Result<Vec<Item>, Rc<Causes>>;
 
 /// A branch or a loop's body has an inner one, which is dropped with it.
 pub struct Scope<'a> {

@@ -5,23 +5,23 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::rc::Rc;
 
 use super::graph::{Library, Node, NodeId, Port, Structure};
-use super::item::{Blame, Item, blame};
+use super::item::{Causes, Item, causes_of};
 use super::model::Model;
 use super::op::Op;
-use super::operators::{self, Held, ListUse};
+use super::operators::{self, ListUse, Resource};
 use super::proto::Setting;
 use super::scope::Scope;
 use crate::convert::ConvertError;
 use crate::convert::graph::{
-    BROADCASTING, Builder, ELEMENTWISE, Fault, Lowered, MAX_RANK, Value, unsupported,
+    BROADCASTING, Builder, ELEMENTWISE, LowerError, Lowered, MAX_RANK, Value, unsupported,
 };
 
 /// Bounds all passes together, however calls and loops multiply the work.
 const MAX_NODES_LOWERED: usize = 1_000_000;
 
-/// What one pass over a model hands on to the next.
+/// What one pass over a model finds out for the next.
 #[derive(Default)]
-pub struct Lessons {
+pub struct Findings {
     /// Variables that serving assigns. The others are constants.
     pub assigned: BTreeSet<Rc<str>>,
     /// By the site where each list is made.
@@ -35,18 +35,18 @@ struct Failure {
     operator: String,
     node: String,
     /// `None` where the operator has no lowering.
-    fault: Option<Fault>,
+    error: Option<LowerError>,
 }
 
 pub struct Session<'a> {
     pub model: &'a Model,
     pub library: &'a mut Library,
-    pub lessons: &'a mut Lessons,
-    /// This pass has added to the lessons, so its graph is not to be used.
-    pub learnt: bool,
+    pub findings: &'a mut Findings,
+    /// This pass has added to the findings, so its graph must not be used.
+    pub must_repeat: bool,
     /// False while the checkpoint is restored and the tables are filled.
     pub serving: bool,
-    pub resources: HashMap<Rc<str>, Held>,
+    pub resources: HashMap<Rc<str>, Resource>,
     pub assignments: usize,
     /// How many of the branches that enclose the current node are decided while the model runs.
     pub open_branches: usize,
@@ -56,21 +56,21 @@ pub struct Session<'a> {
     pub site: u64,
     /// For a list's tensor, all its elements by position, while every write has been at a known one.
     pub known_elements: HashMap<Value, BTreeMap<usize, Value>>,
-    /// Why the latest lowering gave `Fault::Blocked`.
-    pub blocked_by: Blame,
+    /// Why the latest lowering gave `LowerError::Blocked`.
+    pub blocked_by: Causes,
     /// Failures that may have kept a variable from changing, and so matter whatever the outputs need.
-    lost_effects: Blame,
+    lost_effects: Causes,
     failures: Vec<Failure>,
     positions: HashMap<String, usize>,
 }
 
 impl<'a> Session<'a> {
-    pub fn new(model: &'a Model, library: &'a mut Library, lessons: &'a mut Lessons) -> Self {
+    pub fn new(model: &'a Model, library: &'a mut Library, findings: &'a mut Findings) -> Self {
         Self {
             model,
             library,
-            lessons,
-            learnt: false,
+            findings,
+            must_repeat: false,
             serving: false,
             resources: HashMap::new(),
             assignments: 0,
@@ -78,15 +78,15 @@ impl<'a> Session<'a> {
             constants: HashMap::new(),
             site: 0,
             known_elements: HashMap::new(),
-            blocked_by: Blame::new(),
-            lost_effects: Blame::new(),
+            blocked_by: Causes::new(),
+            lost_effects: Causes::new(),
             failures: Vec::new(),
             positions: HashMap::new(),
         }
     }
 
     /// Lowers the whole model, and returns the failures that stand in its way.
-    pub fn serve(&mut self, b: &mut Builder) -> Lowered<Blame> {
+    pub fn serve(&mut self, b: &mut Builder) -> Lowered<Causes> {
         let model = self.model;
         for &target in &model.set_up {
             let mut scope = Scope::new(&model.graph);
@@ -102,7 +102,7 @@ impl<'a> Session<'a> {
 
         let mut scope = Scope::new(&model.graph);
         for input in &model.inputs {
-            let shape = input.shape.clone().filter(|_| !(input.maybe_open && self.lessons.open_ranks));
+            let shape = input.shape.clone().filter(|_| !(input.maybe_open && self.findings.open_ranks));
             scope.feed(input.port, Item::Tensor(b.input(&input.name, input.datatype, shape)))?;
         }
         self.run(b, &mut scope, model.outputs.iter().map(|output| output.node))?;
@@ -119,7 +119,7 @@ impl<'a> Session<'a> {
                             _ => b.output(&output.name, value),
                         }
                     }
-                    Err(fault) => all.extend(self.fail(&model.graph.nodes[output.node], Some(fault))),
+                    Err(error) => all.extend(self.fail(&model.graph.nodes[output.node], Some(error))),
                 }
             }
         }
@@ -127,15 +127,16 @@ impl<'a> Session<'a> {
     }
 
     /// Hands the failures that matter to the builder, which lists them in one message.
-    pub fn report(self, b: &mut Builder, blame: &Blame) -> Fault {
-        let mut first = Fault::Blocked;
-        let blamed = self.failures.into_iter().enumerate().filter(|(position, _)| blame.contains(position));
-        for (_, Failure { operator, node, fault }) in blamed {
-            let reported = match fault {
-                Some(fault) => b.attempt(&operator, &node, |_| Err::<(), _>(fault)).err(),
+    pub fn report(self, b: &mut Builder, causes: &Causes) -> LowerError {
+        let mut first = LowerError::Blocked;
+        let relevant =
+            self.failures.into_iter().enumerate().filter(|(position, _)| causes.contains(position));
+        for (_, Failure { operator, node, error }) in relevant {
+            let reported = match error {
+                Some(error) => b.attempt(&operator, &node, |_| Err::<(), _>(error)).err(),
                 None => Some(b.refuse(&operator, &node)),
             };
-            if let (Fault::Blocked, Some(reported)) = (&first, reported) {
+            if let (LowerError::Blocked, Some(reported)) = (&first, reported) {
                 first = reported;
             }
         }
@@ -150,20 +151,20 @@ impl<'a> Session<'a> {
         targets: impl IntoIterator<Item = NodeId>,
     ) -> Lowered<()> {
         for id in scope.graph.schedule(targets, |id| scope.find(id).is_some())? {
-            self.lessons.nodes_lowered += 1;
-            if self.lessons.nodes_lowered > MAX_NODES_LOWERED {
+            self.findings.nodes_lowered += 1;
+            if self.findings.nodes_lowered > MAX_NODES_LOWERED {
                 let what = format!("calls and loops that expand to more than {MAX_NODES_LOWERED} operators");
-                return Err(ConvertError::Beyond(what).into());
+                return Err(ConvertError::UnsupportedFeature(what).into());
             }
             let node = &scope.graph.nodes[id];
             let items: Vec<_> = node.inputs.iter().map(|&port| self.fetch(scope, port)).collect();
             let assignments = self.assignments;
             let lower = |b: &mut Builder| Ok(self.at(&node.name, |s| s.lower(b, scope, node, items.clone())));
             let outputs = b.attempt(&node.op, &node.name, lower)?;
-            let outputs = outputs.map_err(|fault| {
-                let mut all = blame(&items);
-                all.extend(self.fail(node, fault));
-                self.spoil(&items, &all, assignments);
+            let outputs = outputs.map_err(|error| {
+                let mut all = causes_of(&items);
+                all.extend(self.fail(node, error));
+                self.fail_resources(&items, &all, assignments);
                 Rc::new(all)
             });
             scope.record(id, outputs);
@@ -180,41 +181,42 @@ impl<'a> Session<'a> {
         done
     }
 
-    /// A node that fails while it holds a variable or a table may have been going to change it.
-    fn spoil(&mut self, items: &[Item], blame: &Blame, assignments_before: usize) {
+    /// A failed node might have changed any variable or table that it was given, so those fail too.
+    fn fail_resources(&mut self, items: &[Item], causes: &Causes, assignments_before: usize) {
         let mut has_effects = self.assignments != assignments_before;
         for item in items {
             if let Item::Resource(name) | Item::Reference(name) = item {
                 has_effects = true;
                 if !self.serving {
-                    self.resources.insert(name.clone(), Held::Fixed(Item::Refused(Rc::new(blame.clone()))));
+                    self.resources
+                        .insert(name.clone(), Resource::Fixed(Item::Refused(Rc::new(causes.clone()))));
                 }
             }
         }
         if has_effects && self.serving {
-            self.lost_effects.extend(blame);
+            self.lost_effects.extend(causes);
         }
     }
 
-    fn fail(&mut self, node: &Node, fault: Option<Fault>) -> Blame {
-        let mut blame = std::mem::take(&mut self.blocked_by);
-        if blame.is_empty() || !matches!(fault, Some(Fault::Blocked)) {
-            let position = self.positions.entry(format!("{} {fault:?}", node.op)).or_insert_with(|| {
-                self.failures.push(Failure { operator: node.op.clone(), node: node.name.clone(), fault });
+    fn fail(&mut self, node: &Node, error: Option<LowerError>) -> Causes {
+        let mut causes = std::mem::take(&mut self.blocked_by);
+        if causes.is_empty() || !matches!(error, Some(LowerError::Blocked)) {
+            let position = self.positions.entry(format!("{} {error:?}", node.op)).or_insert_with(|| {
+                self.failures.push(Failure { operator: node.op.clone(), node: node.name.clone(), error });
                 self.failures.len() - 1
             });
-            blame.insert(*position);
+            causes.insert(*position);
         }
-        blame
+        causes
     }
 
     pub fn fetch(&mut self, scope: &Scope, port: Port) -> Item {
         match scope.find(port.node) {
-            Some(Err(blame)) => Item::Refused(blame.clone()),
+            Some(Err(causes)) => Item::Refused(causes.clone()),
             Some(Ok(items)) if port.index < items.len() => items[port.index].clone(),
             _ => {
-                let fault = Fault::Unsupported(format!("its output {} in use", port.index));
-                Item::Refused(Rc::new(self.fail(&scope.graph.nodes[port.node], Some(fault))))
+                let error = LowerError::Unsupported(format!("its output {} in use", port.index));
+                Item::Refused(Rc::new(self.fail(&scope.graph.nodes[port.node], Some(error))))
             }
         }
     }
@@ -226,7 +228,7 @@ impl<'a> Session<'a> {
         scope: &Scope,
         node: &Node,
         items: Vec<Item>,
-    ) -> Result<Vec<Item>, Option<Fault>> {
+    ) -> Result<Vec<Item>, Option<LowerError>> {
         match &node.structure {
             Some(Structure::Forward) => return Ok(items.iter().take(1).cycle().take(2).cloned().collect()),
             Some(Structure::Branch(sides)) => return Ok(self.switched(b, scope, &items, sides)?),
@@ -248,11 +250,11 @@ impl<'a> Session<'a> {
         Ok(outputs)
     }
 
-    /// Gives `Fault::Blocked` if any of `items` is the result of a failure.
+    /// Gives `LowerError::Blocked` if any of `items` is the result of a failure.
     pub fn require<'i>(&mut self, items: impl IntoIterator<Item = &'i Item>) -> Lowered<()> {
-        let blame = blame(items);
-        self.blocked_by.extend(&blame);
-        if blame.is_empty() { Ok(()) } else { Err(Fault::Blocked) }
+        let causes = causes_of(items);
+        self.blocked_by.extend(&causes);
+        if causes.is_empty() { Ok(()) } else { Err(LowerError::Blocked) }
     }
 
     pub fn tensor(&mut self, b: &mut Builder, item: &Item) -> Lowered {
@@ -281,7 +283,8 @@ impl<'a> Session<'a> {
     }
 }
 
-/// Tells the builder a rank that it could not infer, and so that of what `x` was scaled or shifted from.
+/// Tells the builder a rank that it could not infer. If `x` was only scaled or shifted from another value,
+/// that value has the same rank.
 pub fn know_rank(b: &mut Builder, mut x: Value, rank: impl Into<Option<usize>>) {
     let Some(rank) = rank.into().filter(|&rank| rank <= MAX_RANK) else { return };
     while b.shape(x).is_none() {

@@ -2,12 +2,12 @@
 
 use super::flatbuffer::{File, Table};
 use super::model::{Declared, Element};
-use crate::convert::graph::{Fault, Lowered, elements, invalid, unsupported};
+use crate::convert::graph::{LowerError, Lowered, elements, invalid, unsupported};
 use crate::tensor::{Data, DataType, Tensor, element_count};
 
 /// The tensor in its declared type. A complex one gets a last axis for its two parts.
 pub fn decode(file: &File, declared: &Declared) -> Lowered<Tensor> {
-    let misfit = || Fault::Invalid(format!("the data of {:?} does not fit its shape", declared.name));
+    let misfit = || LowerError::Invalid(format!("the data of {:?} does not fit its shape", declared.name));
     let mut shape = declared.fixed_shape().ok_or_else(misfit)?;
     shape.extend((declared.element == Element::Complex).then_some(2));
     let count = element_count(&shape).ok_or_else(misfit)?;

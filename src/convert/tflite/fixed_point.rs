@@ -2,7 +2,7 @@
 //!
 //! A number has a sign, some `whole` bits, and the rest of 16 as its fraction. Results have no whole bits.
 
-/// As near as a number with no whole bits comes to it.
+/// The nearest to 1 that a number with no whole bits can be.
 pub const ONE: i32 = i16::MAX as i32;
 
 fn saturated(x: i32) -> i32 {

@@ -4,7 +4,7 @@ use std::cell::Cell;
 
 use bytemuck::Pod;
 
-use crate::convert::graph::{Fault, Lowered, invalid};
+use crate::convert::graph::{LowerError, Lowered, invalid};
 
 /// Reading may make this many bytes, and `GROWTH` more for each one in the file.
 const ALLOWANCE: usize = 1 << 26;
@@ -18,8 +18,8 @@ pub struct File<'a> {
     allowance: Cell<usize>,
 }
 
-fn outside() -> Fault {
-    Fault::Invalid("it points beyond its own end; copy or download it again".to_owned())
+fn outside() -> LowerError {
+    LowerError::Invalid("it points beyond its own end; copy or download it again".to_owned())
 }
 
 impl<'a> File<'a> {

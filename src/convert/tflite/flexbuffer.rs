@@ -14,16 +14,16 @@ const INT_VECTOR: u8 = 11;
 const FLOAT_VECTOR: u8 = 13;
 const BOOL: u8 = 26;
 
-/// A value in a slot of `width` bytes. Its `tag` holds its type, and the width of what it points to.
+/// A value in a cell of `width` bytes. Its `tag` holds its type, and the width of what it points to.
 #[derive(Clone, Copy)]
-struct Slot<'a> {
+struct Cell<'a> {
     bytes: &'a [u8],
     position: usize,
     width: usize,
     tag: u8,
 }
 
-impl Slot<'_> {
+impl Cell<'_> {
     fn unsigned(self) -> Option<u64> {
         let bytes = self.bytes.get(self.position..)?.get(..self.width)?;
         let is_possible = matches!(self.width, 1 | 2 | 4 | 8);
@@ -41,17 +41,18 @@ impl Slot<'_> {
         }
     }
 
-    /// The first slot of what this one points back to.
+    /// The first cell of what this one points back to.
     fn target(self) -> Option<Self> {
         let position = self.position.checked_sub(self.unsigned()? as usize)?;
         Some(Self { position, width: 1 << (self.tag & 3), ..self })
     }
 
-    fn before(self, slots: usize) -> Option<Self> {
-        Some(Self { position: self.position.checked_sub(slots * self.width)?, ..self })
+    fn before(self, cells: usize) -> Option<Self> {
+        Some(Self { position: self.position.checked_sub(cells * self.width)?, ..self })
     }
 
-    /// The slots of the vector that begins here. With no common `tag`, their own follow them.
+    /// The cells of the vector that begins here. If no common `tag` is given, a tag for each cell follows the
+    /// cells.
     fn elements(self, tag: Option<u8>) -> Option<Vec<Self>> {
         let count = usize::try_from(self.before(1)?.unsigned()?).ok().filter(|&n| n <= self.bytes.len())?;
         let element = |index: usize| {
@@ -62,22 +63,22 @@ impl Slot<'_> {
     }
 
     fn numbers(self) -> Option<Vec<f64>> {
-        let slots = match self.tag >> 2 {
+        let cells = match self.tag >> 2 {
             VECTOR => self.target()?.elements(None)?,
             kind @ INT_VECTOR..=FLOAT_VECTOR => self.target()?.elements(Some((kind - VECTOR) << 2))?,
             _ => vec![self],
         };
-        slots.into_iter().map(Self::number).collect()
+        cells.into_iter().map(Self::number).collect()
     }
 }
 
-fn entries(bytes: &[u8]) -> Option<Vec<(String, Slot<'_>)>> {
+fn entries(bytes: &[u8]) -> Option<Vec<(String, Cell<'_>)>> {
     let [rest @ .., tag, width] = bytes else { return Some(Vec::new()) };
-    let root = Slot { bytes, position: rest.len(), width: (*width).into(), tag: *tag }.before(1)?;
+    let root = Cell { bytes, position: rest.len(), width: (*width).into(), tag: *tag }.before(1)?;
     let values = root.target().filter(|_| tag >> 2 == MAP)?;
     let key_width = values.before(2)?.unsigned().filter(|&width| width <= 8)? as usize;
-    let keys = Slot { width: key_width, ..values.before(3)?.target()? }.elements(Some(0))?;
-    let entry = |(key, value): (Slot, _)| {
+    let keys = Cell { width: key_width, ..values.before(3)?.target()? }.elements(Some(0))?;
+    let entry = |(key, value): (Cell, _)| {
         let text = bytes.get(key.target()?.position..)?;
         let length = text.iter().take(MAX_KEY_BYTES).position(|&byte| byte == 0)?;
         Some((String::from_utf8_lossy(&text[..length]).into_owned(), value))
@@ -85,7 +86,7 @@ fn entries(bytes: &[u8]) -> Option<Vec<(String, Slot<'_>)>> {
     (keys.len() <= MAX_ENTRIES).then_some(keys)?.into_iter().zip(values.elements(None)?).map(entry).collect()
 }
 
-pub struct Attributes<'a>(Vec<(String, Slot<'a>)>);
+pub struct Attributes<'a>(Vec<(String, Cell<'a>)>);
 
 impl<'a> Attributes<'a> {
     /// Refuses any name that is not in `known`. Those that begin with `_` are an exporter's own notes.
@@ -99,12 +100,12 @@ impl<'a> Attributes<'a> {
         Ok(Self(entries))
     }
 
-    fn find(&self, name: &str) -> Option<Slot<'a>> {
-        self.0.iter().find(|(key, _)| key == name).map(|&(_, slot)| slot)
+    fn find(&self, name: &str) -> Option<Cell<'a>> {
+        self.0.iter().find(|(key, _)| key == name).map(|&(_, cell)| cell)
     }
 
     pub fn numbers(&self, name: &str) -> Lowered<Vec<f64>> {
-        let Some(numbers) = self.find(name).and_then(Slot::numbers) else {
+        let Some(numbers) = self.find(name).and_then(Cell::numbers) else {
             invalid!("its option {name} is missing or is not a number")
         };
         Ok(numbers)

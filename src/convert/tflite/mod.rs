@@ -18,7 +18,7 @@ mod storage;
 use std::collections::HashMap;
 
 use super::error::listed;
-use super::graph::{Builder, Fact, Fault, Lowered, Port, Value};
+use super::graph::{Builder, Fact, LowerError, Lowered, Port, Value};
 use super::{ConvertError, DEFAULT_SIGNATURE, Options};
 use flatbuffer::File;
 use model::{Declared, Model, Signature, Subgraph};
@@ -104,7 +104,7 @@ fn choose_outputs<'a>(
     if wanted.is_empty() { Ok(all) } else { wanted.iter().map(find).collect() }
 }
 
-fn selection(message: String) -> Fault {
+fn selection(message: String) -> LowerError {
     ConvertError::Selection(message).into()
 }
 

@@ -3,7 +3,7 @@
 use super::codes::builtin_name;
 use super::flatbuffer::{File, Table};
 use super::scales::Scales;
-use crate::convert::graph::{Dim, Fault, Lowered, MAX_RANK, extent, invalid, unsupported};
+use crate::convert::graph::{Dim, LowerError, Lowered, MAX_RANK, extent, invalid, unsupported};
 use crate::tensor::DataType;
 
 const SCHEMA_VERSION: u32 = 3;
@@ -23,7 +23,7 @@ pub struct Code {
     pub version: i32,
 }
 
-/// Every tensor number in it is known to exist.
+/// Every tensor number in it has been checked to exist.
 pub struct Subgraph<'a> {
     pub tensors: Vec<Declared<'a>>,
     pub inputs: Vec<usize>,
@@ -135,7 +135,7 @@ fn inline_or_appended<'a>(table: Table<'a>, inline: usize, offset: usize) -> Low
 }
 
 fn code(table: Table) -> Lowered<Code> {
-    // The first field became too narrow, and files hold either or both.
+    // The format added a wider field when the first became too narrow. Files hold either or both.
     let number = i32::from(table.number::<i8>(0)?).max(table.number(3)?);
     let name = if number == CUSTOM { table.text(1)? } else { builtin_name(number) };
     Ok(Code { name, is_custom: number == CUSTOM, version: table.number_or(2, 1)? })
@@ -155,7 +155,7 @@ fn subgraph<'a>(
     }
     for (number, entry) in tables.into_iter().enumerate() {
         match Scales::read(entry.table(4)?, &tensors[number], &tensors) {
-            Err(Fault::Unsupported(_)) => {
+            Err(LowerError::Unsupported(_)) => {
                 tensors[number].element = Element::Unsupported("a kind of quantization that is not known");
             }
             scales => tensors[number].scales = scales?,

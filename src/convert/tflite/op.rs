@@ -7,7 +7,7 @@ use super::flexbuffer::Attributes;
 use super::model::{Code, Declared, Node};
 use super::scales::limits;
 use super::storage;
-use crate::convert::graph::{Builder, Fault, Lowered, Value, Variable, invalid, unsupported};
+use crate::convert::graph::{Builder, LowerError, Lowered, Value, Variable, invalid, unsupported};
 use crate::convert::lower::elementwise::{Unary, clip, unary};
 use crate::tensor::DataType;
 
@@ -29,7 +29,7 @@ impl Item {
             Self::Tensor(value) => Ok(*value),
             Self::Complex(_) => unsupported!("complex numbers"),
             Self::Resource(_) => unsupported!("a handle in place of a tensor"),
-            Self::Blocked => Err(Fault::Blocked),
+            Self::Blocked => Err(LowerError::Blocked),
         }
     }
 }
@@ -99,11 +99,9 @@ impl<'a> Op<'a> {
         let Some(scales) = &declared.scales else { return self.real(b, position) };
         match (self.result()?.datatype()?, declared.datatype()?, scales.only()) {
             // The first hybrid models declared their signed weights as UINT8.
-            (DataType::F32, DataType::U8, Some(pair)) => {
-                b.remembered(x, "signed", &[declared.id as i64], |b| {
-                    storage::map_constant(b, x, |_, stored| f32::from(stored as i8) * pair.scale)
-                })
-            }
+            (DataType::F32, DataType::U8, Some(pair)) => b.cached(x, "signed", &[declared.id as i64], |b| {
+                storage::map_constant(b, x, |_, stored| f32::from(stored as i8) * pair.scale)
+            }),
             _ => storage::dequantize(b, x, declared, scales),
         }
     }

@@ -7,7 +7,8 @@ use crate::tensor::{DataType, Quantization, element_count};
 
 const BLOCKWISE: u8 = 2;
 
-/// Element `i` stands for `scale * (stored - zero_point)`, by pair `i / run % pairs.len()`.
+/// Element `i` stands for `scale * (stored - zero_point)`, with the scale and zero point at `pairs[i / run %
+/// pairs.len()]`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Scales {
     pub pairs: Vec<Quantization>,
@@ -64,7 +65,7 @@ impl Scales {
         Ok(Self { pairs: pairs(tensor, scales.into_iter().map(|scale| (scale as f32, 0)))?, run, axis: None })
     }
 
-    /// The one pair of a tensor that has no others.
+    /// The scale and zero point, if the whole tensor has only one pair.
     pub fn only(&self) -> Option<Quantization> {
         if let [pair] = self.pairs[..] { Some(pair) } else { None }
     }

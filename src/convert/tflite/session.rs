@@ -6,7 +6,7 @@ use std::collections::{HashMap, HashSet};
 use super::model::{Declared, Element, Model, Node, Subgraph};
 use super::op::{Item, Op, Operand};
 use super::{constant, operators, storage};
-use crate::convert::graph::{Builder, Fact, Fault, Lowered, Value, Variable, invalid, unsupported};
+use crate::convert::graph::{Builder, Fact, LowerError, Lowered, Value, Variable, invalid, unsupported};
 use crate::convert::lower::lookup::Entries;
 use crate::convert::lower::slice::pick;
 use crate::tensor::{Data, DataType, Tensor, element_count};
@@ -66,12 +66,13 @@ impl<'a> Session<'a> {
             let results = node.outputs.iter().map(|&number| &graph.tensors[number]);
             let items = match self.node(b, graph, &frame, node) {
                 Ok(items) => items,
-                // Going on with stand-ins finds the other refusals. Other faults may only follow from those.
-                Err(fault) if self.has_refused || matches!(fault, Fault::Blocked) => {
+                // Going on with placeholders finds the other refusals. Any other error may be only a result
+                // of those.
+                Err(error) if self.has_refused || matches!(error, LowerError::Blocked) => {
                     self.has_refused = true;
                     results.map(|declared| stand_in(b, declared)).collect()
                 }
-                Err(fault) => return Err(fault),
+                Err(error) => return Err(error),
             };
             frame.extend(node.outputs.iter().copied().zip(items));
         }
@@ -102,14 +103,14 @@ impl<'a> Session<'a> {
                 invalid!("it has {} outputs, not {}", op.results.len(), items.len());
             }
             for (item, declared) in items.iter().zip(&op.results) {
-                self.settle(b, item, declared)?;
+                self.check_declared(b, item, declared)?;
             }
             Ok(items)
         })
     }
 
-    /// Holds a result to its declaration, and learns what that says of its shape.
-    fn settle(&mut self, b: &mut Builder, item: &Item, declared: &Declared) -> Lowered<()> {
+    /// Checks a result against its declaration, and takes what that adds about its shape.
+    fn check_declared(&mut self, b: &mut Builder, item: &Item, declared: &Declared) -> Lowered<()> {
         let &Item::Tensor(value) = item else { return Ok(()) };
         if b.datatype(value) != storage::held_type(declared)? {
             invalid!("it makes {}, but its output is {}", b.datatype(value), declared.datatype()?);
@@ -189,7 +190,7 @@ impl<'a> Session<'a> {
     }
 }
 
-/// Nodes have no names, so each goes by its first output's.
+/// Nodes have no names, so each is named after its first output.
 pub fn label(graph: &Subgraph, node: &Node) -> String {
     let tensor = node.outputs.first().or(node.inputs.iter().flatten().next());
     tensor.map_or("", |&number| &graph.tensors[number].name).chars().take(MAX_LABEL_CHARS).collect()

@@ -1,4 +1,4 @@
-//! Between a tensor as the graph holds it and the numbers that it stands for.
+//! Converts between a tensor as the graph holds it and the numbers that it stands for.
 //!
 //! The graph holds a tensor in its declared type, except that INT8 becomes UINT8 with 128 added. On
 //! x86 without VNNI, ONNX Runtime's kernels for signed weights saturate and give wrong answers.
@@ -49,7 +49,7 @@ pub fn shift(declared: &Declared) -> i64 {
     if matches!(declared.datatype(), Ok(DataType::I8)) { SHIFT } else { 0 }
 }
 
-/// Wider integers have scales only as a bias, and mean themselves everywhere else.
+/// Wider integers are quantized only when they are a bias. Anywhere else they are plain numbers.
 pub fn scales<'a>(declared: &'a Declared) -> Option<&'a Scales> {
     let is_narrow = matches!(declared.datatype(), Ok(DataType::I8 | DataType::U8 | DataType::I16));
     declared.scales.as_ref().filter(|_| is_narrow)
@@ -96,7 +96,7 @@ pub fn real(b: &mut Builder, x: Value, declared: &Declared) -> Lowered {
 pub fn dequantize(b: &mut Builder, x: Value, declared: &Declared, scales: &Scales) -> Lowered {
     let shift = shift(declared);
     if b.tensor(x).is_some() {
-        return b.remembered(x, "dequantize", &[declared.id as i64], |b| {
+        return b.cached(x, "dequantize", &[declared.id as i64], |b| {
             map_constant(b, x, |i, stored| {
                 let pair = scales.pairs[i / scales.run % scales.pairs.len()];
                 stored.wrapping_sub(shift + pair.zero_point) as f32 * pair.scale

@@ -1,4 +1,4 @@
-//! What tract is trusted with. It passes over attributes that it does not know and ignores an
+//! The operators and attributes that tract may run. It ignores attributes that it does not know, and an
 //! operator's domain, so whatever is not listed here is refused before it sees the graph.
 
 use std::collections::BTreeMap;

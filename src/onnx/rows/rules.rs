@@ -196,7 +196,8 @@ impl<'a> Step<'_, 'a> {
         Some(Value::Rows(row))
     }
 
-    /// The first extent must be copied, or be what is left once whole rows fill the others.
+    /// The first extent must be copied from the input, or be inferred while the other extents hold exactly
+    /// one row.
     fn reshape(&self) -> Option<Row> {
         let target = self.integers(1)?;
         require(self.int("allowzero", 0) == 0 || !target.contains(&0))?;

@@ -208,8 +208,9 @@ fn truncated_remainder(b: &mut Builder, op: &Op) -> Lowered {
 fn random(s: &mut Session, b: &mut Builder, op: &Op) -> Lowered {
     /// TensorFlow draws 23 bits, so that dropout's `floor(1 + draw)` is never 2.
     const STEPS: f64 = (1 << 23) as f64;
-    // No engine has TensorFlow's sequence. Many graphs have a seeded dropout behind a training switch,
-    // though, and refusing that would refuse every answer for the sake of a branch that is never taken.
+    // No engine draws the same numbers from a seed as TensorFlow. The seed is accepted anyway: many graphs
+    // have a seeded dropout in a training branch that never runs, and refusing it would refuse the whole
+    // model.
     if [op.int("seed", 0)?, op.int("seed2", 0)?] != [0, 0] && s.open_branches == 0 {
         unsupported!("a seed");
     }

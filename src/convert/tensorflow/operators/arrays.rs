@@ -120,7 +120,7 @@ pub const OPERATORS: Table = &[
     ("ZerosLike", One(|b, op| shape::filled_like(b, op.input()?, 0.0))),
 ];
 
-/// A constant is read once, however many calls and turns of a loop pass through its node.
+/// A constant is read once, however many calls and iterations of a loop pass through its node.
 fn literal(s: &mut Session, b: &mut Builder, op: &Op) -> Lowered<Vec<Item>> {
     op.datatype("dtype", None)?;
     let tensor =
@@ -140,7 +140,8 @@ fn concat(b: &mut Builder, op: &Op) -> Lowered {
     shape::concat(b, parts, b.known_int(axis, "an axis")?)
 }
 
-/// Takes only the rank on trust: a wrong extent would be an error in TensorFlow, not a wrong answer.
+/// Trusts only the declared rank. With a wrong extent TensorFlow would fail, and trusting it would give a
+/// wrong answer instead.
 fn ensure_shape(b: &mut Builder, op: &Op) -> Lowered {
     let x = op.input()?;
     know_rank(b, x, op.shape("shape")?.map(|dims| dims.len()));

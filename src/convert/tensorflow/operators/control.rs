@@ -5,9 +5,9 @@ use std::rc::Rc;
 use super::Lowering::{Items, One};
 use super::Table;
 use crate::convert::ConvertError;
-use crate::convert::graph::{Builder, Fault, LoopPart, Lowered, Value, invalid, unsupported};
+use crate::convert::graph::{Builder, LoopPart, LowerError, Lowered, Value, invalid, unsupported};
 use crate::convert::tensorflow::graph::{NodeId, Port};
-use crate::convert::tensorflow::item::{Item, blame};
+use crate::convert::tensorflow::item::{Item, causes_of};
 use crate::convert::tensorflow::op::Op;
 use crate::convert::tensorflow::scope::Scope;
 use crate::convert::tensorflow::session::Session;
@@ -39,8 +39,9 @@ pub const OPERATORS: Table = &[
 /// These are understood by `frames`, and have no lowering of their own.
 pub const STRUCTURAL: &[&str] = &["Enter", "Exit", "LoopCond", "Merge", "NextIteration", "Switch"];
 
-type Side<'f, 's> = dyn FnMut(&mut Session<'s>, &mut Builder, bool) -> Lowered<Vec<Item>> + 'f;
-type Part<'f, 's> = dyn FnMut(&mut Session<'s>, &mut Builder, LoopPart, &[Item]) -> Lowered<Vec<Item>> + 'f;
+type LowerBranch<'f, 's> = dyn FnMut(&mut Session<'s>, &mut Builder, bool) -> Lowered<Vec<Item>> + 'f;
+type LowerLoopPart<'f, 's> =
+    dyn FnMut(&mut Session<'s>, &mut Builder, LoopPart, &[Item]) -> Lowered<Vec<Item>> + 'f;
 
 fn pass_on(_: &mut Session, _: &mut Builder, op: &Op) -> Lowered<Vec<Item>> {
     op.ignore(&["message", "dtype", "shape", "first_n", "summarize"]);
@@ -100,12 +101,12 @@ impl<'s> Session<'s> {
         for (parameter, argument) in arguments.iter().enumerate() {
             scope.feed(parameter.into(), argument.clone())?;
         }
-        b.deeper(|b| self.at(name, |s| s.run(b, &mut scope, function.targets.iter().copied())))?;
+        b.with_depth_limit(|b| self.at(name, |s| s.run(b, &mut scope, function.targets.iter().copied())))?;
         Ok(function.results.iter().map(|&port| self.fetch(&scope, port)).collect())
     }
 
     fn evaluate(&mut self, b: &mut Builder, mut scope: Scope, ports: &[Port]) -> Lowered<Vec<Item>> {
-        b.deeper(|b| self.run(b, &mut scope, ports.iter().map(|port| port.node)))?;
+        b.with_depth_limit(|b| self.run(b, &mut scope, ports.iter().map(|port| port.node)))?;
         Ok(ports.iter().map(|&port| self.fetch(&scope, port)).collect())
     }
 
@@ -139,7 +140,7 @@ impl<'s> Session<'s> {
         })
     }
 
-    fn truth(&mut self, b: &mut Builder, condition: &Item) -> Lowered {
+    fn as_condition(&mut self, b: &mut Builder, condition: &Item) -> Lowered {
         let condition = self.tensor(b, condition)?;
         // TensorFlow takes any other tensor to be true if it is not empty.
         if b.shape(condition).is_some_and(|shape| !shape.is_empty())
@@ -151,10 +152,15 @@ impl<'s> Session<'s> {
     }
 
     /// A result that fails on either side is left out, and the branch is lowered again without it.
-    fn choose(&mut self, b: &mut Builder, condition: &Item, side: &mut Side<'_, 's>) -> Lowered<Vec<Item>> {
-        let condition = match self.truth(b, condition) {
+    fn choose(
+        &mut self,
+        b: &mut Builder,
+        condition: &Item,
+        side: &mut LowerBranch<'_, 's>,
+    ) -> Lowered<Vec<Item>> {
+        let condition = match self.as_condition(b, condition) {
             Ok(condition) => condition,
-            Err(fault) => return self.survey(b, fault, &mut |s, b, taken| side(s, b, taken)),
+            Err(error) => return self.survey(b, error, &mut |s, b, taken| side(s, b, taken)),
         };
         if let Some(known) = b.number(condition) {
             return side(self, b, known != 0.0);
@@ -184,7 +190,7 @@ impl<'s> Session<'s> {
         &mut self,
         b: &mut Builder,
         mut first: Vec<Item>,
-        part: &mut Part<'_, 's>,
+        part: &mut LowerLoopPart<'_, 's>,
     ) -> Lowered<Vec<Item>> {
         self.refuse_while_loading()?;
         self.read_all(b, &mut first)?;
@@ -196,18 +202,18 @@ impl<'s> Session<'s> {
                 let mut items = part(self, b, which, &current)?;
                 if which == LoopPart::Condition {
                     let [condition] = &items[..] else { invalid!("its condition must give one result") };
-                    return self.truth(b, condition).map(|condition| vec![condition]).or_else(|fault| {
-                        self.survey(b, fault, &mut |s, b, _| part(s, b, LoopPart::Body, &current))
-                    });
+                    return self.as_condition(b, condition).map(|condition| vec![condition]).or_else(
+                        |error| self.survey(b, error, &mut |s, b, _| part(s, b, LoopPart::Body, &current)),
+                    );
                 }
                 self.read_all(b, &mut items)?;
                 shrunk = reconcile(&mut layouts, &items)?;
-                if shrunk { Err(Fault::Blocked) } else { Ok(flatten(&layouts, items)) }
+                if shrunk { Err(LowerError::Blocked) } else { Ok(flatten(&layouts, items)) }
             });
             if !shrunk {
                 return Ok(rebuild(&layouts, &last?));
             }
-            // Turns that were written out cannot be taken back.
+            // Iterations that were unrolled cannot be undone.
             if self.assignments != assignments {
                 self.require(&layouts)?;
             }
@@ -216,19 +222,27 @@ impl<'s> Session<'s> {
 
     /// What is assigned at that time is taken to be assigned for certain.
     fn refuse_while_loading(&self) -> Lowered<()> {
-        let beyond =
-            || ConvertError::Beyond("a loop or an undecided branch that runs while it is loaded".into());
-        if self.serving { Ok(()) } else { Err(beyond().into()) }
+        let unsupported = || {
+            ConvertError::UnsupportedFeature(
+                "a loop or an undecided branch that runs while it is loaded".into(),
+            )
+        };
+        if self.serving { Ok(()) } else { Err(unsupported().into()) }
     }
 
-    /// Looks into code that cannot be reached because of `fault`, so that its failures are listed too.
-    fn survey<T>(&mut self, b: &mut Builder, fault: Fault, side: &mut Side<'_, 's>) -> Lowered<T> {
+    /// Looks into code that cannot be reached because of `error`, so that its failures are listed too.
+    fn survey<T>(
+        &mut self,
+        b: &mut Builder,
+        error: LowerError,
+        side: &mut LowerBranch<'_, 's>,
+    ) -> Lowered<T> {
         let mut all = std::mem::take(&mut self.blocked_by);
         for taken in [true, false] {
-            all.extend(blame(&side(self, b, taken)?));
+            all.extend(causes_of(&side(self, b, taken)?));
         }
         self.blocked_by.extend(all);
-        Err(fault)
+        Err(error)
     }
 
     fn read_all(&mut self, b: &mut Builder, items: &mut [Item]) -> Lowered<()> {
@@ -246,7 +260,7 @@ fn reconcile(layouts: &mut [Item], items: &[Item]) -> Lowered<bool> {
     }
     let mut shrunk = false;
     for (layout, item) in layouts.iter_mut().zip(items) {
-        let all = blame([&*layout, item]);
+        let all = causes_of([&*layout, item]);
         if !all.is_empty() {
             shrunk |= !matches!(layout, Item::Refused(_));
             *layout = Item::Refused(Rc::new(all));

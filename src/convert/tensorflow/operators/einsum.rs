@@ -1,4 +1,4 @@
-//! Einsum as transposes round one matrix product, which both engines run at full speed.
+//! Einsum as transposes around one matrix product, which both engines run at full speed.
 
 use super::matrices::diagonal;
 use crate::convert::graph::{Builder, Lowered, MAX_RANK, Value, invalid, signed};

@@ -69,14 +69,19 @@ pub fn strict_indices(op: &Op) -> Lowered<()> {
     op.one_of("bad_indices_policy", &["", "DEFAULT", "ERROR"]).map(drop)
 }
 
-/// Combines `updates` with what is there, in the way that ends the operator's name.
+/// Writes `updates` into `x`, or combines them with what is there, as the operator says.
 pub fn scatter(b: &mut Builder, op: &Op, x: Value, indices: Value, mut updates: Value) -> Lowered {
-    let ways = [("Add", "add"), ("Sub", "add"), ("Max", "max"), ("Min", "min")];
-    let way = ways.iter().find(|(ending, _)| op.operator().ends_with(ending)).map_or("none", |(_, way)| way);
-    if op.operator().ends_with("Sub") {
-        updates = b.op("Neg", &[updates])?;
-    }
-    index::scatter_into(b, x, indices, updates, way)
+    let reduction = match op.operator() {
+        "InplaceAdd" | "ResourceScatterAdd" | "ResourceScatterNdAdd" | "TensorScatterAdd" => "add",
+        "InplaceSub" | "TensorScatterSub" => {
+            updates = b.op("Neg", &[updates])?;
+            "add"
+        }
+        "TensorScatterMax" => "max",
+        "TensorScatterMin" => "min",
+        _ => "none",
+    };
+    index::scatter_into(b, x, indices, updates, reduction)
 }
 
 fn update_rows(b: &mut Builder, op: &Op) -> Lowered {

@@ -1,8 +1,8 @@
 //! A tensor list or tensor array, held as one tensor with an extra first axis.
 //!
-//! An extent that is not known when the list is made starts at zero, and grows to fit what is written.
-//! Where elements may differ in shape and are read back one by one, a second tensor has each one's
-//! extents. What a list will be used for is learnt in one pass over the model and applied in the next.
+//! An extent that is not known when the list is made starts at zero, and grows to fit what is written. Where
+//! elements may differ in shape and are read back one by one, a second tensor has each one's extents. One
+//! pass over the model finds how each list is used, and the next pass lowers it to suit.
 
 use std::collections::BTreeMap;
 
@@ -75,7 +75,7 @@ impl List {
         length: Value,
         (declared, shape): (ElementShape, Option<Value>),
     ) -> Lowered<Self> {
-        let (planned, measured) = s.lessons.lists.entry(s.site).or_default().plan(&declared);
+        let (planned, measured) = s.findings.lists.entry(s.site).or_default().plan(&declared);
         let mut all = vec![as_vector(b, length)?];
         for (axis, dim) in (0..).zip(planned.unwrap_or_default()) {
             all.push(match (dim, shape.filter(|_| declared.is_some())) {
@@ -109,11 +109,11 @@ impl List {
 
     /// Returns whether sizes are to be kept.
     fn learn(&self, s: &mut Session, change: impl FnOnce(&mut ListUse)) -> bool {
-        let known = s.lessons.lists.entry(self.site).or_default();
+        let known = s.findings.lists.entry(self.site).or_default();
         let before = known.plan(&self.declared);
         change(known);
         let after = known.plan(&self.declared);
-        s.learnt |= after != before;
+        s.must_repeat |= after != before;
         after.1
     }
 
@@ -130,7 +130,7 @@ impl List {
         let Some(dims) = b.dims(rows)?.get(1..).map(<[Dim]>::to_vec) else {
             invalid!("a scalar has no rows")
         };
-        let earlier = s.lessons.lists.get(&self.site).and_then(|known| known.contents.as_ref());
+        let earlier = s.findings.lists.get(&self.site).and_then(|known| known.contents.as_ref());
         if earlier.into_iter().chain(&self.declared).any(|other| other.len() != dims.len()) {
             unsupported!("elements of different ranks");
         }
@@ -142,7 +142,7 @@ impl List {
     fn prepare_to_read(&self, s: &mut Session, singly: bool) -> Lowered<()> {
         self.learn(s, |known| known.read_singly |= singly && !self.uniform);
         let is_fixed = self.declared.as_ref().is_some_and(|dims| !dims.contains(&None));
-        if !is_fixed && s.lessons.lists[&self.site].contents.is_none() {
+        if !is_fixed && s.findings.lists[&self.site].contents.is_none() {
             unsupported!("a list of no fixed shape that is read before it is written");
         }
         Ok(())
@@ -255,7 +255,7 @@ impl List {
         self.prepare_to_read(s, indices.is_some())?;
         let Some(sizes) = chosen.sizes else { return Ok(chosen.stacked) };
         let (common, start) = (reduce_axes(b, Reduction::Min, sizes, &[0], false)?, b.ints(&[0]));
-        let (planned, _) = s.lessons.lists[&self.site].plan(&self.declared);
+        let (planned, _) = s.findings.lists[&self.site].plan(&self.declared);
         let mut open = (0..).zip(planned.unwrap_or_default()).filter(|(_, dim)| dim.is_none());
         open.try_fold(chosen.stacked, |rows, (axis, _)| {
             let end = along(b, common, 0, axis, axis + 1)?;
@@ -263,7 +263,7 @@ impl List {
         })
     }
 
-    /// The elements themselves, where a loop that was written out has set each at a known position.
+    /// The elements themselves, if an unrolled loop has set each at a known position.
     fn all_known(&self, s: &Session, b: &Builder) -> Option<Vec<Value>> {
         let (elements, length) = (s.known_elements.get(&self.stacked)?, b.dim(self.stacked, 0)?);
         (length > 0 && elements.keys().copied().eq(0..length)).then(|| elements.values().copied().collect())

@@ -133,7 +133,7 @@ pub const OPERATORS: Table = &[
     ),
 ];
 
-/// These say again what the list and the inputs already do.
+/// These attributes repeat what the list and the inputs already say.
 const RESTATED: &[&str] = &["dtype", "element_dtype", "element_shape", "element_shape_except0", "shape_type"];
 
 fn reserve(s: &mut Session, b: &mut Builder, op: &Op, shape: Value, length: Value) -> Lowered<List> {
@@ -159,7 +159,16 @@ fn operands<const COUNT: usize>(
 ) -> Lowered<(List, [Value; COUNT])> {
     op.ignore(RESTATED);
     s.require(&op.items)?;
-    let holder = if op.operator().starts_with("TensorArray") { op.items.last() } else { op.items.first() };
+    let is_array = matches!(
+        op.operator(),
+        "TensorArrayConcatV3"
+            | "TensorArrayGatherV3"
+            | "TensorArrayReadV3"
+            | "TensorArrayScatterV3"
+            | "TensorArraySizeV3"
+            | "TensorArrayWriteV3"
+    );
+    let holder = if is_array { op.items.last() } else { op.items.first() };
     let Some(Item::List(list)) = holder else { unsupported!("an input that is not a list") };
     let Some(tensors) = op.items[1..].first_chunk() else { invalid!("an input is missing") };
     Ok((list.clone(), s.tensors(b, tensors.each_ref())?))

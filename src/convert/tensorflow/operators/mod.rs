@@ -24,7 +24,7 @@ use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 pub use list::{List, ListUse};
-pub use variables::{Held, assigns};
+pub use variables::{Resource, assigns};
 
 use super::item::Item;
 use super::op::Op;

@@ -88,7 +88,7 @@ fn moments(b: &mut Builder, layout: Layout, x: Value) -> Lowered<([Value; 2], Va
     Ok(([mean, variance], b.op("Mul", &[variance, correction])?))
 }
 
-/// At a share of 1 the kept value may be empty.
+/// A weighted mean. If `share`, the weight of `fresh`, is 1, then `kept` may be empty.
 fn blend(b: &mut Builder, kept: Value, fresh: Value, share: f64) -> Lowered {
     if share == 1.0 {
         return Ok(fresh);

@@ -107,7 +107,7 @@ fn search_sorted(b: &mut Builder, op: &Op) -> Lowered {
 }
 
 fn top_k(b: &mut Builder, op: &Op) -> Lowered<Vec<Value>> {
-    // Without it, any order will do.
+    // If the attribute is false, any order is allowed, so sorted is right too.
     op.ignore(&["sorted"]);
     let [x, k] = op.inputs()?;
     let [values, positions] = reduce::top_k(b, x, k)?;

@@ -2,7 +2,7 @@
 
 use super::Lowering::Items;
 use super::Table;
-use super::variables::{Held, resource_name};
+use super::variables::{Resource, resource_name};
 use crate::convert::ConvertError;
 use crate::convert::graph::{Builder, Lowered, Value, elements, invalid, unsupported};
 use crate::convert::lower::lookup::Entries;
@@ -38,15 +38,15 @@ fn declare(s: &mut Session, _: &mut Builder, op: &Op) -> Lowered<Vec<Item>> {
     op.ignore(&["use_node_name_sharing"]);
     let (name, types) =
         (resource_name(op)?, [op.datatype("key_dtype", None)?, op.datatype("value_dtype", None)?]);
-    s.resources.entry(name.clone()).or_insert_with(|| Held::Lookup(Lookup { types, entries: None }));
+    s.resources.entry(name.clone()).or_insert_with(|| Resource::Lookup(Lookup { types, entries: None }));
     Ok(vec![Item::Resource(name)])
 }
 
 fn table(s: &mut Session, op: &Op) -> Lowered<Lookup> {
     let name = s.handle(op)?;
     match s.resources.get(&name).cloned() {
-        Some(Held::Lookup(table)) => return Ok(table),
-        Some(Held::Fixed(spoilt)) => s.require([&spoilt])?,
+        Some(Resource::Lookup(table)) => return Ok(table),
+        Some(Resource::Fixed(failed)) => s.require([&failed])?,
         _ => {}
     }
     invalid!("{name:?} is not a table")
@@ -65,7 +65,7 @@ fn fill(s: &mut Session, b: &mut Builder, op: &Op, keys: Value, values: Value) -
     }
     let (types, entries) = (table(s, op)?.types, Some(Entries::new(b, keys, values)?));
     let name = s.handle(op)?;
-    s.resources.insert(name, Held::Lookup(Lookup { types, entries }));
+    s.resources.insert(name, Resource::Lookup(Lookup { types, entries }));
     Ok(Vec::new())
 }
 

@@ -6,7 +6,7 @@ use super::Lowering::Items;
 use super::Table;
 use super::indexing::{scatter, strict_indices};
 use super::tables::Lookup;
-use crate::convert::graph::{Builder, Fault, Lowered, Value, Variable, invalid, unsupported};
+use crate::convert::graph::{Builder, LowerError, Lowered, Value, Variable, invalid, unsupported};
 use crate::convert::lower::index::{gather, gather_nd};
 use crate::convert::lower::shape::{broadcast_to, concat, expand_axes, extents, shape_of};
 use crate::convert::tensorflow::item::Item;
@@ -62,7 +62,7 @@ pub const OPERATORS: Table = &[
 
 /// What a handle refers to.
 #[derive(Clone)]
-pub enum Held {
+pub enum Resource {
     /// A variable that has not been seen to change while the model serves.
     Fixed(Item),
     State(Variable),
@@ -95,19 +95,19 @@ impl Session<'_> {
     }
 
     /// What a variable holds, as a tensor where it is one. Those that serving assigns become state here.
-    fn held(&mut self, b: &mut Builder, name: &Rc<str>) -> Lowered<Held> {
+    fn held(&mut self, b: &mut Builder, name: &Rc<str>) -> Lowered<Resource> {
         let Some(mut held) = self.resources.get(name).cloned() else {
             invalid!(
                 "{name:?} has no value; a SavedModel needs its variables folder, and a graph must be frozen"
             )
         };
-        if let Held::Fixed(item) = &held {
+        if let Resource::Fixed(item) = &held {
             self.require([item])?;
-            if self.serving && self.lessons.assigned.contains(name) {
+            if self.serving && self.findings.assigned.contains(name) {
                 let initial = self.tensor(b, item)?;
-                held = Held::State(b.variable(name, initial)?);
+                held = Resource::State(b.variable(name, initial)?);
             } else if matches!(item, Item::Saved { .. }) {
-                held = Held::Fixed(Item::Tensor(self.tensor(b, item)?));
+                held = Resource::Fixed(Item::Tensor(self.tensor(b, item)?));
             }
             self.resources.insert(name.clone(), held.clone());
         }
@@ -116,9 +116,9 @@ impl Session<'_> {
 
     fn read(&mut self, b: &mut Builder, name: &Rc<str>) -> Lowered<Item> {
         match self.held(b, name)? {
-            Held::Fixed(item) => Ok(item),
-            Held::State(variable) => Ok(Item::Tensor(b.read(variable))),
-            Held::Lookup(_) => invalid!("{name:?} is a table, not a variable"),
+            Resource::Fixed(item) => Ok(item),
+            Resource::State(variable) => Ok(Item::Tensor(b.read(variable))),
+            Resource::Lookup(_) => invalid!("{name:?} is a table, not a variable"),
         }
     }
 
@@ -130,14 +130,14 @@ impl Session<'_> {
     fn write(&mut self, b: &mut Builder, name: &Rc<str>, item: &Item) -> Lowered<()> {
         if !self.serving {
             let item = if let Item::Reference(other) = item { self.read(b, other)? } else { item.clone() };
-            self.resources.insert(name.clone(), Held::Fixed(item));
+            self.resources.insert(name.clone(), Resource::Fixed(item));
             return Ok(());
         }
         // Nodes before this one may have taken the variable for a constant.
-        self.learnt |= self.lessons.assigned.insert(name.clone());
+        self.must_repeat |= self.findings.assigned.insert(name.clone());
         self.assignments += 1;
         let value = self.tensor(b, item)?;
-        let Held::State(variable) = self.held(b, name)? else { invalid!("{name:?} is not a variable") };
+        let Resource::State(variable) = self.held(b, name)? else { invalid!("{name:?} is not a variable") };
         b.assign(variable, value)
     }
 }
@@ -161,7 +161,7 @@ fn assign_part(s: &mut Session, b: &mut Builder, op: &Op) -> Lowered<Vec<Item>> 
     strict_indices(op)?;
     let (name, [_, indices, updates]) = (s.handle(op)?, op.items()?);
     let (x, [mut indices, mut updates]) = (s.read_tensor(b, &name)?, s.tensors(b, [indices, updates])?);
-    if !op.operator().contains("Nd") {
+    if matches!(op.operator(), "ResourceScatterAdd" | "ResourceScatterUpdate") {
         // One number may stand for every row.
         let shape = [shape_of(b, indices, DataType::I64)?, extents(b, x, 1..b.rank(x)?)?];
         let shape = concat(b, &shape, 0)?;
@@ -188,7 +188,11 @@ fn read_part(s: &mut Session, b: &mut Builder, op: &Op) -> Lowered<Vec<Item>> {
 fn texts(b: &Builder, x: Value) -> Lowered<Vec<Rc<str>>> {
     let Some(Data::Bytes(texts)) = b.tensor(x).map(Tensor::data) else { unsupported!("computed names") };
     let text = |bytes: &Vec<u8>| str::from_utf8(bytes).map(Rc::from);
-    texts.iter().map(text).collect::<Result<_, _>>().map_err(|_| Fault::Invalid("a name is not UTF-8".into()))
+    texts
+        .iter()
+        .map(text)
+        .collect::<Result<_, _>>()
+        .map_err(|_| LowerError::Invalid("a name is not UTF-8".into()))
 }
 
 fn restore(s: &mut Session, b: &mut Builder, op: &Op) -> Lowered<Vec<Item>> {

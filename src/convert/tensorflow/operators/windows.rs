@@ -27,10 +27,8 @@ pub struct Layout {
 impl Layout {
     pub fn of(op: &Op) -> Lowered<Self> {
         let format = op.one_of("data_format", &["NHWC", "NCHW", "NDHWC", "NCDHW"])?;
-        Ok(Self {
-            channels_last: format.ends_with('C'),
-            spatial: if op.operator().contains("3D") { 3 } else { 2 },
-        })
+        let is_3d = matches!(op.operator(), "AvgPool3D" | "Conv3D" | "Conv3DBackpropInputV2" | "MaxPool3D");
+        Ok(Self { channels_last: matches!(format, "NHWC" | "NDHWC"), spatial: if is_3d { 3 } else { 2 } })
     }
 
     fn first_spatial(self) -> usize {

@@ -135,7 +135,7 @@ fn reduce(b: &mut Builder, op: &Op, reduction: Reduction) -> Lowered {
     reduce::reduce(b, reduction, x, axes, op.options(27, 1)?.flag(0)?)
 }
 
-/// Quantization keeps the order of numbers, so held elements rank as they do.
+/// Quantization keeps the order of numbers, so the stored integers can be compared instead.
 fn arg_extreme(b: &mut Builder, op: &Op, largest: bool) -> Lowered {
     // The option repeats the output's type.
     op.options(if largest { 40 } else { 57 }, 1)?;

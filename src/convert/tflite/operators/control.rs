@@ -2,7 +2,7 @@
 
 use super::Family;
 use super::Lowering::Items;
-use crate::convert::graph::{Builder, Fault, LoopPart, Lowered, Value, Variable, invalid, unsupported};
+use crate::convert::graph::{Builder, LoopPart, LowerError, Lowered, Value, Variable, invalid, unsupported};
 use crate::convert::tflite::op::{Item, Op};
 use crate::convert::tflite::session::Session;
 
@@ -27,7 +27,7 @@ fn values(items: &[Item]) -> Lowered<Vec<Value>> {
 /// A composite names what it computes, for accelerators, and holds a subgraph that computes it.
 fn composite(b: &mut Builder, session: &mut Session, op: &Op) -> Lowered<Vec<Item>> {
     let subgraph = op.options(256 + 21, 5)?.index(1)?;
-    b.deeper(|b| session.call(b, subgraph, items(op, 0)?))
+    b.with_depth_limit(|b| session.call(b, subgraph, items(op, 0)?))
 }
 
 fn branch(b: &mut Builder, session: &mut Session, op: &Op) -> Lowered<Vec<Item>> {
@@ -38,7 +38,7 @@ fn branch(b: &mut Builder, session: &mut Session, op: &Op) -> Lowered<Vec<Item>>
     Ok(results.into_iter().map(Item::Tensor).collect())
 }
 
-/// Only tensors are carried from turn to turn. Handles must pass through the body unchanged.
+/// Only tensors are carried from one iteration to the next. Handles must pass through the body unchanged.
 fn repeat(b: &mut Builder, session: &mut Session, op: &Op) -> Lowered<Vec<Item>> {
     let (options, first) = (op.options(93, 2)?, items(op, 0)?);
     let is_handle = |item: &Item| matches!(item, Item::Resource(_));
@@ -55,19 +55,19 @@ fn repeat(b: &mut Builder, session: &mut Session, op: &Op) -> Lowered<Vec<Item>>
         let results = session.call(b, options.index(usize::from(part == LoopPart::Body))?, with(current))?;
         if part == LoopPart::Body && first.iter().zip(&results).any(|(old, new)| is_handle(old) && old != new)
         {
-            unsupported!("a handle that changes from turn to turn");
+            unsupported!("a handle that changes from one iteration to the next");
         }
         carried(&results)
     })?;
     Ok(with(&last))
 }
 
-/// What the subgraph assigns is not state that moves on, but where every sequence starts.
+/// What the subgraph assigns becomes the variables' initial values, from which every sequence starts.
 fn call_once(b: &mut Builder, session: &mut Session, op: &Op) -> Lowered<Vec<Item>> {
     let subgraph = op.options(103, 1)?.index(0)?;
     if session.resources.called_once.insert(subgraph) {
         let outer = std::mem::replace(&mut session.resources.is_initializing, true);
-        let results = b.deeper(|b| session.call(b, subgraph, Vec::new()));
+        let results = b.with_depth_limit(|b| session.call(b, subgraph, Vec::new()));
         session.resources.is_initializing = outer;
         results?;
     }
@@ -83,7 +83,7 @@ fn variable_handle(_: &mut Builder, _: &mut Session, op: &Op) -> Lowered<Vec<Ite
 pub fn handle<'a>(op: &'a Op) -> Lowered<&'a String> {
     match &op.operand(0)?.item {
         Item::Resource(name) => Ok(name),
-        Item::Blocked => Err(Fault::Blocked),
+        Item::Blocked => Err(LowerError::Blocked),
         _ => unsupported!("a handle that is a plain number"),
     }
 }

@@ -13,7 +13,7 @@ pub const OPERATORS: Family =
     &[("BATCH_MATMUL", Held(batch_matmul)), ("FULLY_CONNECTED", Held(fully_connected))];
 
 /// The parameters of an operator whose input, weights and output all have 8 bits.
-pub struct Integers {
+pub struct QuantizedOperands {
     pub input: Quantization,
     pub output: Quantization,
     /// One, or one for each channel of the output.
@@ -23,7 +23,7 @@ pub struct Integers {
     pub bias: Option<Value>,
 }
 
-impl Integers {
+impl QuantizedOperands {
     /// `None` if the operator must run on floats. The output's channels lie along `axis` of the weights.
     pub fn of(b: &Builder, op: &Op, axis: usize) -> Lowered<Option<Self>> {
         let (x, weights, y) = (op.declared(0)?, op.declared(1)?, op.result()?);
@@ -74,7 +74,7 @@ fn fully_connected(b: &mut Builder, op: &Op) -> Lowered {
     if options.flag(1)? {
         unsupported!("shuffled weights");
     }
-    let integers = Integers::of(b, op, 0)?;
+    let integers = QuantizedOperands::of(b, op, 0)?;
     let (mut x, weights) = match integers {
         Some(_) => (op.input(0)?, op.input(1)?),
         None => (op.real(b, 0)?, op.weights(b, 1)?),
@@ -105,7 +105,7 @@ fn batch_matmul(b: &mut Builder, op: &Op) -> Lowered {
     let ([x, y], options) = (op.inputs()?, op.options(101, 3)?);
     let (turn_x, turn_y) = (options.flag(0)?, options.flag(1)?);
     let columns = b.axis(y, if turn_y { -2 } else { -1 })?;
-    let product = match Integers::of(b, op, columns)? {
+    let product = match QuantizedOperands::of(b, op, columns)? {
         Some(integers) => {
             let (x, y) = (transposed(b, x, turn_x)?, transposed(b, y, turn_y)?);
             integers.product(b, x, y)?

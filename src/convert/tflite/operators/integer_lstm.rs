@@ -1,9 +1,9 @@
 //! The int8 LSTM that Keras exports, with each rounding of LiteRT's kernel.
 //!
-//! A state that is fed back turns one step of difference into many, so real numbers will not do here.
+//! The state is fed back, so an error of one step would grow, and floats cannot stand in for the integers.
 //! Between the matrix products, integers are held as FP64, which the engines can round.
 
-use super::recurrent::Walk;
+use super::recurrent::Direction;
 use crate::convert::graph::{Builder, Lowered, Value, elements, invalid};
 use crate::convert::lower::elementwise::clip;
 use crate::convert::lower::matmul::transposed;
@@ -20,9 +20,9 @@ const RECURRENT: usize = 5;
 const BIASES: usize = 12;
 const OUTPUT: usize = 18;
 const CELL: usize = 19;
-/// A gate's sum has 16 bits, of which these are whole.
+/// How many of the 16 bits of a gate's sum come before the binary point.
 const GATE_WHOLE_BITS: i32 = 3;
-/// A factor that tips halves away from zero before they are rounded.
+/// A factor just above 1, so that halves round away from zero.
 const TIP: f64 = 1.0 + 1e-12;
 
 /// Whether the layer has all four gates, and no peepholes, projection or normalisation.
@@ -99,7 +99,7 @@ fn gate_sums(
     rescale(b, sums, &scales)
 }
 
-/// A curve's value for each 16-bit number, from the least.
+/// An activation function's value for each 16-bit number, from the least.
 fn table(b: &mut Builder, curve: fn(i32, i32) -> i32, whole: i32) -> Lowered {
     b.tabulate(vec![1 << 16], |position| curve(position as i32 - ONE - 1, whole) as f32)
 }
@@ -112,7 +112,7 @@ fn look_up(b: &mut Builder, table: Value, x: Value) -> Lowered {
 }
 
 /// The output as real numbers.
-pub fn layer(b: &mut Builder, op: &Op, walk: &Walk, cell_limit: f64) -> Lowered {
+pub fn layer(b: &mut Builder, op: &Op, walk: &Direction, cell_limit: f64) -> Lowered {
     let (cell_scale, output_scale) = (f64::from(pair(op, CELL)?.scale), pair(op, OUTPUT)?.scale);
     let Some(whole) = (0..=6i32).find(|whole| cell_scale == 2f64.powi(whole - 15)) else {
         invalid!("the scale of its cell is {cell_scale}")

@@ -1,11 +1,12 @@
 //! Fused LSTMs, with coupled gates, peepholes, layer normalisation, projection and clipping.
 //!
-//! ONNX's LSTM has few of these, and every Keras export clips its cell, so each step is written out.
+//! ONNX's LSTM has few of these, and every Keras export clips its cell, so each step is lowered to plain
+//! operators.
 
 use super::Family;
 use super::Lowering::{Held, HeldMany};
 use super::integer_lstm;
-use super::recurrent::{Time, Walk, activation, both_ways};
+use super::recurrent::{Direction, Time, activation, both_ways};
 use crate::convert::graph::{Builder, Lowered, Value, invalid, unsupported};
 use crate::convert::lower::elementwise::{add_n, clip};
 use crate::convert::lower::matmul::matmul;
@@ -53,7 +54,7 @@ fn forward(b: &mut Builder, op: &Op, options: Table, time: Time) -> Lowered {
     if storage::pair(op.declared(0)?).is_some() && options.number::<u8>(0)? != 4 {
         unsupported!("integers and an activation other than tanh");
     }
-    let walk = Walk { time, is_backward: false, states: &[18, 19] };
+    let walk = Direction { time, is_backward: false, states: &[18, 19] };
     let y = match integer_lstm::applies(b, op) {
         true => integer_lstm::layer(b, op, &walk, options.number::<f32>(1)?.into())?,
         false => layer(b, op, options, &walk, 1, op.has(1 + NORMS + 1))?,
@@ -67,8 +68,8 @@ fn bidirectional(b: &mut Builder, op: &Op) -> Lowered<Vec<Value>> {
         unsupported!("an auxiliary input");
     }
     let time = Time::major(options.number_or::<u8>(4, 1)? != 0);
-    let there = layer(b, op, options, &Walk { time, is_backward: false, states: &[35, 36] }, 1, false)?;
-    let back = layer(b, op, options, &Walk { time, is_backward: true, states: &[37, 38] }, 18, false)?;
+    let there = layer(b, op, options, &Direction { time, is_backward: false, states: &[35, 36] }, 1, false)?;
+    let back = layer(b, op, options, &Direction { time, is_backward: true, states: &[37, 38] }, 18, false)?;
     both_ways(b, op, [there, back], options.flag(3)?)
 }
 
@@ -79,7 +80,7 @@ struct Gate {
 }
 
 impl Gate {
-    /// What the gate's curve is applied to.
+    /// The input of the gate's activation function.
     fn finish(&self, b: &mut Builder, mut sum: Value, cell: Value) -> Lowered {
         if let Some(peephole) = self.peephole {
             let seen = b.op("Mul", &[cell, peephole])?;
@@ -112,7 +113,7 @@ fn layer(
     b: &mut Builder,
     op: &Op,
     options: Table,
-    walk: &Walk,
+    walk: &Direction,
     first: usize,
     is_normalised: bool,
 ) -> Lowered {

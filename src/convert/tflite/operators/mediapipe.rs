@@ -119,7 +119,7 @@ fn matrix(b: &mut Builder, rows: usize, elements: Vec<f32>) -> Lowered {
     Ok(b.constant(Tensor::new(vec![rows, elements.len() / rows], elements)?))
 }
 
-/// The 4 by 4 matrix that maps a crop's pixels onto the turned rectangle round some of the landmarks.
+/// The 4 by 4 matrix that maps a crop's pixels onto the turned rectangle around some of the landmarks.
 fn crop_matrix(b: &mut Builder, op: &Op) -> Lowered {
     second_version(op)?;
     let attributes = op.attributes(
@@ -212,7 +212,7 @@ fn transform_image(b: &mut Builder, op: &Op) -> Lowered {
     reshape_to(b, y, &[1, rows as i64, columns as i64, channels])
 }
 
-/// The two pixels round each place along one axis, and their shares, which are zero outside the image.
+/// The two pixels around each place along one axis, and their shares, which are zero outside the image.
 fn neighbours(b: &mut Builder, places: Value, axis: i64, size: i64) -> Lowered<[(Value, Value); 2]> {
     let (given, last) = (along(b, places, 1, axis, axis + 1)?, (size - 1) as f64);
     let place = clip(b, given, 0.0, last)?;

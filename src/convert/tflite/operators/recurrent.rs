@@ -35,14 +35,14 @@ impl Time {
 }
 
 /// One direction of a recurrent layer.
-pub struct Walk<'a> {
+pub struct Direction<'a> {
     pub time: Time,
     pub is_backward: bool,
     /// The inputs that are its variables. The first is also its output.
     pub states: &'a [usize],
 }
 
-impl Walk<'_> {
+impl Direction<'_> {
     /// The first input as [time, batch, features], with the batch of the variables.
     pub fn input(&self, b: &mut Builder, op: &Op) -> Lowered {
         let x = op.real(b, 0)?;
@@ -110,7 +110,7 @@ pub fn activation(b: &mut Builder, x: Value, code: u8) -> Lowered {
 
 /// One direction, whose weights, recurrent weights, bias and state are the inputs from `first` on.
 fn layer(b: &mut Builder, op: &Op, first: usize, time: Time, code: u8) -> Lowered {
-    let walk = Walk { time, is_backward: first > 1, states: &[first + 3] };
+    let walk = Direction { time, is_backward: first > 1, states: &[first + 3] };
     let [weights, recurrent, bias] = [0, 1, 2].map(|offset| op.weights(b, first + offset));
     let (x, recurrent) = (walk.input(b, op)?, recurrent?);
     let driven = matmul(b, x, weights?, false, true)?;

@@ -2,7 +2,7 @@
 
 use super::Family;
 use super::Lowering::{Held, Items, Real};
-use crate::convert::graph::{Builder, Fault, Lowered, Value, invalid};
+use crate::convert::graph::{Builder, LowerError, Lowered, Value, invalid};
 use crate::convert::lower::audio::{self, Cepstrum};
 use crate::convert::lower::spectral::{magnitude, rfft};
 use crate::convert::tflite::op::{Item, Op};
@@ -19,7 +19,7 @@ pub const CUSTOM: Family = &[("AudioSpectrogram", Real(spectrogram)), ("Mfcc", R
 fn parts(op: &Op) -> Lowered<[Value; 2]> {
     match op.operand(0)?.item {
         Item::Complex(parts) => Ok(parts),
-        Item::Blocked => Err(Fault::Blocked),
+        Item::Blocked => Err(LowerError::Blocked),
         _ => invalid!("its input is not complex"),
     }
 }

@@ -2,7 +2,7 @@
 
 use super::Family;
 use super::Lowering::{Held, Real};
-use super::dense::Integers;
+use super::dense::QuantizedOperands;
 use crate::convert::graph::{Builder, Lowered, Value, extent, invalid, unsupported};
 use crate::convert::lower::conv::{self, Padding, Pool, Window, channels_first, channels_last};
 use crate::convert::lower::resize::{self, Grid, Method};
@@ -86,7 +86,7 @@ fn fitted(b: &mut Builder, bias: Option<Value>, weights: Value, axis: i64) -> Lo
 }
 
 fn convolve(b: &mut Builder, op: &Op, Convolution { window, layout, activation }: Convolution) -> Lowered {
-    let Some(integers) = Integers::of(b, op, layout[0])? else {
+    let Some(integers) = QuantizedOperands::of(b, op, layout[0])? else {
         let (x, weights, bias) = (op.real(b, 0)?, op.weights(b, 1)?, op.optional_weights(b, 2)?);
         let (x, weights) = (channels_first(b, x)?, permute(b, weights, layout)?);
         let bias = fitted(b, bias, weights, 0)?;
@@ -163,8 +163,8 @@ fn average_pool(b: &mut Builder, op: &Op) -> Lowered {
         let y = op.activate(b, y, activation)?;
         return op.store(b, y);
     }
-    // LiteRT averages the stored integers and rounds halves, which are common here, away from zero.
-    // ONNX rounds them to even, so a step that is a little short tips them over.
+    // LiteRT averages the stored integers and rounds halves, which are common here, away from zero. ONNX
+    // rounds them to even, so the step is made slightly smaller, which pushes each half outwards.
     let zero_point = storage::shift(op.declared(0)?);
     let [exact, short] =
         [1.0, 1.0 - 1e-6].map(|scale| storage::operands(b, Quantization { scale, zero_point }));
