@@ -25,6 +25,7 @@ pub(super) struct Arguments {
 }
 
 pub(super) fn run(arguments: Arguments) -> Outcome {
+    super::log::start_if_asked();
     let (fetched, options) = arguments.model.fetch()?;
     let model = Model::open(&fetched.path, &Options { engine: arguments.engine, ..options })?;
     let report = verify(&model, &arguments.check, Some(arguments.tolerance), &Run::for_load())?;

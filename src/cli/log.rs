@@ -15,6 +15,13 @@ pub enum Format {
     Json,
 }
 
+/// For a command whose output is its result, and which logs only if `MODELET_LOG` is set.
+pub fn start_if_asked() {
+    if std::env::var_os("MODELET_LOG").is_some() {
+        start(Format::Text);
+    }
+}
+
 /// Logs go to standard error. `MODELET_LOG` replaces the filter, as in `modelet=debug`.
 pub fn start(format: Format) {
     let filter = EnvFilter::try_from_env("MODELET_LOG").unwrap_or_else(|_| EnvFilter::new(DEFAULT_FILTER));

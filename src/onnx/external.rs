@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::{Component, Path, PathBuf};
 
-use super::tensor::is_external;
+use super::tensor::{external_bytes, external_entry, is_external};
 use super::{OnnxError, all_nodes, external_locations, pb, subgraphs};
 
 /// The files that hold a model's external data, relative to its folder, sorted, and all inside it.
@@ -29,6 +29,26 @@ pub(super) fn require_listed(model: &pb::ModelProto, listed: &BTreeSet<String>) 
         .flat_map(|tensor| &tensor.external_data)
         .find(|entry| entry.key == "location" && !listed.contains(&entry.value));
     unlisted.map_or(Ok(()), |entry| Err(OnnxError::Unlisted(entry.value.clone())))
+}
+
+/// Makes an external tensor hold its own data. Only the files that the scan listed are read.
+pub(super) fn read_into(
+    tensor: &mut pb::TensorProto,
+    folder: Option<&Path>,
+    listed: &BTreeSet<String>,
+) -> Result<(), OnnxError> {
+    if !is_external(tensor) {
+        return Ok(());
+    }
+    let location = external_entry(tensor, "location").unwrap_or_default().to_owned();
+    if !listed.contains(&location) {
+        return Err(OnnxError::Unlisted(location));
+    }
+    tensor.raw_data =
+        external_bytes(tensor, folder).map_err(|source| OnnxError::MissingData { location, source })?;
+    tensor.data_location = None;
+    tensor.external_data.clear();
+    Ok(())
 }
 
 pub(super) fn folder_of(model: &Path) -> &Path {

@@ -1,6 +1,8 @@
 //! ONNX's schema, and what modelet reads from a graph whichever engine runs it.
 
+pub mod editable;
 mod external;
+mod inline;
 mod profile;
 mod rows;
 mod scan;
@@ -11,13 +13,16 @@ mod zipmap;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
+use bytes::Bytes;
 use prost::Message;
 pub use tract_onnx::pb;
 
 pub use external::external_files;
+pub use inline::inline_functions;
 pub use profile::Profile;
 pub use scan::external_locations;
 pub use signature::{QUANTIZATION_KEY, STATE_KEY, Signature};
+pub use tensor::stored_length;
 
 /// The domain of scikit-learn's operators: trees, linear models, scalers and encoders.
 pub(crate) const ML_DOMAIN: &str = "ai.onnx.ml";
@@ -41,6 +46,8 @@ pub enum OnnxError {
         "external data {0:?} is declared in an irregular way; save the model again with the onnx package"
     )]
     Unlisted(String),
+    #[error("the model's functions call each other without end, or expand to over a million nodes")]
+    EndlessFunctions,
     #[error("tensor {name:?} cannot be served: {why}")]
     Tensor { name: String, why: String },
     #[error("the model's {key} metadata is wrong: {why}")]
@@ -50,13 +57,13 @@ pub enum OnnxError {
 /// A model that is ready for an engine: state is passed in and out, and every output is a tensor.
 pub struct Graph {
     pub proto: pb::ModelProto,
-    /// The file that still says the same as `proto`. `pb` drops fields that it does not know, so an
-    /// engine that can read the file should.
+    /// The model's file, unless `proto` has been changed since it was read. `pb` drops fields that it does
+    /// not know, so an engine that can read the file should.
     pub file: Option<PathBuf>,
     /// Where external data lies.
     pub folder: Option<PathBuf>,
     /// The names that the graph gives those files.
-    pub external_locations: BTreeSet<String>,
+    external_locations: BTreeSet<String>,
     pub signature: Signature,
 }
 
@@ -64,10 +71,7 @@ impl Graph {
     pub fn read(path: &Path) -> Result<Self, OnnxError> {
         let external_locations = external_locations(path)?;
         external::files_at(path, &external_locations)?;
-        let bytes =
-            std::fs::read(path).map_err(|source| OnnxError::Read { path: path.to_owned(), source })?;
-        let proto = pb::ModelProto::decode(bytes.as_slice())?;
-        drop(bytes);
+        let proto = decode_file(path)?;
         external::require_listed(&proto, &external_locations)?;
         Ok(Self { external_locations, ..Self::prepare(proto, Some(path))? })
     }
@@ -88,6 +92,33 @@ impl Graph {
     pub fn profile(&self) -> Profile {
         Profile::of(&self.proto, &self.signature)
     }
+
+    pub fn has_external_data(&self) -> bool {
+        !self.external_locations.is_empty()
+    }
+
+    /// The whole model with its external data read into it, so that it depends on no file.
+    pub fn into_editable(self) -> Result<editable::Model, OnnxError> {
+        let Self { proto, file, folder, external_locations, .. } = self;
+        let mut model: editable::Model = if let Some(file) = file {
+            drop(proto);
+            decode_file(&file)?
+        } else {
+            let bytes = proto.encode_to_vec();
+            drop(proto);
+            Message::decode(Bytes::from(bytes))?
+        };
+        for tensor in model.tensors() {
+            external::read_into(tensor, folder.as_deref(), &external_locations)?;
+        }
+        Ok(model)
+    }
+}
+
+fn decode_file<M: Message + Default>(path: &Path) -> Result<M, OnnxError> {
+    let bytes = std::fs::read(path).map_err(|source| OnnxError::Read { path: path.to_owned(), source })?;
+    // From `Bytes`, prost copies each tensor once. From a slice, it copies it twice.
+    Ok(M::decode(Bytes::from(bytes))?)
 }
 
 pub(crate) fn is_standard_domain(domain: &str) -> bool {

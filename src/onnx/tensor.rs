@@ -37,33 +37,56 @@ pub(super) fn read(stored: &TensorProto, folder: Option<&Path>) -> io::Result<Te
 
 /// The elements as little-endian bytes, for a type of fixed width.
 fn bytes<'a>(stored: &'a TensorProto, folder: Option<&Path>) -> io::Result<Cow<'a, [u8]>> {
-    let width = datatype(stored.data_type).and_then(DataType::width);
-    let width = width.ok_or_else(|| invalid("its elements have no fixed width"))?;
-    let length = element_count(&shape(stored)?).and_then(|count| count.checked_mul(width));
-    let length = length.ok_or_else(|| invalid("it is too large"))?;
     let bytes = if is_external(stored) {
-        Cow::Owned(external_bytes(stored, folder, length)?)
+        Cow::Owned(external_bytes(stored, folder)?)
     } else if stored.raw_data.is_empty() {
-        Cow::Owned(listed_bytes(stored, width))
+        Cow::Owned(listed_bytes(stored, bits(stored.data_type).unwrap_or(0) / 8))
     } else {
         Cow::Borrowed(&stored.raw_data[..])
     };
-    if bytes.len() == length { Ok(bytes) } else { Err(invalid("its data does not fill its shape")) }
+    let fits = stored_length(stored) == Some(bytes.len());
+    if fits { Ok(bytes) } else { Err(invalid("its data does not fit its shape")) }
+}
+
+/// How many raw bytes a tensor of this type and shape has. None for strings and unknown types.
+pub fn stored_length(stored: &TensorProto) -> Option<usize> {
+    Some(element_count(&shape(stored).ok()?)?.checked_mul(bits(stored.data_type)?)?.div_ceil(8))
+}
+
+fn bits(code: i32) -> Option<usize> {
+    use OnnxType::{Float4e2m1, Float8e4m3fn, Float8e4m3fnuz, Float8e5m2, Float8e5m2fnuz, Int4, Uint4};
+    match OnnxType::try_from(code).ok()? {
+        Int4 | Uint4 | Float4e2m1 => Some(4),
+        Float8e4m3fn | Float8e4m3fnuz | Float8e5m2 | Float8e5m2fnuz => Some(8),
+        _ => Some(datatype(code)?.width()? * 8),
+    }
 }
 
 pub(super) fn is_external(stored: &TensorProto) -> bool {
     stored.data_location == Some(DataLocation::External as i32)
 }
 
-fn external_bytes(stored: &TensorProto, folder: Option<&Path>, length: usize) -> io::Result<Vec<u8>> {
-    let entry = |key| stored.external_data.iter().find(|entry| entry.key == key).map(|entry| &entry.value);
-    let (folder, location) = folder.zip(entry("location")).ok_or_else(|| invalid("it names no file"))?;
-    let offset = entry("offset").map_or(Ok(0), |offset| offset.parse()).map_err(io::Error::other)?;
+pub(super) fn external_entry<'a>(stored: &'a TensorProto, key: &str) -> Option<&'a str> {
+    stored.external_data.iter().find(|entry| entry.key == key).map(|entry| entry.value.as_str())
+}
+
+pub(super) fn external_bytes(stored: &TensorProto, folder: Option<&Path>) -> io::Result<Vec<u8>> {
+    let number =
+        |key| external_entry(stored, key).map(str::parse::<u64>).transpose().map_err(io::Error::other);
+    let (folder, location) =
+        folder.zip(external_entry(stored, "location")).ok_or_else(|| invalid("it names no file"))?;
     let mut file = File::open(folder.join(location))?;
-    file.seek(SeekFrom::Start(offset))?;
+    let offset = file.seek(SeekFrom::Start(number("offset")?.unwrap_or(0)))?;
+    let rest = file.metadata()?.len().saturating_sub(offset);
+    let length = stored_length(stored).map(|length| length as u64).or(number("length")?).unwrap_or(rest);
+
     let mut bytes = Vec::new();
-    file.take(length as u64).read_to_end(&mut bytes)?;
-    Ok(bytes)
+    bytes.try_reserve_exact(length.min(rest) as usize)?;
+    if file.take(length).read_to_end(&mut bytes)? as u64 == length {
+        Ok(bytes)
+    } else {
+        Err(invalid(&format!("it ends before tensor {:?} does", stored.name)))
+    }
 }
 
 /// A type with no list of its own is stored in the low bytes of a wider type's list.

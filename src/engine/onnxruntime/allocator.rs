@@ -97,6 +97,14 @@ pub(super) fn metered<T>(run: &Run, work: impl FnOnce() -> T) -> (T, Option<Engi
     (work(), call.refusal.take())
 }
 
+/// For our own operators: the error to give the library, so that `metered` returns this one with its type.
+#[cfg(target_arch = "x86_64")]
+pub(super) fn fail_run(error: EngineError) -> ort::Error {
+    let for_library = ort::Error::new(error.to_string());
+    with_current(|call| call.map(|call| call.refusal.set(Some(error))));
+    for_library
+}
+
 fn with_current<T>(work: impl FnOnce(Option<&Call>) -> T) -> T {
     // SAFETY: `metered` clears the pointer before the call that it leads to goes out of scope.
     work(unsafe { CURRENT.get().as_ref() })

@@ -8,7 +8,9 @@ mod library;
 mod open;
 mod optimizers;
 mod tune;
+mod unsigned;
 mod values;
+mod weights;
 
 use std::ffi::CString;
 use std::ptr;

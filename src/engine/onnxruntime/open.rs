@@ -1,4 +1,4 @@
-//! Rewrites a graph where that helps, and opens a session on it.
+//! Rewrites a graph where that makes it exact or faster, and opens a session on it.
 
 use ort::session::Session;
 use ort::session::builder::{GraphOptimizationLevel, SessionBuilder};
@@ -6,48 +6,68 @@ use prost::Message;
 
 #[cfg(target_arch = "x86_64")]
 use super::chains;
-use super::{optimizers, tune};
+use super::optimizers::Optimizers;
+use super::unsigned::{self, Fusion};
+use super::{tune, weights};
 use crate::onnx::Graph;
 
-pub(super) fn open(builder: SessionBuilder, graph: Graph, threads: usize) -> ort::Result<Session> {
+pub(super) fn open(builder: SessionBuilder, mut graph: Graph, threads: usize) -> ort::Result<Session> {
+    let threads = threads.max(1);
+    let optimizers = Optimizers::for_model(&graph.proto);
     let mut builder = builder
         .with_optimization_level(GraphOptimizationLevel::All)?
-        // By default the pool is sized by the machine, not the quota, and spins the quota away.
-        .with_intra_threads(threads.max(1))?
+        // By default the pool is sized by the machine, not the quota, and uses up the quota by spinning.
+        .with_intra_threads(threads)?
         .with_inter_threads(1)?
         .with_intra_op_spinning(false)?
         .with_inter_op_spinning(false)?
-        // Without VNNI, x86 sums products of unsigned and signed bytes in 16 bits, which saturate.
-        // The library would take its slower, precise kernels on any x86 processor.
-        .with_config_entry("session.x64quantprecision", if tune::has_vnni() { "0" } else { "1" })?
-        .with_disabled_optimizers(optimizers::disabled(&graph.proto))?
-        // A layout is kept for every shape that was ever seen, and callers choose the shapes.
+        .with_disabled_optimizers(optimizers.disabled())?
+        // The library keeps a memory plan for every shape that it has seen, and callers choose the shapes.
         .with_memory_pattern(graph.profile().row_elements.is_some())?;
-    let Graph { mut proto, mut file, folder, external_locations, .. } = graph;
-    // The library would map these files, and its answers would change if they were overwritten.
-    for location in external_locations {
-        let path = folder.clone().unwrap_or_default().join(&location);
-        let bytes = std::fs::read(path).map_err(ort::Error::wrap)?;
-        builder = builder.with_external_initializer_file_in_memory(location, bytes.into())?;
-    }
+
     #[cfg(target_arch = "x86_64")]
-    if let Some(operators) = chains::install(&mut proto, threads.max(1))? {
+    if optimizers.may_move_transposes
+        && let Some(operators) = chains::install(&mut graph.proto, threads)?
+    {
         builder = builder.with_operators(operators)?;
-        file = None;
+        graph.file = None;
     }
-    if tune::applies_to(&proto) {
-        tune::apply(&mut proto);
-        file = None;
+    if tune::applies_to(&graph.proto) {
+        tune::apply(&mut graph.proto);
+        graph.file = None;
     }
-    if let Some(file) = file {
-        drop(proto);
-        return builder.commit_from_file(file);
+    let may_saturate =
+        cfg!(target_arch = "x86_64") && !tune::has_vnni() && unsigned::applies_to(&graph.proto);
+    let has_external_data = graph.has_external_data();
+    if !may_saturate && !has_external_data {
+        return commit_as_it_is(builder, graph);
     }
-    if let Some(folder) = folder {
-        let key = "session.model_external_initializers_file_folder_path";
-        builder = builder.with_config_entry(key, folder.to_string_lossy())?;
+
+    let mut model = graph.into_editable().map_err(ort::Error::wrap)?;
+    if may_saturate {
+        // The library quantizes float weights between two quantized layers, to signed bytes. This makes
+        // those unsigned too.
+        builder = builder.with_config_entry("session.x64quantprecision", "1")?;
+        if unsigned::apply(&mut model).map_err(ort::Error::wrap)? == Fusion::MaySaturate {
+            builder = builder.with_config_entry("session.disable_quant_qdq", "1")?;
+        }
     }
-    let bytes = proto.encode_to_vec();
+    if has_external_data {
+        return weights::commit(builder, model);
+    }
+    commit_from_memory(builder, model)
+}
+
+fn commit_as_it_is(mut builder: SessionBuilder, graph: Graph) -> ort::Result<Session> {
+    let Graph { proto, file, .. } = graph;
+    let Some(file) = file else { return commit_from_memory(builder, proto) };
     drop(proto);
+    builder.commit_from_file(file)
+}
+
+/// Frees the model before the library makes its own copy of the weights.
+fn commit_from_memory(mut builder: SessionBuilder, model: impl Message) -> ort::Result<Session> {
+    let bytes = model.encode_to_vec();
+    drop(model);
     builder.commit_from_memory(&bytes)
 }

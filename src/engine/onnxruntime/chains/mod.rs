@@ -1,7 +1,8 @@
 //! Our own operators for the convolutions of MobileNet and its kin, on processors with AVX-512.
 //!
 //! The library writes each layer's whole output to memory, and clips floats in a second pass. These
-//! networks do so little with each value that this takes much of their time.
+//! networks do little arithmetic on each value, so those passes take much of their time. A chain is a
+//! few neighbouring layers that run as one operator, and keep the values between them in the cache.
 
 mod arithmetic;
 mod chain;
@@ -20,8 +21,9 @@ use parking_lot::Mutex;
 use self::arithmetic::{Arithmetic, Float, Quantized};
 use self::chain::Chain;
 use self::read::Read;
+use super::allocator;
 use super::edit::is_rewritable;
-use super::optimizers::may_move_transposes;
+use crate::engine::EngineError;
 use crate::engine::panics::contain;
 use crate::onnx::pb::{ModelProto, OperatorSetIdProto};
 
@@ -31,13 +33,10 @@ const INDEX: &str = "index";
 /// Threads share out an image's rows, and the last layers have too few for more.
 const MOST_THREADS: usize = 4;
 
-/// Puts the operators into the model, if it gains by that, and returns what the session must be given.
+/// Puts chains into the model if they make it faster, and returns the operators that the session needs.
+/// The library must be allowed to move transposes, or those around each chain would not cancel.
 pub(super) fn install(model: &mut ModelProto, threads: usize) -> ort::Result<Option<OperatorDomain>> {
-    if !arithmetic::is_available()
-        || threads > MOST_THREADS
-        || !is_rewritable(model)
-        || !may_move_transposes(model)
-    {
+    if !arithmetic::is_available() || threads > MOST_THREADS || !is_rewritable(model) {
         return Ok(None);
     }
     let (float, quantized) =
@@ -83,7 +82,7 @@ impl<A: Arithmetic> Operator for Chains<A> {
         let chain = node.get::<i64>(INDEX).and_then(|index| self.chains.get(index as usize));
         let chain = chain.cloned().ok_or_else(|| ort::Error::new("the node names no chain"))?;
         let threads = self.threads;
-        // Requests call this at the same time, so it must change nothing that it holds.
+        // Requests call this at the same time, so it may hold only what threads can share.
         Ok(Box::new(move |call: &ComputeContext| contain(|| compute(&chain, threads, call), ort::Error::new)))
     }
 }
@@ -122,12 +121,13 @@ fn compute<A: Arithmetic>(chain: &Chain<A>, threads: usize, call: &ComputeContex
     call.par_for(jobs.len(), 0, |index| {
         let (image, rows, target) = &jobs[index];
         let run = || {
-            (chain.run(&extents, image, rows.clone(), &mut target.lock()))
-                .map_err(|error| format!("Failed to allocate memory: {error}"))
+            (chain.run(&extents, image, rows.clone(), &mut target.lock())).map_err(|error| {
+                EngineError::Failed(format!("a convolution has no room for its rows: {error}"))
+            })
         };
-        if let Err(error) = contain(run, String::from) {
+        if let Err(error) = contain(run, EngineError::Failed) {
             *failure.lock() = Some(error);
         }
     })?;
-    failure.into_inner().map_or(Ok(()), |error| Err(ort::Error::new(error)))
+    failure.into_inner().map_or(Ok(()), |error| Err(allocator::fail_run(error)))
 }
