@@ -1,16 +1,18 @@
-"""modelet's own convolutions, against ONNX Runtime's. Without AVX-512 both sides are the library's."""
+"""modelet's own convolutions, against ONNX Runtime's.
 
-import platform
-from pathlib import Path
+They need AVX-512 VNNI. Without it a test still checks the answers that the library gives in their place,
+and then ends as skipped, saying that the chains did not run.
+"""
+
+from contextlib import contextmanager
 
 import numpy as np
 import pytest
 from onnx import helper
 
 from support.graphs import build, declared, reference, save
+from support.processor import HAS_AVX512_VNNI, needs
 from support.serving import Server
-
-HAS_AVX512 = platform.system() == "Linux" and "avx512_vnni" in Path("/proc/cpuinfo").read_text()
 
 
 class Network:
@@ -87,9 +89,13 @@ class QuantizedNetwork(Network):
         return self.chance.integers(0, 256, (count, 3, height, width)).astype("uint8")
 
 
-def serve(folder, model, threads=1):
+@contextmanager
+def serve(folder, model, threads=1, is_about_chains=True):
     flags = ["--name=m", "--engine=onnxruntime", f"--threads={threads}"]
-    return Server(save(folder, model), *flags, prefix=["env", "MODELET_LOG=modelet=debug"]).serving()
+    with Server(save(folder, model), *flags, prefix=["env", "MODELET_LOG=modelet=debug"]) as server:
+        yield server.serving()
+    if is_about_chains:
+        needs(HAS_AVX512_VNNI, "AVX-512 VNNI, so the chains did not run")
 
 
 def ask(server, x):
@@ -102,7 +108,7 @@ def assert_same(server, model, x, in_chains=True):
     """Floats may differ by rounding, and bytes not at all."""
     reply, expected = ask(server, x), reference(model, {"x": x})
     assert reply.status == 200, reply.body
-    assert ("in chains" in server.log) == (in_chains and HAS_AVX512)
+    assert ("in chains" in server.log) == (in_chains and HAS_AVX512_VNNI)
     for output, wanted in zip(reply.json["outputs"], expected.values(), strict=True):
         got = np.array(output["data"], x.dtype).reshape(output["shape"])
         np.testing.assert_allclose(got, wanted, rtol=0, atol=2e-5 * np.nanmax(np.abs(wanted)), strict=True)
@@ -198,5 +204,5 @@ def test_no_transpose_is_moved_past_an_operator_that_names_its_axes(operator, ax
     else:
         value = net.add("Resize", value, "", [2, 3, 1, 1][: len(axes)], axes=axes)
     model = net.model(net.blocks(net.add("Transpose", value, perm=[0, 1, 3, 2])))
-    with serve(tmp_path, model) as server:
+    with serve(tmp_path, model, is_about_chains=False) as server:
         assert_same(server, model, net.images(1, 8, 8), in_chains=False)

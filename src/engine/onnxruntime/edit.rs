@@ -1,10 +1,11 @@
-//! What the rewrites for this engine share.
+//! Helpers that `chains` and `tune` share to read and change a graph.
 
 use std::collections::HashSet;
 
 use crate::onnx::all_nodes;
 use crate::onnx::pb::attribute_proto::AttributeType;
-use crate::onnx::pb::{AttributeProto, ModelProto, NodeProto};
+use crate::onnx::pb::tensor_proto::DataType;
+use crate::onnx::pb::{AttributeProto, ModelProto, NodeProto, TensorProto};
 
 /// Whether writing the model out again loses nothing. `pb` lacks some fields of functions and of types
 /// other than tensors, and the converter writes none of those.
@@ -19,6 +20,12 @@ pub(super) fn is_rewritable(model: &ModelProto) -> bool {
 
 pub(super) fn is_converted(model: &ModelProto) -> bool {
     model.producer_name == env!("CARGO_PKG_NAME")
+}
+
+/// Whether a constant has this type and holds its elements as raw bytes, as exporters write them.
+/// A rewrite leaves any other constant alone.
+pub(super) fn is_raw(tensor: &TensorProto, datatype: DataType) -> bool {
+    tensor.data_type == datatype as i32 && !tensor.raw_data.is_empty() && tensor.external_data.is_empty()
 }
 
 pub(super) fn drop_unread_constants(model: &mut ModelProto) {

@@ -4,10 +4,13 @@ use std::cell::Cell;
 use std::collections::TryReserveError;
 use std::ops::Range;
 
+use parking_lot::Mutex;
+
 use super::arithmetic::{Arithmetic, Vector};
 use super::layer::{Layer, Rows};
 
-/// What a band's buffers may take, unless the weights, which each band reads again, take more.
+/// The most that a band's buffers may take. Each band reads all the weights again, so a chain whose
+/// weights are larger than this may use as much as they take.
 const BAND_BYTES: usize = 512 << 10;
 /// Callers choose the image's width, so a thread keeps no more than this between requests.
 const MOST_KEPT_BYTES: usize = 4 << 20;
@@ -20,10 +23,16 @@ pub(super) struct Chain<A> {
     pub layers: Vec<Layer<A>>,
     /// The input is added to the last layer's sums.
     pub adds_input: bool,
+    /// The last input's height and width, with the answer of `tallest_band` for them.
+    last_band: Mutex<Option<([usize; 2], usize)>>,
 }
 
 impl<A: Arithmetic> Chain<A> {
-    /// How many go in and how many come out.
+    pub(super) fn new(first: Layer<A>) -> Self {
+        Self { layers: vec![first], adds_input: false, last_band: Mutex::new(None) }
+    }
+
+    /// The channels of the input and of the output.
     pub(super) fn channels(&self) -> [usize; 2] {
         [self.layers[0].shape().inputs, self.layers[self.layers.len() - 1].shape().outputs]
     }
@@ -52,10 +61,7 @@ impl<A: Arithmetic> Chain<A> {
         rows: Range<usize>,
         target: &mut [A::Element],
     ) -> Result<(), TryReserveError> {
-        let room = BAND_BYTES.max(self.layers.iter().map(Layer::weight_bytes).sum()) / size_of::<Vector>();
-        let fits = |&band: &usize| self.buffer_sizes(extents, band).iter().sum::<usize>() <= room;
-        let tallest = (2..=rows.len()).take_while(fits).last().unwrap_or(1);
-        let band = rows.len().div_ceil(rows.len().div_ceil(tallest));
+        let band = rows.len().div_ceil(rows.len().div_ceil(self.tallest_band(extents)));
 
         let sizes = self.buffer_sizes(extents, band);
         let mut scratch = SCRATCH.take();
@@ -91,7 +97,21 @@ impl<A: Arithmetic> Chain<A> {
         Ok(())
     }
 
-    /// The vectors that hold each layer's input while the last makes `band` rows.
+    /// The most rows of the output that can be made at once within `BAND_BYTES`, and at least one.
+    fn tallest_band(&self, extents: &[[usize; 2]]) -> usize {
+        let last = *self.last_band.lock();
+        if let Some((_, tallest)) = last.filter(|&(input, _)| input == extents[0]) {
+            return tallest;
+        }
+        let room = BAND_BYTES.max(self.layers.iter().map(Layer::weight_bytes).sum()) / size_of::<Vector>();
+        let fits = |&band: &usize| self.buffer_sizes(extents, band).iter().sum::<usize>() <= room;
+        let [height, _] = extents[self.layers.len()];
+        let tallest = (2..=height).take_while(fits).last().unwrap_or(1);
+        *self.last_band.lock() = Some((extents[0], tallest));
+        tallest
+    }
+
+    /// How many vectors each layer's input takes while the last layer makes `band` rows.
     fn buffer_sizes(&self, extents: &[[usize; 2]], band: usize) -> Vec<usize> {
         let (mut sizes, mut rows) = (vec![0; self.layers.len()], band);
         for (index, shape) in self.layers.iter().map(Layer::shape).enumerate().rev() {

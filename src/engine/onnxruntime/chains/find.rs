@@ -20,7 +20,7 @@ pub(super) struct Found<A> {
     pub output: String,
 }
 
-/// None, unless the model as a whole gains by them.
+/// Finds none unless they would make the model as a whole faster.
 pub(super) fn chains<A: Read>(model: &ModelProto) -> Vec<Found<A>> {
     let Some(graph) = model.graph.as_ref().filter(|graph| has_depthwise::<A>(graph)) else {
         return Vec::new();
@@ -43,7 +43,7 @@ pub(super) fn chains<A: Read>(model: &ModelProto) -> Vec<Found<A>> {
     if gains { found } else { Vec::new() }
 }
 
-/// Spares other models the copy of their weights that a search makes.
+/// A search copies the weights, so it is made only where it can find something.
 fn has_depthwise<A: Read>(graph: &GraphProto) -> bool {
     graph.node.iter().any(|node| is(node, A::CONVOLUTION) && int_attribute(node, "group") > Some(1))
 }
@@ -51,7 +51,7 @@ fn has_depthwise<A: Read>(graph: &GraphProto) -> bool {
 struct Search<'a> {
     nodes: &'a [NodeProto],
     constants: Constants<'a>,
-    /// For each value that only one operand reads, the node of that operand.
+    /// For each value that is read only once, the node that reads it.
     only_readers: HashMap<&'a str, usize>,
 }
 
@@ -74,7 +74,7 @@ impl<'a> Search<'a> {
     fn chain_from<A: Read>(&self, first: usize) -> Option<Found<A>> {
         let node = &self.nodes[first];
         let mut found = Found {
-            chain: Chain { layers: vec![self.layer(node)?], adds_input: false },
+            chain: Chain::new(self.layer(node)?),
             nodes: vec![first],
             input: node.input[0].clone(),
             output: node.output[0].clone(),
@@ -89,14 +89,14 @@ impl<'a> Search<'a> {
         Some(found)
     }
 
-    /// Takes in the node that reads the chain's output, if it can.
+    /// Adds the node that reads the chain's output to the chain, if it can.
     fn extend<A: Read>(
         &self,
         Found { chain, input, output, .. }: &mut Found<A>,
         node: &NodeProto,
     ) -> Option<()> {
         let last = chain.layers.len() - 1;
-        // A quantized layer is always clipped, so it takes in neither a sum nor a clip.
+        // A quantized layer is always clipped, so neither a sum nor another clip can join it.
         let is_clipped = chain.layers[last].limits != UNLIMITED;
         if is(node, "Add") {
             let adds_input = node.input == [input.as_str(), output] || node.input == [output.as_str(), input];
@@ -106,10 +106,13 @@ impl<'a> Search<'a> {
         if let Some(limits) = self.limits(node) {
             return (!is_clipped).then(|| chain.layers[last].limits = limits);
         }
-        let (layer, before) = (self.layer::<A>(node)?, chain.layers[last].shape());
-        let joins = if layer.shape().depthwise { last == 0 && !before.depthwise } else { before.depthwise };
-        (joins && !chain.adds_input && layer.shape().inputs == before.outputs)
-            .then(|| chain.layers.push(layer))
+        let (shape, before) = (A::shape(node, &self.constants)?, chain.layers[last].shape());
+        let may_follow = if shape.depthwise { last == 0 && !before.depthwise } else { before.depthwise };
+        if !may_follow || chain.adds_input || shape.inputs != before.outputs {
+            return None;
+        }
+        chain.layers.push(self.layer(node)?);
+        Some(())
     }
 
     fn limits(&self, node: &NodeProto) -> Option<[f32; 2]> {

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use super::arithmetic::{Arithmetic, Float, Quantized, Vector};
 use super::layer::{Axis, Layer, Shape, UNLIMITED};
+use crate::engine::onnxruntime::edit::is_raw;
 use crate::onnx::pb::tensor_proto::DataType;
 use crate::onnx::pb::{GraphProto, NodeProto, TensorProto};
 use crate::onnx::{attribute, is_standard_domain};
@@ -12,14 +13,23 @@ const LARGEST_KERNEL: i64 = 16;
 
 pub(super) trait Read: Arithmetic + Sized {
     const CONVOLUTION: &str;
-    /// How many layers it takes to repay an input that no chain made, whose layout must change.
+    /// The position of the weights among that operator's inputs.
+    const WEIGHTS: usize;
+    /// An input that does not come from another chain must be transposed. It takes this many layers
+    /// to win that time back.
     const LAYERS_PER_ENTRY: usize;
 
+    /// Packs the weights, which is slow. `shape` tells sooner whether a layer is wanted.
     fn layer(node: &NodeProto, constants: &Constants) -> Option<Layer<Self>>;
+
+    fn shape(node: &NodeProto, constants: &Constants) -> Option<Shape> {
+        shape(node, constants.0.get(node.input.get(Self::WEIGHTS)?.as_str())?)
+    }
 }
 
 impl Read for Float {
     const CONVOLUTION: &str = "Conv";
+    const WEIGHTS: usize = 1;
     const LAYERS_PER_ENTRY: usize = 8;
 
     fn layer(node: &NodeProto, constants: &Constants) -> Option<Layer<Self>> {
@@ -35,7 +45,8 @@ impl Read for Float {
 
 impl Read for Quantized {
     const CONVOLUTION: &str = "QLinearConv";
-    /// The library keeps quantized channels last too.
+    const WEIGHTS: usize = 3;
+    /// The library keeps quantized images with their channels last too, so nothing is transposed.
     const LAYERS_PER_ENTRY: usize = 0;
 
     fn layer(node: &NodeProto, constants: &Constants) -> Option<Layer<Self>> {
@@ -95,10 +106,8 @@ impl<'a> Constants<'a> {
         Some(f32::from_bits(<[u32; 1]>::try_from(self.words(name, DataType::Float)?).ok()?[0]))
     }
 
-    /// Exporters write constants as raw bytes. A graph that lists their numbers is left to the library.
     fn bytes(&self, name: &str, datatype: DataType) -> Option<&'a [u8]> {
-        let tensor = self.0.get(name).filter(|tensor| tensor.data_type == datatype as i32)?;
-        Some(&tensor.raw_data[..]).filter(|bytes| !bytes.is_empty() && tensor.external_data.is_empty())
+        self.0.get(name).filter(|tensor| is_raw(tensor, datatype)).map(|tensor| &tensor.raw_data[..])
     }
 
     fn words(&self, name: &str, datatype: DataType) -> Option<Vec<u32>> {

@@ -1,11 +1,12 @@
 //! Exact rewrites that put a converted model's integer convolutions on the library's fastest
-//! kernels. Those need VNNI, without which signed weights saturate, so the converter cannot assume them.
+//! kernels. Those kernels take signed weights and saturate without VNNI, so the rewrites are made at
+//! load time and not by the converter, whose output must suit any processor.
 
 mod widen;
 
 use std::collections::HashMap;
 
-use super::edit::{drop_unread_constants, is_converted};
+use super::edit::{drop_unread_constants, is_converted, is_raw};
 use crate::onnx::pb::tensor_proto::DataType;
 use crate::onnx::pb::{GraphProto, ModelProto, NodeProto, TensorProto};
 use crate::onnx::qualified_name;
@@ -29,9 +30,10 @@ pub(super) fn has_vnni() -> bool {
 
 pub(super) fn apply(model: &mut ModelProto) {
     let Some(graph) = &mut model.graph else { return };
-    sign_weights(graph);
-    widen::colour_convolutions(graph);
-    flip_signs_by_adding(graph);
+    let signed = make_weights_signed(graph);
+    let widened = widen::colour_convolutions(graph);
+    let additions = replace_xor_with_add(graph);
+    tracing::debug!(signed, widened, additions, "tuned the graph for VNNI");
     drop_unread_constants(model);
 }
 
@@ -39,24 +41,27 @@ fn is_integer_convolution(node: &NodeProto) -> bool {
     qualified_name(node) == "QLinearConv" && node.input.len() > WEIGHT_ZERO_POINTS
 }
 
-/// A constant of this type whose bytes are at hand.
 fn constant<'a>(constants: &'a [TensorProto], name: &str, datatype: DataType) -> Option<&'a TensorProto> {
-    let found = constants.iter().find(|tensor| tensor.name == name)?;
-    (found.data_type == datatype as i32 && !found.raw_data.is_empty()).then_some(found)
+    constants.iter().find(|tensor| tensor.name == name).filter(|tensor| is_raw(tensor, datatype))
 }
 
-/// Adding 128 to a byte flips its top bit too, and the library does that with vector instructions.
-fn flip_signs_by_adding(graph: &mut GraphProto) {
+/// The converter flips a byte's top bit with `BitwiseXor`. Adding 128 does the same, and the library
+/// has vector instructions for that. Returns how many nodes it replaced.
+fn replace_xor_with_add(graph: &mut GraphProto) -> usize {
+    let mut count = 0;
     for node in graph.node.iter_mut().filter(|node| qualified_name(node) == "BitwiseXor") {
         let mask = node.input.get(1).and_then(|name| constant(&graph.initializer, name, DataType::Uint8));
         if mask.is_some_and(|mask| mask.raw_data == [128]) {
             node.op_type = "Add".to_owned();
+            count += 1;
         }
     }
+    count
 }
 
-/// Unsigned weights around 128 become signed weights around 0.
-fn sign_weights(graph: &mut GraphProto) {
+/// Unsigned weights around 128 become signed weights around 0. Returns how many convolutions changed.
+fn make_weights_signed(graph: &mut GraphProto) -> usize {
+    let mut count = 0;
     let mut signed = HashMap::new();
     for node in graph.node.iter_mut().filter(|node| is_integer_convolution(node)) {
         let unsigned = |operand: usize| constant(&graph.initializer, &node.input[operand], DataType::Uint8);
@@ -66,6 +71,7 @@ fn sign_weights(graph: &mut GraphProto) {
         if zeros.raw_data.iter().any(|&zero| zero != 128) {
             continue;
         }
+        count += 1;
         for (operand, tensor) in [(WEIGHTS, weights), (WEIGHT_ZERO_POINTS, zeros)] {
             let name = format!("{}/signed", tensor.name);
             node.input[operand].clone_from(&name);
@@ -79,4 +85,5 @@ fn sign_weights(graph: &mut GraphProto) {
         }
     }
     graph.initializer.extend(signed.into_values());
+    count
 }

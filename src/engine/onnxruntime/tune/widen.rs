@@ -1,6 +1,8 @@
-//! The fast kernel reads channels in fours, and an image has three. So the first convolution reads
-//! each four neighbouring pixels as one of twelve channels, and gives two output pixels as one.
-//! The library keeps channels last, where both regroupings cost nothing.
+//! Widens a network's first convolution so that it can use the library's fast kernel.
+//!
+//! That kernel needs a multiple of four channels, and a colour image has three. So the new convolution
+//! reads four neighbouring pixels as one pixel of twelve channels, and writes two output pixels as one.
+//! The library keeps channels last, so neither regrouping moves any data.
 
 use super::{BIAS, WEIGHT_SCALES, WEIGHT_ZERO_POINTS, WEIGHTS, constant, is_integer_convolution};
 use crate::engine::onnxruntime::edit::{ints, node};
@@ -14,13 +16,17 @@ const STRIDE: i64 = 2;
 const PIXELS_IN: i64 = 4;
 const PIXELS_OUT: i64 = PIXELS_IN / STRIDE;
 
-pub(super) fn colour_convolutions(graph: &mut GraphProto) {
+/// Returns how many convolutions it widened.
+pub(super) fn colour_convolutions(graph: &mut GraphProto) -> usize {
+    let mut count = 0;
     for index in (0..graph.node.len()).rev() {
         if let Some((nodes, constants)) = widened(graph, index) {
             graph.node.splice(index..=index, nodes);
             graph.initializer.extend(constants);
+            count += 1;
         }
     }
+    count
 }
 
 fn widened(graph: &GraphProto, index: usize) -> Option<(Vec<NodeProto>, Vec<TensorProto>)> {
@@ -40,7 +46,8 @@ fn widened(graph: &GraphProto, index: usize) -> Option<(Vec<NodeProto>, Vec<Tens
         .filter(|width| (16..1 << 20).contains(width))?;
     let width_out = (width + left + right - columns) / STRIDE + 1;
 
-    // Which group of pixels, counted from its own, an output pixel reads with a column of the kernel.
+    // For an output pixel and a column of the kernel, which group of input pixels it reads. Group 0 is
+    // the one at the output's own position.
     let group = |pixel: i64, column: i64| (pixel * STRIDE + column - left).div_euclid(PIXELS_IN);
     let (first, last) = (group(0, 0), group(PIXELS_OUT - 1, columns - 1));
     let (groups, pad_right) = (last - first + 1, width_out / PIXELS_OUT + last - width / PIXELS_IN);
@@ -93,7 +100,7 @@ fn widened(graph: &GraphProto, index: usize) -> Option<(Vec<NodeProto>, Vec<Tens
     Some((before.into_iter().chain([wide]).chain(after).collect(), constants))
 }
 
-/// The last extent of a value that is one of the graph's inputs, at most transposed or converted.
+/// The width of an image that comes from a graph input through nothing but transposes and type changes.
 fn input_width<'a>(earlier: &'a [NodeProto], graph: &GraphProto, mut name: &'a str) -> Option<i64> {
     let mut axis = 3;
     for node in earlier.iter().rev() {
@@ -121,7 +128,7 @@ fn for_each_pixel(parameter: &TensorProto, filters: i64) -> TensorProto {
     TensorProto { dims: vec![PIXELS_OUT * filters], raw_data, ..parameter.clone() }
 }
 
-/// Divides each line of an image into `[pixels, channels]` anew.
+/// Reshapes each row of an image to `[pixels, channels]`.
 fn regroup(from: &str, to: &str, line: [i64; 2], constants: &mut Vec<TensorProto>) -> [NodeProto; 3] {
     let [shape, last, regrouped] = ["shape", "channels-last", "regrouped"].map(|part| format!("{to}/{part}"));
     constants.push(TensorProto {
