@@ -183,7 +183,8 @@ def qattention(n, left, right):
 
 
 def dynamic_quantize_lstm(n, _, right):
-    x, w, r = n.input(whole_range(n, 3, 2, 32)), n.bytes(right, 1, 32, 64), n.bytes(right, 1, 16, 64)
+    """One sequence, since threads share out a batch and each quantizes its share by itself."""
+    x, w, r = n.input(whole_range(n, 3, 1, 32)), n.bytes(right, 1, 32, 64), n.bytes(right, 1, 16, 64)
     parameters = [scale(-8, 1), n.zero(right, 1)] * 2
     n.add("DynamicQuantizeLSTM", x, w, r, *[""] * 5, *parameters, hidden_size=16, domain=MICROSOFT)
 
