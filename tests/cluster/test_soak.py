@@ -5,12 +5,13 @@ import math
 import os
 import random
 import time
-from contextlib import suppress
+from contextlib import ExitStack, closing, suppress
 from ipaddress import ip_network
 
 import pytest
 
-from lab import eventually, models
+from lab import Client, eventually, models
+from lab.client import Refused
 from lab.cluster import CommandFailed
 from lab.installation import SYSTEM_NAMESPACE, leader, wait_until_running
 from lab.node import NodeFiles, processes
@@ -21,29 +22,48 @@ WRONG = 1_000_000
 # A request that was under way when its node was lost fails too, and kube-proxy lags behind the Service.
 MARGIN = 5
 # Kubernetes' own components wait longer after each lost watch, up to a minute, until two minutes pass
-# without one. A node controller that waits so long gives healthy nodes up, and empties every Service.
-API_SERVER_REST = 140
+# without one. A node controller that waits so long marks healthy nodes lost, emptying every Service.
+API_SERVER_RESTART_GAP = 140
+MEMORY_LIMIT = "512Mi"
+# The pairwise model needs 3.6 GB for a request of this many numbers.
+OVERSIZED = 30_000
 
 
 class Soak:
-    def __init__(self, cluster, store, servers):
-        self.cluster, self.store, self.servers = cluster, store, servers
+    def __init__(self, cluster, store, specs):
+        """`specs` has each server's namespace, and its spec but for the models."""
+        self.cluster, self.store, self.specs = cluster, store, specs
         self.chance = random.Random(SEED)
         self.version = 1
         self.excused = []  # (from, until, the clients' node or None for all)
         self.api_server_restarted = -math.inf
-        self.canaries = itertools.cycle(ip_network("10.78.200.0/24").hosts())
+        self.marker_addresses = itertools.cycle(ip_network("10.78.200.0/24").hosts())
+        self.costly_models = [
+            {"name": "counter", "uri": store.put("counter.onnx", models.counter())},
+            {"name": "pairwise", "uri": store.put("pairwise.onnx", models.pairwise())},
+        ]
+        self.loads = {spec["mode"]: [] for _, spec in specs}
+        self.running_loads = ExitStack()
+        self.apply_servers()
+
+    def apply_servers(self):
+        entries = [self.store.model(self.version), *self.costly_models]
+        self.servers = [namespace.model_server(models=entries, **spec) for namespace, spec in self.specs]
+
+    def start_loads(self):
+        for server, loads in zip(self.servers, self.loads.values(), strict=True):
+            loads.append(self.running_loads.enter_context(server.load()))
 
     def roll_good_model(self):
         self.version += 1
         for server in self.servers:
-            server.patch(models=[self.store.model(self.version)])
+            server.patch(models=[self.store.model(self.version), *self.costly_models])
 
     def roll_bad_model(self):
         wrong = self.store.model(WRONG) | {"check": {"uri": self.store.put("check.npz", models.check(1))}}
         broken = {"name": "m", "uri": self.store.put("broken.onnx", models.adder(WRONG)[:-9])}
         for server in self.servers:
-            server.patch(models=[self.chance.choice([wrong, broken])])
+            server.patch(models=[self.chance.choice([wrong, broken]), *self.costly_models])
         for server in self.servers:
             server.wait("Stalled", saying="CheckFailed|InvalidModel")
         self.roll_good_model()
@@ -52,6 +72,42 @@ class Soak:
         for server in self.servers:
             pod = server.pods()[self.chance.choice(sorted(server.pods()))]
             server.namespace.kubectl("delete", "pod", pod["metadata"]["name"], "--wait=false")
+
+    def delete_and_apply(self):
+        """The new Services have new addresses, so the clients start again too."""
+        self.running_loads.close()
+        for server in self.servers:
+            server.delete()
+        time.sleep(self.chance.uniform(0, 3))
+        self.apply_servers()
+        self.converge()
+        self.start_loads()
+
+    def send_oversized_requests(self):
+        def send(client):
+            with pytest.raises(Refused, match=r"^413"):
+                client.infer("pairwise", [1] * OVERSIZED, [1, OVERSIZED])
+            assert client.infer("pairwise", [2, 3], [1, 2]) == [9]
+
+        self.send_to_every_pod(send)
+
+    def send_endless_requests(self):
+        def send(client):
+            with closing(Client(self.cluster, (client.host, client.port), timeout=1)) as impatient:
+                for _ in range(3):
+                    with pytest.raises(TimeoutError):
+                        impatient.infer("counter", [1e15], [1])
+            assert client.infer("counter", [3], [1]) == [3]
+
+        self.send_to_every_pod(send)
+
+    def send_to_every_pod(self, send):
+        for server in self.servers:
+            containers = server.containers()
+            for node in containers:
+                with closing(Client(self.cluster, server.pod_address(node), timeout=30)) as client:
+                    send(client)
+            assert server.containers() == containers, "a request restarted a server"
 
     def kill_leader(self):
         self.kill(leader(self.cluster)["spec"]["nodeName"], "operator")
@@ -121,8 +177,11 @@ class Soak:
             eventually(lambda server=server: set(server.versions().values()) == {self.version})
 
     def wait_for_proxies(self):
-        """A kube-proxy that has yet to renew its watch still leads to pods that the next fault removes."""
-        address = str(next(self.canaries))
+        """Publish a new endpoint, and wait until every kube-proxy has it.
+
+        A kube-proxy that is behind would send requests to the pods that the next fault removes.
+        """
+        address = str(next(self.marker_addresses))
         service = {"apiVersion": "v1", "kind": "Service", "spec": {"ports": [{"port": 80}]}}
         endpoints = {
             "apiVersion": "discovery.k8s.io/v1",
@@ -131,7 +190,7 @@ class Soak:
             "ports": [{"name": "", "port": 80}],
             "endpoints": [{"addresses": [address]}],
         }
-        metadata = {"metadata": {"name": "canary", "labels": {"kubernetes.io/service-name": "canary"}}}
+        metadata = {"metadata": {"name": "marker", "labels": {"kubernetes.io/service-name": "marker"}}}
         self.servers[0].namespace.apply(service | metadata, endpoints | metadata)
         eventually(
             lambda: all(
@@ -148,14 +207,15 @@ class Soak:
 
     def run(self):
         faults = [self.roll_bad_model, self.delete_pods, self.kill_leader, self.kill_agents]
-        faults += [self.restart_api_server, self.cut_power, self.cut_cable]
+        faults += [self.restart_api_server, self.cut_power, self.cut_cable, self.delete_and_apply]
+        faults += [self.send_oversized_requests, self.send_endless_requests]
         start = time.monotonic()
         while True:
             for fault in self.chance.sample(faults, len(faults)):
                 if time.monotonic() - start > SECONDS:
                     return
-                is_rested = time.monotonic() - self.api_server_restarted > API_SERVER_REST
-                if fault == self.restart_api_server and not is_rested:
+                may_restart = time.monotonic() - self.api_server_restarted > API_SERVER_RESTART_GAP
+                if fault == self.restart_api_server and not may_restart:
                     continue
                 during_rollout = self.chance.random() < 0.5
                 print(
@@ -174,23 +234,26 @@ class Soak:
 def test_no_answer_is_wrong_and_only_a_lost_node_fails_requests(
     cluster, namespace, static_namespace, host_port, store
 ):
-    shared = {"models": [store.model(1)], "nodeProblems": {"recoverAfter": "1s"}}
-    daemon = namespace.model_server(replicas=2, **shared)
-    static = static_namespace.model_server(
-        mode="StaticPod", hostPort=host_port, access={"anonymous": True}, **shared
-    )
-    soak = Soak(cluster, store, [daemon, static])
+    shared = {"nodeProblems": {"recoverAfter": "1s"}, "resources": {"limits": {"memory": MEMORY_LIMIT}}}
+    daemon_spec = shared | {"mode": "DaemonSet", "replicas": 2}
+    static_spec = shared | {"mode": "StaticPod", "hostPort": host_port, "access": {"anonymous": True}}
+    soak = Soak(cluster, store, [(namespace, daemon_spec), (static_namespace, static_spec)])
     soak.converge()
-    with daemon.load() as daemon_load, static.load() as static_load:
+    with soak.running_loads:
+        soak.start_loads()
         soak.run()
 
     unexcused = []
-    for name, load in ("DaemonSet", daemon_load), ("StaticPod", static_load):
-        print(f"{name}: {len(load.outcomes)} requests, of which {len(load.failures)} failed")
-        assert load.versions <= set(range(1, soak.version + 1))
-        unexcused += [f"{name}: {failure}" for failure in load.failures if not soak.is_excused(failure)]
+    for name, loads in soak.loads.items():
+        failures = [failure for load in loads for failure in load.failures]
+        print(
+            f"{name}: {sum(len(load.outcomes) for load in loads)} requests, of which {len(failures)} failed"
+        )
+        assert all(load.versions <= set(range(1, soak.version + 1)) for load in loads)
+        unexcused += [f"{name}: {failure}" for failure in failures if not soak.is_excused(failure)]
     assert not unexcused, "\n".join(unexcused)
 
+    daemon, static = soak.servers
     daemon.delete()
     static.delete()
     kinds = ["pods", "modelreplicas", "daemonsets", "services", "configmaps"]

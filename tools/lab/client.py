@@ -72,9 +72,13 @@ class Client(HTTPConnection):
     def version(self, model: str = "m") -> float:
         """Which adder answers."""
         x = random.randrange(1000)
-        request = {"inputs": [{"name": "x", "datatype": "FP32", "shape": [1], "data": [x]}]}
+        return self.infer(model, [x], [1])[0] - x
+
+    def infer(self, model: str, x: Sequence[float], shape: Sequence[int]) -> list[float]:
+        """The model's first output."""
+        request = {"inputs": [{"name": "x", "datatype": "FP32", "shape": shape, "data": x}]}
         answer = json.loads(self.call(f"/v2/models/{model}/infer", request))
-        return float(answer["outputs"][0]["data"][0]) - x
+        return [float(value) for value in answer["outputs"][0]["data"]]
 
 
 @dataclass(frozen=True)

@@ -38,7 +38,7 @@ API_GROUPS = {
 }
 KUBELET_CONDITIONS = {"Ready", "MemoryPressure", "DiskPressure", "PIDPressure"}
 # The labels that a node keeps between tests.
-LASTING_LABELS = ("kubernetes.io/", "beta.kubernetes.io/")
+BUILT_IN_LABELS = ("kubernetes.io/", "beta.kubernetes.io/")
 
 
 class CommandFailed(AssertionError):
@@ -225,7 +225,7 @@ class Cluster:
         labels = {
             key: None
             for key in node["metadata"]["labels"]
-            if not key.startswith(LASTING_LABELS) and ".modelet." not in key
+            if not key.startswith(BUILT_IN_LABELS) and ".modelet." not in key
         }
         if labels or node["spec"].get("taints"):
             patch = {"metadata": {"labels": labels}, "spec": {"unschedulable": None, "taints": None}}

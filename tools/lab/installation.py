@@ -41,7 +41,7 @@ def why_no_cluster() -> str | None:
 def running_cluster(folder: Path = LAB_DIR) -> Iterator[list[str]]:
     """A cluster that is already up in the folder is used, and left up.
 
-    Yields the words that run a command on its network.
+    Yields the prefix that runs a command on its network.
     """
     labcluster = ["env", f"LAB_DIR={folder}", str(LABCLUSTER)]
     if subprocess.run([*labcluster, "pid", "switch"], capture_output=True).returncode == 0:

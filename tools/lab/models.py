@@ -3,7 +3,7 @@
 import io
 
 import numpy as np
-from onnx import GraphProto, TensorProto, helper
+from onnx import GraphProto, NodeProto, TensorProto, helper
 
 
 def adder(version: int, output: str = "y", ballast: int = 0) -> bytes:
@@ -28,6 +28,18 @@ def adder(version: int, output: str = "y", ballast: int = 0) -> bytes:
 
 def endless() -> bytes:
     """A model with the adder's tensors that loads, but never answers."""
+    turns = helper.make_tensor("turns", TensorProto.INT64, [], [1 << 62])
+    return looping([helper.make_node("Constant", [], ["turns"], value=turns)])
+
+
+def counter() -> bytes:
+    """A model that counts to the largest number in x, and then answers x."""
+    largest = helper.make_node("ReduceMax", ["x"], ["largest"], keepdims=0)
+    return looping([largest, helper.make_node("Cast", ["largest"], ["turns"], to=TensorProto.INT64)])
+
+
+def looping(nodes: list[NodeProto]) -> bytes:
+    """y = x, after a loop of as many `turns` as the nodes say."""
     kinds = {"turn": TensorProto.INT64, "goes_on": TensorProto.BOOL, "carried": TensorProto.FLOAT}
     shapes: dict[str, list[str]] = {"turn": [], "goes_on": [], "carried": ["batch"]}
     inputs = [helper.make_tensor_value_info(name, kinds[name], shapes[name]) for name in kinds]
@@ -35,9 +47,20 @@ def endless() -> bytes:
     copies = [helper.make_node("Identity", [name], [f"next_{name}"]) for name in list(kinds)[1:]]
     body = helper.make_graph(copies, "turn", inputs, outputs)
     x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, ["batch"]) for name in "xy")
-    turns = helper.make_tensor("turns", TensorProto.INT64, [], [1 << 62])
     loop = helper.make_node("Loop", ["turns", "", "x"], ["y"], body=body)
-    return serialized(helper.make_graph([loop], "endless", [x], [y], [turns]))
+    return serialized(helper.make_graph([*nodes, loop], "looping", [x], [y]))
+
+
+def pairwise() -> bytes:
+    """A model that needs 4 n² bytes for an x of shape [1, n]: y is the largest product of two elements."""
+    nodes = [
+        helper.make_node("Transpose", ["x"], ["column"]),
+        helper.make_node("MatMul", ["column", "x"], ["products"]),
+        helper.make_node("ReduceMax", ["products"], ["y"]),
+    ]
+    x = helper.make_tensor_value_info("x", TensorProto.FLOAT, [1, "n"])
+    y = helper.make_tensor_value_info("y", TensorProto.FLOAT, [1, 1])
+    return serialized(helper.make_graph(nodes, "pairwise", [x], [y]))
 
 
 def serialized(graph: GraphProto) -> bytes:
