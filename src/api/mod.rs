@@ -25,17 +25,17 @@ pub use model_replica::{
 };
 pub use model_server::{Mode, ModelServer, ModelServerSpec, ModelSpec, NodeProblems, ServiceType};
 pub use pod_settings::PodSettings;
-#[cfg(test)]
-pub use resources::Quantity;
 pub use resources::{Footprint, Resources, parse_quantity};
 pub use rollout_record::{
     Candidate, NodeSince, Phase, Pin, PodTarget, Probation, ProbationCrash, ProgressMark, RolloutRecord,
     Settled, Stall,
 };
-pub use rollout_spec::{Hold, RolloutSpec, Stage};
+pub use rollout_spec::{RolloutSpec, Stage};
 pub use server_status::{Cause, ModelServerStatus};
 pub use static_policy::StaticPolicy;
 pub use window::{Window, WindowState};
+#[cfg(test)]
+pub use {resources::Quantity, rollout_spec::Hold};
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::CustomResourceExt;

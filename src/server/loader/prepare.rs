@@ -59,6 +59,8 @@ impl Loader {
 
         let Warmed { runner, warm_up } = warmed;
         let report = ServedModel {
+            comparison: None,
+            has_sample: false,
             name: model.name.clone(),
             digest,
             source_version,
