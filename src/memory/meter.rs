@@ -20,7 +20,7 @@ const LOAD_WAIT: Duration = Duration::from_secs(30);
 const SENDING_TIME: Duration = Duration::from_secs(1);
 
 /// How much a run may grow between two looks at the cgroup. A run that stays below it costs nothing here.
-static CHECK_EVERY: LazyLock<usize> =
+pub(super) static CHECK_EVERY: LazyLock<usize> =
     LazyLock::new(|| limit().map_or(usize::MAX, |limit| (limit / 256).clamp(1 << 20, 8 << 20)));
 
 static LEDGER: Mutex<Ledger> = Mutex::new(Ledger {
@@ -113,14 +113,10 @@ pub fn reserve_for_load(bytes: usize) -> Reservation {
     }
 }
 
-/// Whether a request that holds `before` bytes may grow to `after`, with room to be copied into tensors.
-/// It looks at the cgroup only now and then, and never for a small request.
-pub fn request_may_grow(before: usize, after: usize) -> bool {
-    if after < *CHECK_EVERY || after / *CHECK_EVERY <= before / *CHECK_EVERY {
-        return true;
-    }
-    let ledger = *LEDGER.lock();
-    limit_passed_by(after.saturating_add(ledger.reserved_bytes - ledger.awaited_bytes)).is_none()
+/// What runs were granted, and the kernel may not yet count.
+pub(super) fn granted_bytes() -> usize {
+    let ledger = LEDGER.lock();
+    ledger.reserved_bytes - ledger.awaited_bytes
 }
 
 /// One run's use of memory.

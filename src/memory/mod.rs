@@ -6,12 +6,14 @@
 mod blocks;
 mod cgroup;
 mod meter;
+mod requests;
 mod swap;
 
 use std::sync::LazyLock;
 
 pub use blocks::Block;
-pub use meter::{Meter, Reservation, Shortage, request_may_grow, reserve_for_load};
+pub use meter::{Meter, Reservation, Shortage, reserve_for_load};
+pub use requests::{count_request, other_requests_hold_much, request_may_grow};
 pub use swap::{SwapGuard, is_swapping};
 
 static LIMITS: LazyLock<Vec<cgroup::Limit>> = LazyLock::new(cgroup::limits);
@@ -24,7 +26,7 @@ pub fn limit() -> Option<usize> {
 }
 
 /// The limit that `wanted` more bytes would pass, if any, even after freed memory has been given back.
-pub fn limit_passed_by(wanted: usize) -> Option<usize> {
+fn limit_passed_by(wanted: usize) -> Option<usize> {
     let passed = || {
         LIMITS.iter().find_map(|limit| {
             let bytes = limit.bytes()?;

@@ -22,11 +22,11 @@ pub fn read_graph(path: &Path, options: &Options) -> Result<Graph, LoadError> {
     let selection =
         convert::Options { signature: options.signature.clone(), outputs: options.outputs.clone() };
     let kept_at = options.conversion_cache.as_ref().map(|folder| folder.join(file_name(&selection)));
-    if let Some(proto) = kept_at.as_deref().and_then(recall) {
+    if let Some(proto) = kept_at.as_deref().and_then(load_stored) {
         return Ok(Graph::from_proto(proto)?);
     }
     let proto = convert::to_onnx(path, &selection)?;
-    if let Some(Err(error)) = kept_at.map(|file| keep(&file, &proto)) {
+    if let Some(Err(error)) = kept_at.map(|file| store(&file, &proto)) {
         tracing::debug!(%error, "the conversion was not kept, and will be made again at the next load");
     }
     Ok(Graph::from_proto(proto)?)
@@ -48,8 +48,8 @@ fn file_name(selection: &convert::Options) -> String {
     format!("converted-v{}-{}", convert::VERSION, hex::encode(&Sha256::digest(key.to_string())[..8]))
 }
 
-/// A checksum follows the model, since a power cut can leave a file that still decodes.
-fn keep(file: &Path, proto: &pb::ModelProto) -> io::Result<()> {
+/// Appends a checksum, since a power cut can leave a damaged file that still decodes.
+fn store(file: &Path, proto: &pb::ModelProto) -> io::Result<()> {
     let bytes = proto.encode_to_vec();
     let mut staged = tempfile::NamedTempFile::new_in(file.parent().unwrap_or(file))?;
     staged.write_all(&bytes)?;
@@ -57,7 +57,7 @@ fn keep(file: &Path, proto: &pb::ModelProto) -> io::Result<()> {
     staged.persist(file).map(drop).map_err(io::Error::from)
 }
 
-fn recall(file: &Path) -> Option<pb::ModelProto> {
+fn load_stored(file: &Path) -> Option<pb::ModelProto> {
     let stored = std::fs::read(file).ok()?;
     let (bytes, &checksum) = stored.split_last_chunk()?;
     let is_intact = !bytes.is_empty() && crc32c::crc32c(bytes) == u32::from_le_bytes(checksum);
@@ -73,13 +73,13 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let file = folder.path().join("converted");
         let proto = pb::ModelProto { producer_name: "modelet".to_owned(), ..Default::default() };
-        keep(&file, &proto).unwrap();
-        assert_eq!(recall(&file), Some(proto));
+        store(&file, &proto).unwrap();
+        assert_eq!(load_stored(&file), Some(proto));
 
         let mut bytes = std::fs::read(&file).unwrap();
         bytes[3] ^= 1;
         std::fs::write(&file, bytes).unwrap();
-        assert_eq!(recall(&file), None);
+        assert_eq!(load_stored(&file), None);
     }
 
     #[test]

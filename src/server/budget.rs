@@ -199,6 +199,7 @@ impl Share {
         if let Some(transfer) = &self.transfer {
             transfer.bytes.store(bytes, Relaxed);
         }
+        memory::count_request(self.bytes, bytes);
         let change = bytes.wrapping_sub(std::mem::replace(&mut self.bytes, bytes));
         self.pool.held.fetch_add(change, Relaxed).wrapping_add(change)
     }
@@ -206,7 +207,7 @@ impl Share {
 
 impl Drop for Share {
     fn drop(&mut self) {
-        self.pool.held.fetch_sub(self.bytes, Relaxed);
+        self.count(0);
         self.end_transfer();
     }
 }

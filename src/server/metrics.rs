@@ -171,7 +171,7 @@ impl Metrics {
     }
 
     /// Counts a request whose model is not served, or not yet known, under an empty name.
-    pub fn count_stray(&self, protocol: Protocol, code: StatusCode) {
+    pub fn count_without_model(&self, protocol: Protocol, code: StatusCode) {
         self.requests.with_label_values(&["", protocol.label(), code.as_str()]).inc();
     }
 
@@ -208,20 +208,20 @@ impl ModelMetrics {
 }
 
 /// Counts one request when it is dropped, which also happens when its caller leaves.
-pub struct Tally {
+pub struct RequestCounter {
     metrics: Arc<ModelMetrics>,
     protocol: Protocol,
     arrived: Instant,
     pub code: Option<StatusCode>,
 }
 
-impl Tally {
+impl RequestCounter {
     pub fn new(metrics: Arc<ModelMetrics>, protocol: Protocol) -> Self {
         Self { metrics, protocol, arrived: Instant::now(), code: None }
     }
 }
 
-impl Drop for Tally {
+impl Drop for RequestCounter {
     fn drop(&mut self) {
         if self.code == Some(StatusCode::OK) {
             let (count, time) = &self.metrics.successes[self.protocol as usize];

@@ -34,7 +34,7 @@ pub enum Models {
     },
 }
 
-/// All but `threads` hold for each model on its own.
+/// Each limit but `threads` applies to every model separately.
 #[derive(Clone, Copy)]
 pub struct Limits {
     pub threads: usize,

@@ -13,7 +13,7 @@ use super::auth::Access;
 use super::calls::{COLLECT_INTERVAL, LastCalls};
 use super::error::{ApiError, Result, quote, quote_all};
 use super::inference::{MODEL_VERSION, Runner, Ticket};
-use super::metrics::{Metrics, Protocol, Tally};
+use super::metrics::{Metrics, Protocol, RequestCounter};
 use super::{Limits, Settings};
 use crate::contract::{self, Failure, ServedModel, Serving, Status};
 use crate::source::{self, Fetcher};
@@ -182,7 +182,7 @@ impl Server {
             Ok(runner) => runner,
             Err(error) => {
                 let error = access.err().unwrap_or(error);
-                self.metrics.count_stray(protocol, error.status());
+                self.metrics.count_without_model(protocol, error.status());
                 return Err(error);
             }
         };
@@ -190,12 +190,12 @@ impl Server {
             runner.called.set();
         }
         let _accepted = self.accepted.token();
-        let mut tally = Tally::new(runner.metrics().clone(), protocol);
+        let mut counter = RequestCounter::new(runner.metrics().clone(), protocol);
         let outcome = match access.and_then(|()| Ticket::new(runner)) {
             Ok(ticket) => answer(ticket).await,
             Err(error) => Err(error),
         };
-        tally.code = Some(outcome.as_ref().map_or_else(ApiError::status, |_| StatusCode::OK));
+        counter.code = Some(outcome.as_ref().map_or_else(ApiError::status, |_| StatusCode::OK));
         outcome
     }
 

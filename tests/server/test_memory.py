@@ -154,7 +154,7 @@ def test_large_requests_for_many_models_at_once_stay_within_the_limit(serve):
             return 503
 
     with ThreadPoolExecutor(24) as callers:
-        assert set(callers.map(status, names * 4)) <= {200, 413, 503}
+        assert set(callers.map(status, names * 4)) <= {200, 503}
     server.until(lambda: status("m0") == 200)
 
 
@@ -168,11 +168,15 @@ def test_large_runs_make_room_for_a_load(site, serve):
         while not is_done:
             statuses.append(ask(server, np.ones(rows)).status)
 
+    def wait_for_an_answer():
+        before = len(statuses)
+        server.until(lambda: len(statuses) > before)
+
     with ThreadPoolExecutor(2) as callers:
         calls = [callers.submit(keep_calling) for _ in range(2)]
         try:
             for revision, other in [("r2", large), ("r3", scaler(2)), ("r4", large), ("r5", scaler(2))]:
-                server.until(lambda before=len(statuses): len(statuses) > before)
+                wait_for_an_answer()
                 site.want(revision, entries(site, "onnxruntime", m=all_pairs(), other=other))
                 server.serving(revision)
         finally:

@@ -28,7 +28,8 @@ use crate::tensor::Data;
 const STREAM_WINDOW: usize = 8;
 
 pub async fn unary(server: &Server, caller: &Arc<Caller>, message: Result<Message>) -> Result<Response> {
-    let message = message.inspect_err(|error| server.metrics.count_stray(Protocol::Grpc, error.status()))?;
+    let message =
+        message.inspect_err(|error| server.metrics.count_without_model(Protocol::Grpc, error.status()))?;
     let _in_service = caller.in_service();
     let (id, outcome) = answer(server, Ok(()), message).await;
     let (response, share) = outcome?;
@@ -75,7 +76,8 @@ async fn answer_in_stream(
     access: Result<()>,
     message: Result<Message>,
 ) -> Result<Bytes> {
-    let message = message.inspect_err(|error| server.metrics.count_stray(Protocol::Grpc, error.status()))?;
+    let message =
+        message.inspect_err(|error| server.metrics.count_without_model(Protocol::Grpc, error.status()))?;
     let _in_service = caller.in_service();
     let (id, outcome) = answer(server, access, message).await;
     let encode = |error_message, response: ModelInferResponse| {

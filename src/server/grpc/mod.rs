@@ -74,8 +74,9 @@ impl Grpc {
             "ModelStreamInfer" => {
                 let token = request.headers().get(header::AUTHORIZATION).cloned();
                 let messages = access.and(Messages::new(request, &self.arriving));
-                let messages = messages
-                    .inspect_err(|error| server.metrics.count_stray(Protocol::Grpc, error.status()))?;
+                let messages = messages.inspect_err(|error| {
+                    server.metrics.count_without_model(Protocol::Grpc, error.status())
+                })?;
                 Ok(infer::stream(server.clone(), caller, token, messages))
             }
             _ => documents::answer(server, method, access, &framing::small_message(request).await?),

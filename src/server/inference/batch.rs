@@ -33,7 +33,7 @@ pub fn bytes_in(tensors: &[Tensor]) -> usize {
     tensors.iter().map(|tensor| held_bytes(tensor.data())).sum()
 }
 
-/// Stacks each tensor of the first set with its like in the others.
+/// Concatenates the sets' first tensors, then their second tensors, and so on.
 pub fn join<'a>(sets: impl Iterator<Item = &'a [Tensor]> + Clone) -> Option<Vec<Tensor>> {
     let stack = |(index, first): (usize, &Tensor)| {
         let (mut shape, mut data) = (first.shape().to_vec(), Data::zeros(first.datatype(), 0));

@@ -1,4 +1,4 @@
-//! What a model's runs were measured to cost, and what follows for where and how to run the next.
+//! How long a model's runs took, which decides where the next one runs and whether it joins a batch.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -7,7 +7,7 @@ use std::time::Duration;
 const QUICK_REQUEST: Duration = Duration::from_micros(100);
 /// The longest that a batch of such requests may keep that thread from its connections.
 const QUICK_BATCH: Duration = Duration::from_millis(1);
-/// Above this the engine's cost for each call is lost in the work, and a batch only takes memory.
+/// Above this, the engine's fixed cost for a call is too small a share for a batch to save anything.
 const BATCHABLE_REQUEST: Duration = Duration::from_millis(2);
 const MAX_BATCH: usize = 16;
 /// The first runs of a shape also pay for planning and allocation.

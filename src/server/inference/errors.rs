@@ -5,10 +5,12 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use crate::memory::{Shortage, is_swapping};
+use super::batch::bytes_in;
+use crate::memory::{Shortage, is_swapping, other_requests_hold_much};
 use crate::model::RunError;
 use crate::server::error::ApiError;
 use crate::server::metrics::ModelMetrics;
+use crate::tensor::Tensor;
 
 /// A model logs at most one error in this time.
 const LOG_INTERVAL: Duration = Duration::from_secs(10);
@@ -24,7 +26,8 @@ impl Errors {
         Self { model: model.to_owned(), metrics, log_limit: Mutex::default() }
     }
 
-    pub fn run_failed(&self, error: RunError) -> ApiError {
+    /// `inputs` are those of the request that failed.
+    pub fn run_failed(&self, error: RunError, inputs: &[Tensor]) -> ApiError {
         let (counter, answer) = match error {
             RunError::Input(message) => return ApiError::Invalid(message),
             // Any other reason to stop a run leaves nobody waiting for this answer.
@@ -34,6 +37,12 @@ impl Errors {
             RunError::OutOfMemory(Shortage::Contended) => return ApiError::OVERLOADED,
             RunError::OutOfMemory(_) if is_swapping() => {
                 return ApiError::Unavailable("memory is short while models are swapped; try again shortly");
+            }
+            // A 413 tells the caller not to try again, which would be wrong if the memory is soon free.
+            RunError::OutOfMemory(Shortage::OverLimit { limit })
+                if other_requests_hold_much(bytes_in(inputs), limit) =>
+            {
+                return ApiError::OVERLOADED;
             }
             RunError::OutOfMemory(Shortage::OverLimit { limit }) => {
                 (&self.metrics.over_memory_limit, ApiError::OverMemoryLimit(limit))

@@ -170,7 +170,7 @@ impl Executor {
             _ => &self.initial_state,
         };
         let outcome = self.run_when_memory_allows(job, state, &run);
-        let (answer, next) = outcome.map_err(|error| self.errors.run_failed(error))?;
+        let (answer, next) = outcome.map_err(|error| self.errors.run_failed(error, &job.inputs))?;
         if let Some(mut step) = step {
             *step.state = (!step.is_last).then_some(next);
         }

@@ -8,7 +8,8 @@ use crate::tensor::{Data, DataType, Tensor, TensorSpec, element_count};
 
 pub const MAX_RANK: usize = 32;
 
-/// An empty tensor costs nothing to send, yet a model may allocate by the other extents that the caller chose.
+/// Bounds the product of an empty tensor's other extents. It costs nothing to send, but a model may
+/// allocate by them.
 const MAX_EMPTY_SPAN: usize = 4096;
 
 /// What MLServer's codecs call a lone input.

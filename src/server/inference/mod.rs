@@ -29,7 +29,7 @@ use tokio::sync::oneshot;
 use self::costs::Shapes;
 use self::encoding::Encodings;
 use self::executor::{Answer, Executor, Job, Step, Thread};
-use self::queue::Gathering;
+use self::queue::QuickJobs;
 use self::request::{Output, Parameters, Request, SequenceId, WantedOutput};
 use self::sequences::Sequences;
 use self::ticket::SequenceGuard;
@@ -49,7 +49,7 @@ use crate::tensor::{Interface, Tensor};
 /// The version that every model reports. Revisions have names, but clients need a number.
 pub const MODEL_VERSION: &str = "1";
 
-/// A loaded model under its name, with all that lasts as long as it does.
+/// A loaded model under its name, with its queue, threads and sequences.
 pub struct Runner {
     pub name: String,
     /// The signature that it was opened with.
@@ -58,7 +58,7 @@ pub struct Runner {
     pub called: CallFlag,
     executor: Arc<Executor>,
     workers: Workers,
-    quick_jobs: Mutex<Gathering<Job>>,
+    quick_jobs: Mutex<QuickJobs<Job>>,
     sequences: Arc<Sequences<State>>,
     start_sweeping: Once,
     budget: Budget,
@@ -217,7 +217,7 @@ impl Runner {
         shapes.is_some_and(|shapes| self.executor.costs.lock().is_quick(shapes, count))
     }
 
-    /// The first caller to come back runs everyone's jobs, and the others find their answers waiting.
+    /// The first request to resume after yielding runs all the quick jobs. The others find their answers ready.
     fn run_quick_jobs(&self) {
         loop {
             let jobs = self.executor.next_batch(&mut self.quick_jobs.lock().jobs);

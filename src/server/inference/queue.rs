@@ -9,22 +9,23 @@ use super::costs::SAMPLES_TO_TRUST;
 const LEAST_CAPACITY: usize = 8;
 /// How far down the queue a batch looks for its members.
 const LOOK_AHEAD: usize = 64;
-const LONELY_JOBS: u32 = 16;
+/// After this many jobs in a row have arrived alone, only one in this many waits for others.
+const LONE_JOBS: u32 = 16;
 
-/// The usual time for one job, from which follows how many can be done within a given wait.
+/// The average time for one job, which tells how many can be done within a given wait.
 #[derive(Default)]
-pub struct Pace {
-    usual: Duration,
+pub struct JobTime {
+    average: Duration,
     samples: u32,
 }
 
-impl Pace {
-    /// Returns true for the sample that makes the pace known.
+impl JobTime {
+    /// Returns true once: when there are first enough samples to trust the average.
     pub fn record(&mut self, time: Duration) -> bool {
-        self.usual = match self.samples {
+        self.average = match self.samples {
             0 => time,
-            1..SAMPLES_TO_TRUST => self.usual.min(time),
-            _ => (self.usual * 7 + time) / 8,
+            1..SAMPLES_TO_TRUST => self.average.min(time),
+            _ => (self.average * 7 + time) / 8,
         };
         self.samples = self.samples.saturating_add(1);
         self.samples == SAMPLES_TO_TRUST
@@ -34,35 +35,35 @@ impl Pace {
         if self.samples < SAMPLES_TO_TRUST {
             return max_length;
         }
-        let done_in_time = (max_wait.div_duration_f64(self.usual) * workers as f64) as usize;
+        let done_in_time = (max_wait.div_duration_f64(self.average) * workers as f64) as usize;
         done_in_time.max(LEAST_CAPACITY).min(max_length)
     }
 }
 
-/// Quick jobs, which stay here only while the other requests that were read with them are parsed.
-pub struct Gathering<T> {
+/// Quick jobs. They wait here only until the other requests that arrived with them have been parsed.
+pub struct QuickJobs<T> {
     pub jobs: VecDeque<T>,
-    /// How many jobs in a row found nobody here.
-    lonely: u32,
+    /// How many jobs in a row arrived alone.
+    lone_jobs: u32,
 }
 
-impl<T> Default for Gathering<T> {
+impl<T> Default for QuickJobs<T> {
     fn default() -> Self {
-        Self { jobs: VecDeque::new(), lonely: 0 }
+        Self { jobs: VecDeque::new(), lone_jobs: 0 }
     }
 }
 
-impl<T> Gathering<T> {
-    /// Returns whether the caller should let others join. That can wake another thread, so once it has
-    /// kept finding nobody it is only tried now and then.
+impl<T> QuickJobs<T> {
+    /// Returns whether the caller should yield, so that other requests can join the batch. Yielding can wake
+    /// another thread, so it is seldom done while jobs keep arriving alone.
     pub fn push(&mut self, job: T) -> bool {
-        self.lonely = if self.jobs.is_empty() { self.lonely.wrapping_add(1) } else { 0 };
+        self.lone_jobs = if self.jobs.is_empty() { self.lone_jobs.wrapping_add(1) } else { 0 };
         self.jobs.push_back(job);
-        self.lonely < LONELY_JOBS || self.lonely.is_multiple_of(LONELY_JOBS)
+        self.lone_jobs < LONE_JOBS || self.lone_jobs.is_multiple_of(LONE_JOBS)
     }
 }
 
-/// Removes the first item and, of those like it, as many more as make `how_many(first, found)`.
+/// Removes the first item and others like it. `how_many` is told how many were found, and chooses the total.
 pub fn take_like_first<T>(
     queue: &mut VecDeque<T>,
     is_like: impl Fn(&T, &T) -> bool,
@@ -89,11 +90,11 @@ mod tests {
     use super::*;
 
     fn capacity_after(millis: &[u64]) -> usize {
-        let mut pace = Pace::default();
+        let mut job_time = JobTime::default();
         for &time in millis {
-            pace.record(Duration::from_millis(time));
+            job_time.record(Duration::from_millis(time));
         }
-        pace.capacity(2, Duration::from_secs(1), 500)
+        job_time.capacity(2, Duration::from_secs(1), 500)
     }
 
     #[test]
@@ -111,13 +112,13 @@ mod tests {
 
     #[test]
     fn a_lone_caller_seldom_gives_way_until_another_shows_up() {
-        let mut gathering = Gathering::default();
+        let mut quick_jobs = QuickJobs::default();
         let mut alone = || {
-            gathering.jobs.clear();
-            gathering.push(())
+            quick_jobs.jobs.clear();
+            quick_jobs.push(())
         };
-        assert_eq!((0..10 * LONELY_JOBS).filter(|_| alone()).count() as u32, LONELY_JOBS - 1 + 10);
-        assert!(gathering.push(()) && gathering.push(()));
+        assert_eq!((0..10 * LONE_JOBS).filter(|_| alone()).count() as u32, LONE_JOBS - 1 + 10);
+        assert!(quick_jobs.push(()) && quick_jobs.push(()));
     }
 
     #[test]

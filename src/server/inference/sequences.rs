@@ -32,8 +32,8 @@ impl<S> Sequences<S> {
         Self { open: Mutex::default(), max_count, max_idle }
     }
 
-    /// Opens a sequence, in place of any that has the same id. A full table refuses it: making room
-    /// would break a caller who did nothing wrong.
+    /// Opens a sequence, in place of any that has the same id. A full table refuses it, because evicting
+    /// a live sequence would fail another caller.
     pub fn start(&self, id: &SequenceId, now: Instant) -> Result<Cell<S>> {
         let mut open = self.open.lock();
         if open.len() >= self.max_count && !open.contains_key(id) {
@@ -56,7 +56,7 @@ impl<S> Sequences<S> {
         Ok(entry.cell.clone())
     }
 
-    /// Restarts the idle clock after a step, or frees the place of a sequence that holds no state.
+    /// Restarts the idle clock after a step, and removes the sequence if it now holds no state.
     pub fn step_ended(&self, id: &SequenceId, cell: &Cell<S>, now: Instant) {
         let mut open = self.open.lock();
         let Some(entry) = open.get_mut(id).filter(|entry| Arc::ptr_eq(&entry.cell, cell)) else { return };

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use super::executor::{Executor, Job, Thread};
-use super::queue::Pace;
+use super::queue::JobTime;
 use crate::server::Limits;
 use crate::server::error::ApiError;
 
@@ -23,7 +23,7 @@ struct Pool {
 #[derive(Default)]
 struct Queue {
     jobs: VecDeque<Job>,
-    pace: Pace,
+    job_time: JobTime,
     threads: usize,
     is_closed: bool,
 }
@@ -89,7 +89,7 @@ impl Drop for Workers {
 
 impl Pool {
     fn capacity(&self, queue: &Queue) -> usize {
-        queue.pace.capacity(self.max_threads, self.limits.max_queue_wait, self.limits.max_queue)
+        queue.job_time.capacity(self.max_threads, self.limits.max_queue_wait, self.limits.max_queue)
     }
 
     fn has_room(&self, queue: &mut Queue) -> bool {
@@ -112,8 +112,8 @@ impl Pool {
                 continue;
             }
             let time = MutexGuard::unlocked(&mut queue, || self.executor.execute(jobs, Thread::Worker));
-            if time.is_some_and(|time| queue.pace.record(time)) {
-                // Until now the pace was unknown, so the queue may hold more than can be done in time.
+            if time.is_some_and(|time| queue.job_time.record(time)) {
+                // Until now the average was unknown, so the queue may hold more than can be done in time.
                 let kept = self.capacity(&queue).min(queue.jobs.len());
                 queue.jobs.drain(kept..).for_each(|job| job.refuse(ApiError::OVERLOADED));
             }
