@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
+use super::requests::needed_by_arrivals;
 use super::{headroom, limit, limit_passed_by};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(5);
@@ -160,7 +161,8 @@ impl Meter {
             let ledger = *LEDGER.lock();
             // A load's need is only an estimate, which must not hold up ordinary traffic during a swap.
             let is_modest = limit().is_none_or(|limit| self.held_bytes.get() <= headroom(limit));
-            let wanted = ledger.reserved_bytes + if is_modest { 0 } else { ledger.load_bytes };
+            let for_loads = if is_modest { 0 } else { ledger.load_bytes };
+            let wanted = ledger.reserved_bytes + for_loads + needed_by_arrivals();
             let Some(limit) = limit_passed_by(wanted) else { return Ok(reservation) };
             if ledger.loads > 0 || gives_up() || !self.take_priority() {
                 return Err(Shortage::Contended);

@@ -13,7 +13,7 @@ use std::sync::LazyLock;
 
 pub use blocks::Block;
 pub use meter::{Meter, Reservation, Shortage, reserve_for_load};
-pub use requests::{count_request, other_requests_hold_much, request_may_grow};
+pub use requests::{RequestMemory, other_requests_hold_much};
 pub use swap::{SwapGuard, is_swapping};
 
 static LIMITS: LazyLock<Vec<cgroup::Limit>> = LazyLock::new(cgroup::limits);

@@ -6,29 +6,61 @@ use super::meter::{CHECK_EVERY, granted_bytes};
 use super::{headroom, limit_passed_by};
 
 static HELD_BYTES: AtomicUsize = AtomicUsize::new(0);
+/// The part of that which has not yet been read into tensors.
+static ARRIVING_BYTES: AtomicUsize = AtomicUsize::new(0);
 
-/// Whether a request that holds `before` bytes may grow to `after`, with room to be copied into tensors.
-/// It looks at the cgroup only now and then, and never for a small request.
-pub fn request_may_grow(before: usize, after: usize) -> bool {
-    after < *CHECK_EVERY
-        || after / *CHECK_EVERY <= before / *CHECK_EVERY
-        || limit_passed_by(after.saturating_add(granted_bytes())).is_none()
+/// What one request holds. A small request counts as nothing, and so touches no shared counter.
+#[derive(Default)]
+pub struct RequestMemory {
+    bytes: usize,
+    is_parsed: bool,
 }
 
-/// Notes that a request now holds `after` bytes and no longer `before`.
-pub fn count_request(before: usize, after: usize) {
-    let change = counted(after).wrapping_sub(counted(before));
-    if change != 0 {
-        HELD_BYTES.fetch_add(change, Ordering::Relaxed);
+impl RequestMemory {
+    pub fn set(&mut self, bytes: usize) {
+        let bytes = counted(bytes);
+        let change = bytes.wrapping_sub(std::mem::replace(&mut self.bytes, bytes));
+        if change != 0 {
+            HELD_BYTES.fetch_add(change, Ordering::SeqCst);
+            if !self.is_parsed {
+                ARRIVING_BYTES.fetch_add(change, Ordering::SeqCst);
+            }
+        }
     }
+
+    /// Whether there is room for the request, now that it has grown from `before` bytes. It looks at the
+    /// cgroup only now and then.
+    pub fn fits_after_growing(&self, before: usize) -> bool {
+        self.is_parsed
+            || self.bytes == 0
+            || self.bytes / *CHECK_EVERY <= before / *CHECK_EVERY
+            || limit_passed_by(granted_bytes() + needed_by_arrivals()).is_none()
+    }
+
+    /// Says that the request is now tensors, which the kernel counts.
+    pub fn mark_parsed(&mut self) {
+        if !std::mem::replace(&mut self.is_parsed, true) && self.bytes > 0 {
+            ARRIVING_BYTES.fetch_sub(self.bytes, Ordering::SeqCst);
+        }
+    }
+}
+
+impl Drop for RequestMemory {
+    fn drop(&mut self) {
+        self.set(0);
+    }
+}
+
+/// An arriving request's buffer may not have been written to yet, and its tensors are a second copy.
+pub(super) fn needed_by_arrivals() -> usize {
+    2 * ARRIVING_BYTES.load(Ordering::SeqCst)
 }
 
 /// Whether the requests other than one of `own_bytes` hold a good part of `limit`.
 pub fn other_requests_hold_much(own_bytes: usize, limit: usize) -> bool {
-    HELD_BYTES.load(Ordering::Relaxed).saturating_sub(counted(own_bytes)) >= headroom(limit) / 2
+    HELD_BYTES.load(Ordering::SeqCst).saturating_sub(counted(own_bytes)) >= headroom(limit) / 2
 }
 
-/// Small requests are left out, so that they do not all write to one counter.
 fn counted(bytes: usize) -> usize {
     if bytes < *CHECK_EVERY { 0 } else { bytes }
 }

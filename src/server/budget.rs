@@ -15,7 +15,7 @@ use tokio::sync::Notify;
 
 use super::caller::{Caller, Pace, UnreadAnswer};
 use super::error::{ApiError, Result};
-use crate::memory;
+use crate::memory::RequestMemory;
 
 /// Requests may together hold this many times the limit for one.
 const LARGEST_REQUESTS_HELD: usize = 2;
@@ -41,6 +41,8 @@ pub struct Share {
     pool: Arc<Pool>,
     bytes: usize,
     transfer: Option<Arc<Transfer>>,
+    /// The same bytes, counted against the process's memory limit.
+    pub memory: RequestMemory,
 }
 
 /// What the budget knows of a share while that waits for its caller.
@@ -77,7 +79,7 @@ impl Budget {
     }
 
     pub fn share(&self) -> Share {
-        Share { pool: self.0.clone(), bytes: 0, transfer: None }
+        Share { pool: self.0.clone(), bytes: 0, transfer: None, memory: RequestMemory::default() }
     }
 }
 
@@ -149,14 +151,12 @@ impl Share {
     pub fn hold(&mut self, bytes: usize) -> Result<()> {
         self.admit(bytes)?;
         let before = self.bytes;
-        if !memory::request_may_grow(before, bytes) {
-            return Err(ApiError::OVERLOADED);
-        }
         let limit = self.pool.max_request_bytes.saturating_mul(LARGEST_REQUESTS_HELD);
         let excess = self.count(bytes).saturating_sub(limit);
-        if bytes > before
-            && excess > 0
-            && !self.pool.make_room(excess, self.transfer.as_deref(), Instant::now())
+        if !self.memory.fits_after_growing(before)
+            || (bytes > before
+                && excess > 0
+                && !self.pool.make_room(excess, self.transfer.as_deref(), Instant::now()))
         {
             self.count(before);
             return Err(ApiError::OVERLOADED);
@@ -199,7 +199,7 @@ impl Share {
         if let Some(transfer) = &self.transfer {
             transfer.bytes.store(bytes, Relaxed);
         }
-        memory::count_request(self.bytes, bytes);
+        self.memory.set(bytes);
         let change = bytes.wrapping_sub(std::mem::replace(&mut self.bytes, bytes));
         self.pool.held.fetch_add(change, Relaxed).wrapping_add(change)
     }
@@ -207,7 +207,7 @@ impl Share {
 
 impl Drop for Share {
     fn drop(&mut self) {
-        self.count(0);
+        self.pool.held.fetch_sub(self.bytes, Relaxed);
         self.end_transfer();
     }
 }

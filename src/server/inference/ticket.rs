@@ -51,6 +51,7 @@ impl Ticket {
     }
 
     pub async fn infer(&mut self, request: Request) -> Result<Vec<Output>> {
+        self.share.memory.mark_parsed();
         self.share.hold(request.inputs.iter().map(|input| held_bytes(input.data())).sum())?;
         self.runner.infer(request, &mut self.step).await
     }
