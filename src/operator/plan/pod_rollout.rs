@@ -111,6 +111,13 @@ fn assign_static_pods<'a>(
     is_untried: bool,
     admission: Option<&Admission>,
 ) -> PodRollout<'a> {
+    // A node that refused another pod still runs the target. It gets that back first, or it might take
+    // up the other pod while a second replica is down.
+    for replica in &mut replicas {
+        if replica.node.agent_refusal().is_some() && replica.node.is_ready_with(target.hash) {
+            replica.static_pod = Some(target);
+        }
+    }
     let counts = ReplicaCounts::of(replicas.iter().copied());
     let has_target = |replica: &Replica| replica.static_pod.is_some_and(|pod| pod.hash == target.hash);
     let mut may_take_one_down = awaited(&replicas, target.hash).all(|replica| {

@@ -251,8 +251,8 @@ impl<'a> Swapper<'a, '_> {
         let unload_first = self.swaps.unload_first && self.counts.has_others(replica);
         // A replica loads an untried revision in traffic only when no other is going to serve. One that
         // serves nothing has nothing to lose.
-        let goes_alone =
-            !unload_first && !others_serve && !(node.may_serve() && self.counts.expects_others(replica));
+        let awaits_others = node.may_serve() && self.counts.expects_others(replica);
+        let goes_alone = !(unload_first || others_serve || awaits_others);
         if (others_serve && is_drained()) || goes_alone {
             self.give(index, config, unload_first);
         }

@@ -239,3 +239,14 @@ fn a_fleet_too_large_for_one_batch_of_writes_starts() {
     world.run_until(|world| world.holds(reason::UP_TO_DATE));
     assert_eq!(world.answering().len(), 260);
 }
+
+#[test]
+fn a_node_that_refused_a_static_pod_has_its_old_one_back_before_another_goes_down() {
+    let mut world = World::new(2, None);
+    world.set_mode(Mode::StaticPod);
+    let mut world = world.started();
+    world.host("n1").disk_full = true;
+    world.policy.image = "v2".into();
+    world.run(30);
+    assert!(world.pods.iter().all(|pod| pod.settings.image == "v1") && world.outage == 0);
+}
