@@ -14,6 +14,7 @@ use super::calls::{COLLECT_INTERVAL, LastCalls};
 use super::error::{ApiError, Result, quote, quote_all};
 use super::inference::{MODEL_VERSION, Runner, Ticket};
 use super::metrics::{Metrics, Protocol, RequestCounter};
+use super::wire::provenance::Provenance;
 use super::{Limits, Settings};
 use crate::contract::{self, Failure, ServedModel, Serving, Status};
 use crate::source::{self, Fetcher};
@@ -31,7 +32,21 @@ pub struct Server {
     pub model_idle: Duration,
     last_calls: Mutex<LastCalls>,
     identity: String,
-    revision: ArcSwapOption<Revision>,
+    live: ArcSwapOption<Live>,
+}
+
+/// The revision that answers requests.
+struct Live {
+    revision: Arc<Revision>,
+    /// One for each of its models. A runner cannot hold this, since the next revision may reuse the runner.
+    provenances: Vec<Arc<Provenance>>,
+}
+
+impl Live {
+    fn new(revision: Revision) -> Self {
+        let of = |served: &Served| Arc::new(Provenance::new(&served.report.digest, &revision.name));
+        Self { provenances: revision.models.iter().map(of).collect(), revision: Arc::new(revision) }
+    }
 }
 
 /// The models of one config, all loaded.
@@ -91,12 +106,12 @@ impl Server {
             model_idle: settings.model_idle,
             last_calls: Mutex::default(),
             identity: settings.identity.clone(),
-            revision: ArcSwapOption::empty(),
+            live: ArcSwapOption::empty(),
         }
     }
 
     pub fn revision(&self) -> Option<Arc<Revision>> {
-        self.revision.load_full()
+        self.live.load().as_ref().map(|live| live.revision.clone())
     }
 
     pub fn runners(&self) -> Vec<Arc<Runner>> {
@@ -109,7 +124,7 @@ impl Server {
 
     /// Serves `next` from now on, and returns what it replaces.
     pub fn swap(&self, next: Option<Revision>) -> Option<Arc<Revision>> {
-        let replaced = self.revision.swap(next.map(Arc::new));
+        let replaced = self.live.swap(next.map(Live::new).map(Arc::new)).map(|live| live.revision.clone());
         self.collect_calls(replaced.as_deref());
         replaced
     }
@@ -137,22 +152,41 @@ impl Server {
 
     /// What the kubelet is told.
     pub fn is_serving(&self) -> bool {
-        self.revision.load().is_some() && !self.lifecycle.borrow().terminating
+        self.live.load().is_some() && !self.lifecycle.borrow().terminating
     }
 
     /// What clients and load balancers are told.
     pub fn wants_traffic(&self) -> bool {
-        self.revision.load().is_some() && self.lifecycle.borrow().in_traffic()
+        self.live.load().is_some() && self.lifecycle.borrow().in_traffic()
     }
 
     /// Finds a model. An empty version means the one that is served. `access` is the verdict on the caller's
     /// token: only a caller who passed is told which other models there are.
     pub fn runner(&self, name: &str, version: &str, access: &Result<()>) -> Result<Arc<Runner>> {
-        let revision = self.revision.load();
-        let revision =
-            revision.as_ref().ok_or(ApiError::Unavailable("no model is loaded; /status says why"))?;
-        let runners = || revision.models.iter().map(|served| &served.runner);
-        let Some(runner) = runners().find(|runner| runner.name == name) else {
+        self.find(name, version, access).map(|(runner, _)| runner)
+    }
+
+    /// As [`Self::runner`], for an inference. The provenance is of that very runner even during a swap, and
+    /// is only for a caller whose token passed.
+    pub fn runner_and_provenance(
+        &self,
+        name: &str,
+        version: &str,
+        access: &Result<()>,
+    ) -> (Result<Arc<Runner>>, Option<Arc<Provenance>>) {
+        match self.find(name, version, access) {
+            Ok((runner, provenance)) => (Ok(runner), access.is_ok().then_some(provenance)),
+            Err(error) => (Err(error), None),
+        }
+    }
+
+    fn find(&self, name: &str, version: &str, access: &Result<()>) -> Result<(Arc<Runner>, Arc<Provenance>)> {
+        let live = self.live.load();
+        let live = live.as_ref().ok_or(ApiError::Unavailable("no model is loaded; /status says why"))?;
+        let runners = || live.revision.models.iter().map(|served| &served.runner);
+        let Some((runner, provenance)) =
+            runners().zip(&live.provenances).find(|(runner, _)| runner.name == name)
+        else {
             let mut message = format!("there is no model {}", quote(name));
             if access.is_ok() {
                 message +=
@@ -166,7 +200,7 @@ impl Server {
                 "model {name} has only version {MODEL_VERSION}, not {version}"
             )));
         }
-        Ok(runner.clone())
+        Ok((runner.clone(), provenance.clone()))
     }
 
     /// Admits one inference request, lets `answer` deal with it, and counts the outcome. `access` is the

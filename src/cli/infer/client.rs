@@ -3,10 +3,11 @@
 use std::time::Duration;
 
 use percent_encoding::percent_decode_str;
-use reqwest::{Certificate, Method, Url};
+use reqwest::{Certificate, Method, Response, Url};
 use serde::Deserialize;
 
 use super::{Args, Result, read};
+use crate::server::wire::provenance::{DIGEST_HEADER, REVISION_HEADER};
 use crate::source::redact;
 use crate::tensor::DataType;
 
@@ -31,6 +32,13 @@ pub struct Metadata {
 pub struct Input {
     pub name: String,
     pub datatype: DataType,
+}
+
+pub struct Reply {
+    /// Which model answered, as a line for people. Other servers do not say.
+    pub provenance: Option<String>,
+    /// The answer, or why there is none.
+    pub body: Result<String>,
 }
 
 impl Client {
@@ -87,11 +95,19 @@ impl Client {
         }
     }
 
-    pub async fn infer(&self, model: &str, request: Vec<u8>) -> Result<String> {
-        self.call(Method::POST, &["models", model, "infer"], request).await
+    pub async fn infer(&self, model: &str, request: Vec<u8>) -> Result<Reply> {
+        let response = self.send(Method::POST, &["models", model, "infer"], request).await?;
+        let header = |name| response.headers().get(name)?.to_str().ok();
+        let revision = header(REVISION_HEADER).map(|name| format!(", revision {name}")).unwrap_or_default();
+        let provenance = header(DIGEST_HEADER).map(|digest| format!("answered by sha256 {digest}{revision}"));
+        Ok(Reply { provenance, body: self.read_body(response).await })
     }
 
     async fn call(&self, method: Method, route: &[&str], body: Vec<u8>) -> Result<String> {
+        self.read_body(self.send(method, route, body).await?).await
+    }
+
+    async fn send(&self, method: Method, route: &[&str], body: Vec<u8>) -> Result<Response> {
         let mut url = self.root.clone();
         url.path_segments_mut().expect("an HTTP URL has a path").pop_if_empty().push("v2").extend(route);
         let mut request =
@@ -99,13 +115,17 @@ impl Client {
         if let Some(token) = &self.token {
             request = request.bearer_auth(token);
         }
-        let unreachable = |error: reqwest::Error| {
-            let causes =
-                std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
-            format!("no answer from {}: {}", redact(self.root.as_str()), causes.last().unwrap_or(&error))
-        };
-        let response = request.send().await.map_err(unreachable)?;
-        let (status, text) = (response.status(), response.text().await.map_err(unreachable)?);
+        Ok(request.send().await.map_err(|error| self.no_answer(&error))?)
+    }
+
+    fn no_answer(&self, error: &reqwest::Error) -> String {
+        let causes = std::iter::successors(Some(error as &dyn std::error::Error), |error| error.source());
+        format!("no answer from {}: {}", redact(self.root.as_str()), causes.last().unwrap_or(error))
+    }
+
+    async fn read_body(&self, response: Response) -> Result<String> {
+        let (status, text) =
+            (response.status(), response.text().await.map_err(|error| self.no_answer(&error))?);
         if status.is_success() {
             return Ok(text);
         }

@@ -46,7 +46,11 @@ pub fn run(args: Args) -> Outcome {
         let model = client.model(args.model.as_deref()).await?;
         client.infer(&model.name, request::build(&args.inputs, &args.outputs, &model)?).await
     })?;
-    let text = if args.json { reply } else { answer::readable(&reply)? };
+    // Standard output holds the answer alone, for pipes.
+    if let Some(provenance) = reply.provenance {
+        writeln!(std::io::stderr(), "{provenance}")?;
+    }
+    let text = if args.json { reply.body? } else { answer::readable(&reply.body?)? };
     Ok(writeln!(std::io::stdout(), "{}", text.trim_end())?)
 }
 

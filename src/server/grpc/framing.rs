@@ -88,12 +88,20 @@ pub fn decode<M: prost::Message + Default>(bytes: &[u8]) -> Result<M> {
 }
 
 pub fn encode(message: &impl prost::Message) -> Bytes {
-    let length = message.encoded_len();
+    frame(message.encoded_len(), |bytes| append(message, bytes))
+}
+
+/// Frames the message that `write` appends, which must be `length` bytes long.
+pub fn frame(length: usize, write: impl FnOnce(&mut Vec<u8>)) -> Bytes {
     let mut bytes = Vec::with_capacity(PREFIX_BYTES + length);
     bytes.put_u8(0);
     bytes.put_u32(length as u32);
-    message.encode(&mut bytes).expect("a vector has room");
+    write(&mut bytes);
     bytes.into()
+}
+
+pub fn append(message: &impl prost::Message, bytes: &mut Vec<u8>) {
+    message.encode(bytes).expect("a vector has room");
 }
 
 pub fn reply(encoded: Bytes) -> Response {

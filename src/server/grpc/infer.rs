@@ -5,6 +5,8 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures::{StreamExt, future, stream};
 use http::HeaderValue;
+use prost::Message as _;
+use prost::encoding::{WireType, encode_key, encode_varint, encoded_len_varint, key_len};
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -21,6 +23,7 @@ use crate::server::metrics::Protocol;
 use crate::server::offload::{HEAVY_COPIED_BYTES, HEAVY_PARSED_BYTES, compute};
 use crate::server::state::Server;
 use crate::server::wire::http::Response;
+use crate::server::wire::provenance::Provenance;
 use crate::server::wire::raw;
 use crate::tensor::Data;
 
@@ -31,9 +34,17 @@ pub async fn unary(server: &Server, caller: &Arc<Caller>, message: Result<Messag
     let message =
         message.inspect_err(|error| server.metrics.count_without_model(Protocol::Grpc, error.status()))?;
     let _in_service = caller.in_service();
-    let (id, outcome) = answer(server, Ok(()), message).await;
-    let (response, share) = outcome?;
-    Ok(framing::reply(share.hold_until_read(framing::encode(&ModelInferResponse { id, ..response }), caller)))
+    let Answer { id, provenance, outcome } = answer(server, Ok(()), message).await;
+    let mut response = match outcome {
+        Ok((response, share)) => framing::reply(
+            share.hold_until_read(framing::encode(&ModelInferResponse { id, ..response }), caller),
+        ),
+        Err(error) => framing::refusal(&error),
+    };
+    if let Some(provenance) = provenance {
+        provenance.add_to(response.headers_mut());
+    }
+    Ok(response)
 }
 
 /// A stream's requests run in a task of their own. Inside the response's body they would stop whenever
@@ -79,10 +90,11 @@ async fn answer_in_stream(
     let message =
         message.inspect_err(|error| server.metrics.count_without_model(Protocol::Grpc, error.status()))?;
     let _in_service = caller.in_service();
-    let (id, outcome) = answer(server, access, message).await;
+    let Answer { id, provenance, outcome } = answer(server, access, message).await;
+    // A stream's metadata is sent once, but a swap may come between two of its answers.
+    let parameters = provenance.as_deref().map(Provenance::encoded_parameters).unwrap_or_default();
     let encode = |error_message, response: ModelInferResponse| {
-        let infer_response = Some(ModelInferResponse { id, ..response });
-        framing::encode(&ModelStreamInferResponse { error_message, infer_response })
+        encode_in_stream(error_message, &ModelInferResponse { id, ..response }, parameters)
     };
     Ok(match outcome {
         Ok((response, share)) => share.hold_until_read(encode(String::new(), response), caller),
@@ -90,18 +102,38 @@ async fn answer_in_stream(
     })
 }
 
-/// Returns the request's id, and its answer with the share of memory that it holds.
-async fn answer(
-    server: &Server,
-    access: Result<()>,
-    message: Message,
-) -> (String, Result<(ModelInferResponse, Share)>) {
+/// Writes a ModelStreamInferResponse, with `parameters` already encoded. Filling in the generated type's map
+/// would allocate for every answer.
+fn encode_in_stream(error_message: String, response: &ModelInferResponse, parameters: &[u8]) -> Bytes {
+    const INFER_RESPONSE: u32 = 2;
+    let error = ModelStreamInferResponse { error_message, infer_response: None };
+    let length = response.encoded_len() + parameters.len();
+    let field_length = key_len(INFER_RESPONSE) + encoded_len_varint(length as u64) + length;
+    framing::frame(error.encoded_len() + field_length, |bytes| {
+        framing::append(&error, bytes);
+        encode_key(INFER_RESPONSE, WireType::LengthDelimited, bytes);
+        encode_varint(length as u64, bytes);
+        framing::append(response, bytes);
+        bytes.extend_from_slice(parameters);
+    })
+}
+
+struct Answer {
+    /// The request's id.
+    id: String,
+    provenance: Option<Arc<Provenance>>,
+    /// The response, with the share of memory that it holds.
+    outcome: Result<(ModelInferResponse, Share)>,
+}
+
+async fn answer(server: &Server, access: Result<()>, message: Message) -> Answer {
     let Message { bytes, share } = message;
-    let (id, is_raw, runner) = match request::read_header(&bytes) {
+    let (id, is_raw, (runner, provenance)) = match request::read_header(&bytes) {
         Ok(header) => {
-            (header.id.to_owned(), header.raw_count > 0, server.runner(header.model, header.version, &access))
+            let found = server.runner_and_provenance(header.model, header.version, &access);
+            (header.id.to_owned(), header.raw_count > 0, found)
         }
-        Err(error) => (String::new(), false, Err(error)),
+        Err(error) => (String::new(), false, (Err(error), None)),
     };
     let outcome = server.call(Protocol::Grpc, access, runner, move |mut ticket| async move {
         ticket.share.hold(bytes.len())?;
@@ -119,7 +151,7 @@ async fn answer(
         let outputs = ticket.infer(request).await?;
         Ok((write(&ticket.runner, &outputs), ticket.answered()))
     });
-    (id, outcome.await)
+    Answer { id, provenance, outcome: outcome.await }
 }
 
 fn write(runner: &Runner, outputs: &[Output]) -> ModelInferResponse {

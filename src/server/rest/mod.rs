@@ -22,6 +22,7 @@ use super::state::Server;
 use super::wire::body::Upload;
 use super::wire::coding::Coding;
 use super::wire::http::{JSON, Request as HttpRequest, Response, json, refusal, reply};
+use super::wire::provenance::Provenance;
 
 const HEADER_LENGTH: HeaderName = HeaderName::from_static("inference-header-content-length");
 
@@ -66,13 +67,15 @@ async fn dispatch(server: &Server, head: &Parts, body: &mut Upload) -> Result<Re
         Route::Alive => serde_json::json!({"status": "alive"}),
         Route::Server(route) => access.map(|()| documents::of_server(server, route))?,
         Route::Model { name, version, route } => {
-            let runner = server.runner(&name, version, &access);
+            let (runner, provenance) = server.runner_and_provenance(&name, version, &access);
             match route {
                 ModelRoute::Infer => {
-                    return infer::<v2::Envelope>(server, access, runner, &head.headers, body).await;
+                    let outcome = infer::<v2::Envelope>(server, access, runner, &head.headers, body).await;
+                    return Ok(with_provenance(outcome, provenance));
                 }
                 ModelRoute::V1Predict => {
-                    return infer::<v1::Envelope>(server, access, runner, &head.headers, body).await;
+                    let outcome = infer::<v1::Envelope>(server, access, runner, &head.headers, body).await;
+                    return Ok(with_provenance(outcome, provenance));
                 }
                 ModelRoute::Ready => documents::readiness(&*runner?),
                 ModelRoute::Metadata => documents::metadata(&*access.and(runner)?),
@@ -84,6 +87,14 @@ async fn dispatch(server: &Server, head: &Parts, body: &mut Upload) -> Result<Re
         }
     };
     Ok(json(StatusCode::OK, &document))
+}
+
+fn with_provenance(outcome: Result<Response>, provenance: Option<Arc<Provenance>>) -> Response {
+    let mut response = outcome.unwrap_or_else(|error| refusal(&error));
+    if let Some(provenance) = provenance {
+        provenance.add_to(response.headers_mut());
+    }
+    response
 }
 
 fn infer<F: Format>(

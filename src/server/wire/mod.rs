@@ -6,6 +6,7 @@ pub mod element;
 pub mod http;
 pub mod json;
 pub mod nested;
+pub mod provenance;
 pub mod raw;
 
 use self::element::Element;
