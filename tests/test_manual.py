@@ -39,7 +39,7 @@ def arguments(line: str) -> list[str]:
 
 
 def stays_here(line: str) -> bool:
-    return "://" not in line and arguments(line)[0] not in ("status", "operator", "agent")
+    return "://" not in line and arguments(line)[0] not in ("status", "rollout", "operator", "agent")
 
 
 LINES = list(shell_lines())

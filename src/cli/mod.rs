@@ -2,6 +2,7 @@
 
 mod agent;
 mod check;
+mod cluster;
 mod completions;
 mod convert;
 mod crds;
@@ -10,6 +11,7 @@ mod inspect;
 mod log;
 mod model_arguments;
 mod operator;
+mod rollout;
 mod serve;
 mod status;
 mod supported_operators;
@@ -48,6 +50,7 @@ enum Command {
     Completions(completions::Args),
     Operator(operator::Args),
     Status(status::Args),
+    Rollout(rollout::Args),
 }
 
 impl Command {
@@ -66,6 +69,7 @@ impl Command {
             Self::Completions(args) => completions::run(args),
             Self::Operator(args) => operator::run(args),
             Self::Status(args) => status::run(args),
+            Self::Rollout(args) => rollout::run(args),
         }
     }
 }

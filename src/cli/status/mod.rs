@@ -1,3 +1,5 @@
+//! `modelet status`
+
 mod report;
 
 use std::io::{Write, stdout};
@@ -5,12 +7,12 @@ use std::time::Duration;
 
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use kube::api::ListParams;
-use kube::config::KubeConfigOptions;
 use kube::runtime::watcher::{self, watcher};
 use kube::runtime::{WatchStreamExt, reflector};
-use kube::{Api, Client, Config, ResourceExt};
+use kube::{Api, ResourceExt};
 
 use super::Outcome;
+use super::cluster::{ReadError, Scope};
 use crate::api::{ModelReplica, ModelServer, labels};
 use report::Report;
 
@@ -22,50 +24,20 @@ const GATHERING_TIME: Duration = Duration::from_millis(300);
 pub struct Args {
     /// A ModelServer. Left out, all of the namespace's are shown.
     name: Option<String>,
-    /// The namespace, if not the context's.
-    #[arg(short, long)]
-    namespace: Option<String>,
+    #[command(flatten)]
+    scope: Scope,
+    /// Show the ModelServers of every namespace.
     #[arg(short = 'A', long, conflicts_with_all = ["name", "namespace"])]
     all_namespaces: bool,
-    /// The kubeconfig's context, if not the current one.
-    #[arg(long)]
-    context: Option<String>,
     /// Print the lines that change, until interrupted.
     #[arg(short, long)]
     watch: bool,
 }
 
-#[derive(Debug, thiserror::Error)]
-enum Error {
-    #[error("there is no ModelServer {0} in the namespace {1}; `modelet status -A` shows all")]
-    NoSuchServer(String, String),
-    #[error("this cluster has no ModelServer resource; install modelet's chart, or check the context")]
-    NotInstalled,
-    #[error("cannot read from the cluster: {0}")]
-    Cluster(kube::Error),
-}
-
-impl From<kube::Error> for Error {
-    fn from(error: kube::Error) -> Self {
-        if matches!(&error, kube::Error::Api(status) if status.code == http::StatusCode::NOT_FOUND) {
-            Self::NotInstalled
-        } else {
-            Self::Cluster(error)
-        }
-    }
-}
-
 #[tokio::main(flavor = "current_thread")]
 pub async fn run(args: Args) -> Outcome {
-    let config = match args.context {
-        Some(context) => {
-            Config::from_kubeconfig(&KubeConfigOptions { context: Some(context), ..Default::default() })
-                .await?
-        }
-        None => Config::infer().await?,
-    };
-    let namespace = args.namespace.unwrap_or_else(|| config.default_namespace.clone());
-    let client = Client::try_from(config)?;
+    let client = args.scope.connect().await?;
+    let namespace = client.default_namespace().to_owned();
     let (servers, replicas): (Api<ModelServer>, Api<ModelReplica>) = if args.all_namespaces {
         (Api::all(client.clone()), Api::all(client))
     } else {
@@ -74,14 +46,14 @@ pub async fn run(args: Args) -> Outcome {
 
     let is_asked_for =
         |server: &ModelServer| args.name.as_ref().is_none_or(|name| server.name_any() == *name);
-    let listed = servers.list(&ListParams::default()).await.map_err(Error::from)?;
+    let listed = servers.list(&ListParams::default()).await.map_err(ReadError::of_list)?;
     let found: Vec<_> = listed.iter().filter(|server| is_asked_for(server)).collect();
     let selector = match (&args.name, found.first()) {
-        (Some(name), None) => return Err(Error::NoSuchServer(name.clone(), namespace).into()),
+        (Some(name), None) => return Err(ReadError::NoSuchServer { name: name.clone(), namespace }.into()),
         (Some(name), _) => format!("{}={name}", labels::SERVER),
         (None, _) => labels::SERVER.to_owned(),
     };
-    let listed = replicas.list(&ListParams::default().labels(&selector)).await.map_err(Error::from)?;
+    let listed = replicas.list(&ListParams::default().labels(&selector)).await.map_err(ReadError::of_list)?;
     let mut shown = Report::new(found.iter().copied(), &listed);
     if found.is_empty() {
         eprintln!(
@@ -109,7 +81,7 @@ pub async fn run(args: Args) -> Outcome {
             eprintln!("{error}; trying again");
         }
         changes.by_ref().take_until(tokio::time::sleep(GATHERING_TIME)).count().await;
-        // Half a list would read as deletions.
+        // Until both lists are complete, whatever is missing from them would be reported as deleted.
         if [known_servers.wait_until_ready().now_or_never(), known_replicas.wait_until_ready().now_or_never()]
             .iter()
             .any(Option::is_none)

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use kube::ResourceExt;
 
 use crate::api::{ModelReplica, ModelServer, reason};
+use crate::cli::cluster::printable;
 
 type Row = [String; 7];
 
@@ -86,7 +87,8 @@ fn headline(server: &ModelServer) -> String {
     let not_ready = (!holds(reason::READY)).then_some("NotReady");
     let conditions: Vec<_> =
         not_ready.into_iter().chain(CONDITIONS.into_iter().filter(|kind| holds(kind))).collect();
-    format!("{}: {}", conditions.join(", "), printable(&status.message))
+    let phase = status.rollout.phase.map(|phase| format!("[{phase:?}] ")).unwrap_or_default();
+    format!("{}: {phase}{}", conditions.join(", "), printable(&status.message))
 }
 
 fn row(replica: &ModelReplica) -> Row {
@@ -104,11 +106,6 @@ fn row(replica: &ModelReplica) -> Row {
         Some(message),
     ]
     .map(|cell| printable(cell.as_deref().unwrap_or("-")))
-}
-
-/// A message may quote a model file or a web server, which must not steer the terminal.
-fn printable(text: &str) -> String {
-    text.replace(char::is_control, " ")
 }
 
 #[cfg(test)]
@@ -132,6 +129,13 @@ mod tests {
             .unwrap()
         };
         Report::new([&serde_json::from_value(server).unwrap()], &Vec::from_iter(nodes.iter().map(replica)))
+    }
+
+    #[test]
+    fn the_headline_has_the_phase() {
+        let status = json!({"observedGeneration": 1, "message": "waits", "rollout": {"phase": "Holding"}});
+        let server = json!({"metadata": {"generation": 1}, "spec": {"models": []}, "status": status});
+        assert_eq!(headline(&serde_json::from_value(server).unwrap()), "NotReady: [Holding] waits");
     }
 
     #[test]
