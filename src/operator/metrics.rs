@@ -16,7 +16,7 @@ use tokio::net::TcpListener;
 
 use super::observe::Key;
 use super::plan::{Notice, NoticeKind};
-use crate::api::{ModelServerStatus, ReplicaState};
+use crate::api::{ModelServerStatus, Phase, ReplicaState};
 use crate::contract::{LIVENESS_PATH, READINESS_PATH};
 use crate::metrics::register;
 
@@ -24,9 +24,13 @@ const STATES: [ReplicaState; 7] = {
     use ReplicaState::*;
     [Starting, Serving, Swapping, Failing, Quarantined, Leaving, Recovered]
 };
+const PHASES: [Phase; 7] = {
+    use Phase::*;
+    [Settled, Pending, Canary, Spreading, Holding, Probation, Stalled]
+};
 const WRITTEN_KINDS: [&str; 8] =
     ["ConfigMap", "DaemonSet", "Event", "ModelReplica", "ModelServer", "Node", "Pod", "Service"];
-const OUTCOMES: [&str; 2] = ["settled", "stalled"];
+const OUTCOMES: [&str; 3] = ["settled", "stalled", "rolled_back"];
 
 pub struct Metrics {
     registry: Registry,
@@ -39,9 +43,10 @@ pub struct Metrics {
     pub probes: IntCounterVec,
     replicas: IntGaugeVec,
     conditions: IntGaugeVec,
+    phases: IntGaugeVec,
     moves: IntCounterVec,
     rollouts: IntCounterVec,
-    /// The four series above are filled from this at each scrape, so that a deleted server leaves none.
+    /// The five series above are filled from this at each scrape, so that a deleted server leaves none.
     servers: Mutex<BTreeMap<Key, ServerMetrics>>,
 }
 
@@ -49,6 +54,7 @@ pub struct Metrics {
 struct ServerMetrics {
     replicas: [usize; STATES.len()],
     conditions: Vec<(String, bool)>,
+    phase: Option<Phase>,
     moves: BTreeMap<String, u64>,
     rollouts: [u64; OUTCOMES.len()],
 }
@@ -96,12 +102,21 @@ impl Metrics {
                 "Is 1 while a ModelServer's condition is True.",
                 &by_server("type"),
             ),
+            phases: gauge(
+                "phase",
+                "Is 1 for the phase that a ModelServer's rollout is in.",
+                &by_server("phase"),
+            ),
             moves: counter(
                 "moves_total",
                 "Replicas taken off a bad node, or out of its traffic.",
                 &by_server("reason"),
             ),
-            rollouts: counter("rollouts_total", "Changes that settled or stalled.", &by_server("outcome")),
+            rollouts: counter(
+                "rollouts_total",
+                "Changes that settled, stalled or were rolled back.",
+                &by_server("outcome"),
+            ),
             servers: Mutex::default(),
             registry,
         }
@@ -133,6 +148,7 @@ impl Metrics {
             STATES.map(|wanted| states.iter().filter(|&&state| state == wanted).count());
         server_metrics.conditions =
             status.conditions.iter().map(|c| (c.type_.clone(), c.status == "True")).collect();
+        server_metrics.phase = status.rollout.phase;
     }
 
     pub fn count(&self, server: &Key, notice: &Notice) {
@@ -141,7 +157,8 @@ impl Metrics {
         match notice.kind {
             NoticeKind::Move => *server_metrics.moves.entry(notice.cause.reason.clone()).or_default() += 1,
             NoticeKind::Settled => server_metrics.rollouts[0] += 1,
-            NoticeKind::Stalled | NoticeKind::RolledBack => server_metrics.rollouts[1] += 1,
+            NoticeKind::Stalled => server_metrics.rollouts[1] += 1,
+            NoticeKind::RolledBack => server_metrics.rollouts[2] += 1,
             NoticeKind::Normal | NoticeKind::Warning => {}
         }
     }
@@ -152,7 +169,7 @@ impl Metrics {
 
     fn render(&self) -> String {
         let servers = self.servers.lock();
-        [&self.replicas, &self.conditions].into_iter().for_each(IntGaugeVec::reset);
+        [&self.replicas, &self.conditions, &self.phases].into_iter().for_each(IntGaugeVec::reset);
         [&self.moves, &self.rollouts].into_iter().for_each(IntCounterVec::reset);
         for (Key { namespace, name }, server_metrics) in servers.iter() {
             let of = |value: &str| [namespace.clone(), name.clone(), value.to_owned()];
@@ -161,6 +178,10 @@ impl Metrics {
             }
             for (kind, holds) in &server_metrics.conditions {
                 self.conditions.with_label_values(&of(kind)).set((*holds).into());
+            }
+            for phase in PHASES {
+                let is_current = server_metrics.phase == Some(phase);
+                self.phases.with_label_values(&of(&format!("{phase:?}"))).set(is_current.into());
             }
             for (reason, &count) in &server_metrics.moves {
                 self.moves.with_label_values(&of(reason)).inc_by(count);
@@ -187,4 +208,33 @@ pub async fn serve(listener: TcpListener, metrics: Arc<Metrics>) -> std::io::Res
         .route(LIVENESS_PATH, get(StatusCode::OK))
         .route(READINESS_PATH, get(ready));
     axum::serve(listener, routes.with_state(metrics)).await
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::api::Cause;
+
+    #[test]
+    fn a_hold_and_a_rollback_are_shown_until_their_server_is_deleted() {
+        let (metrics, key) = (Metrics::new(), Key { namespace: "shop".into(), name: "till".into() });
+        let mut status = ModelServerStatus::default();
+        for phase in [Phase::Canary, Phase::Holding] {
+            status.rollout.phase = Some(phase);
+            metrics.describe(&key, &status, &[]);
+        }
+        metrics
+            .count(&key, &Notice { kind: NoticeKind::RolledBack, cause: Cause::new("ProbationFailed", "") });
+
+        let text = metrics.render();
+        let series: Vec<_> =
+            text.lines().filter(|line| line.contains("till") && !line.ends_with(" 0")).collect();
+        let wanted = [
+            r#"modelet_operator_phase{phase="Holding",server="till",server_namespace="shop"} 1"#,
+            r#"modelet_operator_rollouts_total{outcome="rolled_back",server="till",server_namespace="shop"} 1"#,
+        ];
+        assert_eq!(series, wanted);
+        metrics.forget(&key);
+        assert!(!metrics.render().contains("till"));
+    }
 }

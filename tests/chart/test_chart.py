@@ -16,6 +16,9 @@ REQUESTS = 'modelet_requests_total{{namespace="a", server="b", model="m", node="
 MODEL = 'namespace="a", server="b", model="m", node="n"'
 REJECTED = f'modelet_engine_errors_total{{{MODEL}, kind="rejected"}}'
 TIMEOUTS = f'modelet_timeouts_total{{{MODEL}, stage="run"}}'
+PHASE = f'modelet_operator_phase{{{{{SERVER}, phase="{{}}"}}}}'.format
+ROLLBACKS = f'modelet_operator_rollouts_total{{{SERVER}, outcome="rolled_back"}}'
+RECONCILING = f'modelet_operator_condition{{{SERVER}, type="Reconciling"}}'
 HEALTHY = {
     "modelet_operator_leader": "1x30",
     f'modelet_operator_condition{{{SERVER}, type="Ready"}}': "1x30",
@@ -31,6 +34,8 @@ HEALTHY = {
     REQUESTS(499): "0+1x30",
     REJECTED: "0+10x30",
     TIMEOUTS: "0+1x30",
+    ROLLBACKS: "1x30",
+    f'modelet_operator_rollouts_total{{{SERVER}, outcome="settled"}}': "0x10 1x19",
 }
 READY, DEGRADED, STALLED, REPLICAS, MOVES, WRITE_ERRORS = list(HEALTHY)[1:7]
 # Half an hour of series that differ from the healthy ones, and the one alert that fires at its end.
@@ -49,6 +54,15 @@ CASES = [
     ({"modelet_operator_leader": "0x30"}, "ModeletOperatorHasNoLeader"),
     ({"modelet_operator_leader": "1x3 stale"}, "ModeletOperatorHasNoLeader"),
     ({WRITE_ERRORS: "0+1x30"}, "ModeletOperatorWritesFailing"),
+    ({ROLLBACKS: "0x10 1x19"}, "ModeletRolledBack"),
+    ({PHASE("Holding"): "1x30", RECONCILING: "1x30"}, None),
+]
+# The same over 25 hours.
+DAY = {"modelet_operator_leader": "1x1500", READY: "1x1500", RECONCILING: "1x1500"}
+LONG_CASES = [
+    (DAY | {PHASE("Holding"): "1x1500"}, "ModeletRolloutWaiting"),
+    (DAY | {PHASE("Pending"): "1x700 0x799", PHASE("Holding"): "0x700 1x799"}, "ModeletRolloutWaiting"),
+    (DAY | {PHASE("Holding"): "0x1500", PHASE("Settled"): "1x1500"}, None),
 ]
 
 
@@ -59,20 +73,21 @@ def named(objects, kind):
 def test_each_alert_fires_for_its_own_trouble_alone(tmp_path):
     rules = named(render("monitoring.alerts=true"), "PrometheusRule")["modelet"]["spec"]
     alerts = rules["groups"][0]["rules"]
-    assert {alert["alert"] for alert in alerts} == {name for _, name in CASES} - {None}
+    assert {alert["alert"] for alert in alerts} == {name for _, name in CASES + LONG_CASES} - {None}
     assert all(alert["annotations"]["action"] for alert in alerts)
 
-    def case(series, name):
+    def case(series, name, after="30m"):
         firing = {
             "expr": 'count by (alertname) (ALERTS{alertstate="firing"})',
-            "eval_time": "30m",
+            "eval_time": after,
             "exp_samples": [{"labels": f'{{alertname="{name}"}}', "value": 1}] if name else [],
         }
         inputs = [{"series": key, "values": values} for key, values in (HEALTHY | series).items()]
         return {"interval": "1m", "input_series": inputs, "promql_expr_test": [firing]}
 
     (tmp_path / "rules.yaml").write_text(yaml.safe_dump(rules))
-    tests = {"rule_files": ["rules.yaml"], "tests": [case(*each) for each in CASES]}
+    cases = [case(*each) for each in CASES] + [case(*each, after="25h") for each in LONG_CASES]
+    tests = {"rule_files": ["rules.yaml"], "tests": cases}
     (tmp_path / "tests.yaml").write_text(yaml.safe_dump(tests))
     subprocess.run([program("promtool"), "test", "rules", tmp_path / "tests.yaml"], check=True)
 

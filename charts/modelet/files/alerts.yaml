@@ -26,6 +26,21 @@ groups:
         annotations:
           summary: "{{ $labels.server_namespace }}/{{ $labels.server }} cannot reach what its spec asks for."
           action: Read its Stalled condition, then correct the spec or the model, or revert the change.
+      - alert: ModeletRolledBack
+        expr: |
+          sum by (server_namespace, server) (increase(modelet_operator_rollouts_total{outcome="rolled_back"}[1h])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: A revision of {{ $labels.server_namespace }}/{{ $labels.server }} failed on live requests, and was rolled back.
+          action: Run `modelet rollout history` for the cause and the times at which callers were affected, then revert the change.
+      - alert: ModeletRolloutWaiting
+        # A hold is deliberate, so this is only a reminder.
+        expr: max by (server_namespace, server) (modelet_operator_phase{phase=~"Pending|Canary|Holding"}) == 1
+        for: 1d
+        labels: {severity: info}
+        annotations:
+          summary: A rollout of {{ $labels.server_namespace }}/{{ $labels.server }} has waited for a day.
+          action: Run `modelet status` to see what it waits for. `modelet rollout promote` ends a stage's hold.
       - alert: ModeletReplicasKeepMoving
         expr: sum by (server_namespace, server) (increase(modelet_operator_moves_total[1h])) > 5
         labels: {severity: warning}
