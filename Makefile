@@ -65,7 +65,7 @@ bench-agent: image
 
 # ARGS names some of its trials, such as ARGS='power drain'.
 bench-failover: image
-	$(CLIENT) python benches/failover.py $(ARGS)
+	MODELET=$(CURDIR)/$(BINARY) $(CLIENT) python benches/failover.py $(ARGS)
 
 # ARGS gives other numbers of nodes, such as ARGS='3 100'.
 bench-scale: build

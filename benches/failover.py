@@ -1,7 +1,8 @@
-"""How fast serving leaves a bad node, beside a plain Deployment. `make bench-failover` runs it.
+"""How fast serving leaves a bad node or a bad revision. `make bench-failover` runs it.
 
-Every setting is the default. Each node that stays up has two clients that never retry: one keeps its
-connection, and one opens a new one each time.
+Bad nodes are also tried on a plain Deployment. Every setting that a trial does not name is the default. Each
+node that stays up has two clients that never retry: one keeps its connection, and one opens a new one each
+time.
 """
 
 import sys
@@ -10,9 +11,16 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
-from lab import Cluster, Load, ModelServer, Namespace, Store, eventually, models
+from lab import Cluster, Load, ModelServer, Namespace, Store, eventually, models, rollouts
 from lab.cluster import in_network, run_in_network
-from lab.installation import REPOSITORY, install, leader, running_cluster, wait_until_running
+from lab.installation import (
+    REPOSITORY,
+    STATIC_NAMESPACES,
+    install,
+    leader,
+    running_cluster,
+    wait_until_running,
+)
 from lab.resources import SERVER_LABEL
 
 POLL = 0.1
@@ -21,6 +29,7 @@ POWER_WATCH = 65
 DEADLOCK_WATCH = 20
 SWAPS = 20
 MIB = 1 << 20
+MODES = {"DaemonSet": {}, "StaticPod": rollouts.static_mode(20000)}
 
 
 @dataclass
@@ -87,12 +96,19 @@ class Bench:
         self.cluster.restore()
         wait_until_running(self.cluster)
         self.trials += 1
-        namespace = Namespace(self.cluster, f"failover-{int(time.time())}-{self.trials}")
-        namespace.create("baseline")
-        server = namespace.model_server(models=[self.store.model(1)], **spec)
+        is_static = spec.get("mode") == "StaticPod"
+        if is_static:
+            namespace = Namespace(self.cluster, STATIC_NAMESPACES[0])
+        else:
+            namespace = Namespace(self.cluster, f"failover-{int(time.time())}-{self.trials}")
+            namespace.create("baseline")
+        server = namespace.model_server(**{"models": [self.store.model(1)], **spec})
         yield server, server.settle(2 if "replicas" in spec else None)
         server.delete()
-        self.cluster.kubectl("delete", "namespace", namespace.name, "--wait=false")
+        if is_static:
+            eventually(lambda: not namespace.items("pods"), "the static pods to leave")
+        else:
+            self.cluster.kubectl("delete", "namespace", namespace.name, "--wait=false")
 
     def plain(self, namespace: Namespace, nodes: list[str]) -> ModelServer:
         """The same server and probe in a Deployment, on the same nodes and free to move."""
@@ -223,12 +239,59 @@ class Bench:
         )
         yield Row("", "nodes touched", touched, 1)
 
+    def replay(self) -> Iterator[Row]:
+        kinds = {
+            "NaN, an error, a hang or a crash, on real inputs": rollouts.BROKEN,
+            "Less accurate, or slower, than its gate": rollouts.BELOW_GATES,
+        }
+        for mode, spec in MODES.items():
+            with self.server(models=rollouts.good_models(self.store, 1), replicas=2, **spec) as (server, _):
+                good = server.get()["status"]["servingRevision"]
+                for fault, revisions in kinds.items():
+                    with self.loads(server) as [load]:
+                        for bad in revisions:
+                            rollouts.stall(server, self.store, bad)
+                    answers = [outcome for outcome in load.outcomes if not outcome.error]
+                    wrong = sum((answer.version, answer.revision) != (1, good) for answer in answers)
+                    yield Row(f"{fault} ({mode})", "bad answers", wrong, 0)
+                    yield Row("", "failed requests", len(load.failures), 0)
+
+    def probation(self) -> Iterator[Row]:
+        for mode, spec in MODES.items():
+            with self.server(models=rollouts.good_models(self.store, 1), **spec) as (server, _):
+                with self.loads(server) as [load]:
+                    seconds = rollouts.fail_in_probation(server, self.store)
+                yield Row(
+                    f"Fails on inputs that come after activation ({mode})", "off every node, s", seconds, 15
+                )
+                yield Row("", "failed requests with other inputs", len(load.failures), 0)
+                with self.loads(server) as [load]:
+                    rollouts.settle_despite_rubbish(server, self.store)
+                fault = f"Good, and settles while one caller sends rubbish ({mode})"
+                yield Row(fault, "others' failed requests", len(load.failures), 0)
+
+    def stages(self) -> Iterator[Row]:
+        for mode, spec in MODES.items():
+            with (
+                self.server(**spec) as (server, nodes),
+                self.loads(server) as [load],
+                rollouts.watching(server) as arrivals,
+            ):
+                opens = rollouts.hold_after_first_node(server, [self.store.model(2)])
+                promoted = rollouts.promote(server)
+                seconds = rollouts.undo_offline(server, self.store, version=1)
+            early = rollouts.count_early(arrivals.of(2), nodes[0], opens, promoted)
+            yield Row(f"Good, with a manual stage and a window ({mode})", "nodes reached early", early, 0)
+            yield Row("", "undone with the source down, s", seconds, 10)
+            yield Row("", "failed requests", len(load.failures), 0)
+
 
 def main(names: list[str]) -> None:
     cluster = Cluster()
     install(cluster)
     bench = Bench(cluster)
-    trials = [bench.deadlock, bench.swaps, bench.bad_models, bench.power, bench.drain, bench.leader]
+    trials = [bench.deadlock, bench.swaps, bench.bad_models, bench.replay, bench.probation, bench.stages]
+    trials += [bench.power, bench.drain, bench.leader]
     print("| Fault | | modelet | Target | Deployment |\n|---|---|---|---|---|")
     missed = 0
     for row in (row for trial in trials if not names or trial.__name__ in names for row in trial()):

@@ -22,6 +22,7 @@ from lab.installation import (
     why_no_cluster,
 )
 from lab.report import describe
+from lab.rollouts import static_mode
 
 # These tests mostly wait, and a disruptive one takes a whole cluster. So there are several, with more
 # workers than a machine has cores.
@@ -126,6 +127,14 @@ def host_port(static_namespace):
     return FIRST_HOST_PORT + 10 * STATIC_NAMESPACES.index(static_namespace.name)
 
 
+@pytest.fixture(params=["DaemonSet", "StaticPod"])
+def either_mode(request):
+    """A namespace, and the fields of a spec that choose the mode."""
+    if request.param == "DaemonSet":
+        return request.getfixturevalue("namespace"), {}
+    return request.getfixturevalue("static_namespace"), static_mode(request.getfixturevalue("host_port"))
+
+
 def wake_control_plane(cluster):
     """A test that failed may have left it off."""
     try:
@@ -138,6 +147,7 @@ def wake_control_plane(cluster):
 def pytest_runtest_makereport(item, call):
     report = yield
     if report.failed and call.when == "call" and (cluster := item.funcargs.get("cluster")):
-        names = [value.name for value in item.funcargs.values() if isinstance(value, Namespace)]
+        values = [*item.funcargs.values(), *item.funcargs.get("either_mode", [])]
+        names = [value.name for value in values if isinstance(value, Namespace)]
         report.sections.append(("the cluster", "\n".join(describe(cluster, names))))
     return report

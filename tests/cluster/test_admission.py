@@ -18,6 +18,10 @@ def model(**fields):
     return {"models": [MODEL | fields]}
 
 
+def window(**fields):
+    return {"rollout": {"window": {"schedule": "0 2 * * 1-5", "duration": "2h"} | fields}}
+
+
 MISTAKES = [
     ({"models": []}, "at least 1 items"),
     ({"models": [MODEL, MODEL]}, "Duplicate value"),
@@ -45,6 +49,11 @@ MISTAKES = [
     ({"tolerations": [{"key": "a", "effect": "Never"}]}, "effect is NoSchedule"),
     ({"nodeProblems": {"recoverAfter": "5 minutes"}}, "such as 30s, 5m"),
     ({"nodeProblems": {"conditions": [{"type": "GpuMissing"}]}}, "give the status that is bad"),
+    (window(schedule="0 2 * *"), "write five fields"),
+    (window(schedule="0 24 * * *"), "hour (0-23)"),
+    (window(schedule="0 2 * * 7"), "0-6, from Sunday"),
+    (window(duration="0s"), "never opens"),
+    (window(timeZone="Europe/Berlim"), "write a name from the tz database"),
 ]
 
 
@@ -79,6 +88,14 @@ def test_a_mistaken_spec_is_refused_with_what_to_write(cluster):
     assert not unmet
     assert "becomes a Service's" in refusal(dry_run, cluster, server("1.demo", {}))
     assert 'unknown field "spec.replica"' in refusal(dry_run, cluster, server("demo", {"replica": 2}))
+
+
+def test_a_window_takes_what_a_cron_job_takes(cluster):
+    schedules = ["@daily", "*/15 6,14,22 ? Jan-MAR mon-fri", "5/10 08-17/4 1,31 12 0"]
+    specs = [window(schedule=schedule, timeZone="America/Port-au-Prince") for schedule in schedules]
+    assert (
+        dry_run(cluster, *(server(f"case-{n}", spec) for n, spec in enumerate(specs))).count("created") == 3
+    )
 
 
 def test_every_example_in_the_manual_is_accepted(cluster):

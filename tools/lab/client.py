@@ -7,13 +7,14 @@ import threading
 import time
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from http.client import HTTPConnection, HTTPException
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from lab.cluster import Cluster
 
 LONGEST_LOAD = 3600
+USUAL_INPUTS = range(1000)
 
 
 class Address(NamedTuple):
@@ -42,6 +43,7 @@ class Client(HTTPConnection):
         self._cluster = cluster
         self._node = node
         self._headers = {"Authorization": f"Bearer {token}"} if token else {}
+        self.revision: str | None = None  # of the last answer
 
     def connect(self) -> None:
         self.sock = self._cluster.socket_on(self._node) if self._node else socket.socket()
@@ -65,14 +67,15 @@ class Client(HTTPConnection):
         except (OSError, HTTPException):
             self.close()
             raise
+        self.revision = response.headers["modelet-revision"]
         if response.status != 200:
             raise Refused(response.status, content)
         return content
 
-    def version(self, model: str = "m") -> float:
-        """Which adder answers."""
-        x = random.randrange(1000)
-        return self.infer(model, [x], [1])[0] - x
+    def version(self, model: str = "m", inputs: Sequence[Any] = USUAL_INPUTS) -> float:
+        """Which adder answers, when it is sent one of the inputs."""
+        x = random.choice(inputs)
+        return self.infer(model, [x], [1])[0] - float(x)
 
     def infer(self, model: str, x: Sequence[float], shape: Sequence[int]) -> list[float]:
         """The model's first output."""
@@ -88,6 +91,8 @@ class Outcome:
     keep_alive: bool
     version: float | None = None
     error: str | None = None
+    revision: str | None = None
+    ended: float = field(default_factory=time.monotonic)
 
 
 class Load:
@@ -103,9 +108,11 @@ class Load:
         nodes: Sequence[str | None],
         token: str | None = None,
         interval: float = 0.05,
+        inputs: Sequence[Any] = USUAL_INPUTS,
     ) -> None:
         self.outcomes: list[Outcome] = []
         self._interval = interval
+        self._inputs = inputs
         self._stop = threading.Event()
         self._threads = [
             threading.Thread(
@@ -133,12 +140,17 @@ class Load:
     def versions(self) -> set[float]:
         return {outcome.version for outcome in self.outcomes if outcome.version is not None}
 
+    @property
+    def revisions(self) -> set[str | None]:
+        return {outcome.revision for outcome in self.outcomes if not outcome.error}
+
     def _send(self, client: Client, node: str | None, keep_alive: bool) -> None:
         deadline = time.monotonic() + LONGEST_LOAD
         with closing(client):
             while (sent := time.monotonic()) < deadline:
                 try:
-                    self.outcomes.append(Outcome(sent, node, keep_alive, version=client.version()))
+                    version = client.version(inputs=self._inputs)
+                    self.outcomes.append(Outcome(sent, node, keep_alive, version, revision=client.revision))
                 except Exception as error:  # An answer that cannot be read is a failure too.
                     self.outcomes.append(Outcome(sent, node, keep_alive, error=repr(error)))
                 if not keep_alive:

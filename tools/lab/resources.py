@@ -8,7 +8,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from lab.client import Address, Client, Load
+from lab.client import USUAL_INPUTS, Address, Client, Load
 from lab.cluster import Cluster, Json, condition
 from lab.waiting import eventually
 
@@ -192,8 +192,13 @@ class ModelServer:
         )
         return int(sum(map(float, counts)))
 
-    def load(self, nodes: Sequence[str] | None = None, token: str | None = None) -> Load:
+    def load(
+        self,
+        nodes: Sequence[str] | None = None,
+        token: str | None = None,
+        inputs: Sequence[Any] = USUAL_INPUTS,
+    ) -> Load:
         """Load through the Service from those nodes (all, by default), once their rules reach it."""
         nodes = nodes or self.cluster.nodes
         eventually(lambda: [self.version_from(node, token) for node in nodes], "the Service to answer")
-        return Load(self.cluster, self.service_address(), nodes, token)
+        return Load(self.cluster, self.service_address(), nodes, token, inputs=inputs)
