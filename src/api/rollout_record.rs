@@ -168,7 +168,8 @@ pub struct ProgressMark {
 #[serde(rename_all = "camelCase")]
 pub struct Stall {
     /// A fingerprint of the settings that bear on this failure.
-    pub attempt: String,
+    #[serde(rename = "attempt")]
+    pub settings: String,
     pub cause: Cause,
     pub since: MicroTime,
     /// The memory limit under which the server crashed, in bytes.

@@ -32,7 +32,6 @@ pub fn check_version(needed: u32) -> Result<(), ImageTooOld> {
 pub const STATUS_PATH: &str = "/status";
 /// The most of an answer that is read, since another program may hold the port.
 pub const LARGEST_STATUS: usize = 256 << 10;
-/// For the other replicas: the cached models.
 /// For the kubelet: the process is alive.
 pub const LIVENESS_PATH: &str = "/livez";
 /// For the kubelet: a revision is serving. Unlike `/v2/health/ready`, it ignores the traffic file.

@@ -1,14 +1,18 @@
 //! The first stage: how each node and its pod are doing.
 
 use std::ops::Deref;
+use std::time::Duration;
 
 use super::clock::Clock;
 use super::facts::Facts;
-use super::observed::{Contact, Observed};
+use super::observed::{Contact, Observed, PodView};
 use super::quarantine::{self, Suspect};
 use super::signals::{Signal, Signals};
 use super::trouble;
 use crate::api::{Cause, Quarantine, reason};
+
+/// Long enough for the kubelet to restart a container that has crashed several times in a row.
+const RESTART_TIME: Duration = Duration::from_secs(120);
 
 #[derive(Debug, PartialEq)]
 pub enum Health {
@@ -75,6 +79,17 @@ impl Assessed<'_> {
     /// Ready, with nothing to suggest that it does not serve.
     pub fn may_serve(&self) -> bool {
         self.availability >= Availability::Unconfirmed
+    }
+
+    /// Its pod has been neither ready nor answering for too long to be merely starting or restarting.
+    pub fn is_unresponsive(&self, clock: &Clock) -> bool {
+        let is_mute =
+            |view: &&PodView| matches!(view.probe.contact, Contact::Refusing | Contact::Silent { .. });
+        !self.is_ready()
+            && self
+                .pod()
+                .filter(is_mute)
+                .is_some_and(|view| clock.has_passed(view.probe.contact_since, RESTART_TIME))
     }
 
     pub fn is_ready_with(&self, pod_hash: &str) -> bool {

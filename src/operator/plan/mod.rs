@@ -74,7 +74,7 @@ pub fn plan(observed: &Observed, now: Timestamp) -> Plan {
     let health::Assessment { nodes, too_many_bad } = health::assess(facts::gather(observed), observed, clock);
 
     // 2. Which pod the nodes should have.
-    let pods = &pod_target::choose(&nodes, observed, rollout.settled_config.as_ref(), &recorded, clock);
+    let pods = &pod_target::choose(&nodes, observed, &rollout, &recorded, clock);
 
     // 3. Which nodes hold a replica.
     let placement = placement::place(&nodes, rollout.replicas_needed(server), &pods.target);
@@ -85,7 +85,7 @@ pub fn plan(observed: &Observed, now: Timestamp) -> Plan {
     let counts = ReplicaCounts::of(replicas.iter().copied());
 
     // 5. The phase of the rollout of models, and the goal that it sets.
-    let rollout::Outcome { rollout, goal, stalled, hold } =
+    let rollout::Advanced { rollout, goal, stalled, hold } =
         rollout.advance(&rollout::Inputs { observed, wanted, pods, replicas, counts, clock });
 
     // 6. Which config each replica has now, on its way to that goal.

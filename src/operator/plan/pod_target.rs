@@ -11,6 +11,7 @@ use super::health::Assessed;
 use super::observed::{Observed, Policy};
 use super::placement::stuck_replicas;
 use super::replica::{HashedPod, Replica, ReplicaCounts};
+use super::rollout::Rollout;
 use super::trouble::{self, Diagnosis};
 use crate::api::{
     Cause, Mode, ModelServer, ModelServerSpec, Phase, PodSettings, PodTarget, RolloutRecord, Stall,
@@ -53,16 +54,17 @@ impl PodChoice {
 pub fn choose(
     nodes: &[Assessed],
     observed: &Observed,
-    settled_config: Option<&Config>,
+    rollout: &Rollout,
     record: &RolloutRecord,
     clock: &Clock,
 ) -> PodChoice {
     let server = observed.server;
-    let wanted = wanted_pod(&server.spec, settled_config, observed.policy);
+    let settled_config = rollout.settled_config.as_ref();
+    let wanted = wanted_pod(&server.spec, rollout, observed.policy);
     let namespace = server.namespace().unwrap_or_default();
     let forbidden = check_allowed(&namespace, &server.spec, &wanted, &observed.policy.static_pods).err();
 
-    let attempt = |cause: &Cause| attempt(server, &wanted, settled_config, cause);
+    let relevant_settings = |cause: &Cause| relevant_settings(server, &wanted, settled_config, cause);
     // Another try at the pod would interrupt a rollout of models.
     let models_are_rolling = record.phase == Some(Phase::Spreading)
         || (record.phase == Some(Phase::Canary) && record.draining.is_some());
@@ -70,7 +72,7 @@ pub fn choose(
         let is_retried = !models_are_rolling
             && never_started(&stall.cause)
             && clock.has_passed(stall.since.0, RETRY_AFTER);
-        stall.attempt == attempt(&stall.cause) && !is_retried
+        stall.settings == relevant_settings(&stall.cause) && !is_retried
     });
 
     let mut settled = record.settled_pod.clone();
@@ -85,7 +87,7 @@ pub fn choose(
         } else if stall.is_none() {
             let failure = first_failure(&holders, observed, &wanted, record.pod_target.as_ref(), clock);
             stall = failure.map(|cause| Stall {
-                attempt: attempt(&cause),
+                settings: relevant_settings(&cause),
                 cause,
                 since: clock.stamp(),
                 memory_limit: None,
@@ -104,7 +106,7 @@ pub fn choose(
 
 /// A fingerprint of what could mend a pod's failure. A pod that never started is worth another try
 /// after any edit. One that ran and failed would only fail again, and a static pod's node is down meanwhile.
-fn attempt(
+fn relevant_settings(
     server: &ModelServer,
     pod: &PodSettings,
     settled_config: Option<&Config>,
@@ -131,7 +133,7 @@ fn never_started(cause: &Cause) -> bool {
     REASONS.contains(&cause.reason.as_str()) || cause.is(FailureReason::DiskFailure)
 }
 
-fn wanted_pod(spec: &ModelServerSpec, settled: Option<&Config>, policy: &Policy) -> PodSettings {
+fn wanted_pod(spec: &ModelServerSpec, rollout: &Rollout, policy: &Policy) -> PodSettings {
     let shared = PodSettings {
         mode: spec.mode,
         image: policy.image.clone(),
@@ -143,11 +145,15 @@ fn wanted_pod(spec: &ModelServerSpec, settled: Option<&Config>, policy: &Policy)
     if spec.mode == Mode::StaticPod {
         return PodSettings { host_port: spec.host_port, ..shared };
     }
-    // A new pod starts on the settled revision, so it needs that one's credentials too.
+    // A new pod starts on the settled revision, so it needs that one's credentials too. The previous
+    // revision's stay through probation, as new pods would not have that revision in their caches.
+    let fallback = rollout.previous_config.iter().filter(|_| rollout.probation.is_some());
+    let former: BTreeSet<_> =
+        rollout.settled_config.iter().chain(fallback).flat_map(credential_secrets).collect();
     let wanted_secrets =
         spec.models.iter().filter_map(|model| model.credentials_secret_name.clone()).collect();
     PodSettings {
-        former_secrets: &settled.map(credential_secrets).unwrap_or_default() - &wanted_secrets,
+        former_secrets: &former - &wanted_secrets,
         credential_secrets: wanted_secrets,
         image_pull_policy: policy.image_pull_policy.clone(),
         image_pull_secrets: policy.image_pull_secrets.clone(),

@@ -26,6 +26,8 @@ pub struct Goal {
     /// The same, for the replicas that are to download the candidate meanwhile.
     pub prefetching: Option<Subset>,
     pub target: Target,
+    /// The nodes that keep the config that they have, unless `target` names them.
+    pub postponed: BTreeSet<String>,
     /// The settled revision has yet to prove itself on live requests.
     pub on_probation: bool,
     /// The candidate is an earlier revision, which has proved itself before.
@@ -56,6 +58,10 @@ impl Goal {
         let subset =
             spreading.into_iter().chain(&self.prefetching).find(|subset| subset.nodes.contains(node));
         subset.map_or(&self.settled, |subset| &subset.config)
+    }
+
+    fn is_postponed(&self, node: &str) -> bool {
+        self.postponed.contains(node) && !self.is_candidate(self.config_for(node))
     }
 
     fn is_candidate(&self, config: &Config) -> bool {
@@ -122,6 +128,7 @@ pub fn assign<'a>(
         _ => None,
     };
     let others = (0..replicas.len()).filter(|&index| canary.is_none_or(|(canary, _)| index != canary));
+    let others = others.filter(|&index| !goal.is_postponed(replicas[index].node.name()));
     let steps: Vec<_> =
         others.map(|index| (index, swapper.follow(index, swapper.config_for(index)))).collect();
     let (forward, back): (Vec<_>, Vec<_>) =
@@ -256,6 +263,7 @@ impl<'a> Swapper<'a, '_> {
                 && node.has_started()
                 && !node.has_fault(Fault::Node)
                 && !node.has_fault(Fault::Passing)
+                && !node.is_unresponsive(self.clock)
         });
         done.min(steps.len() / 4).max(1).saturating_sub(loading.count())
     }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::failure::Failure;
+use super::failure::Verdict;
 use super::phase::Event;
 use super::{Inputs, Rollout};
 use crate::api::{Cause, Period, ProgressMark, reason};
@@ -15,7 +15,7 @@ const DEFAULT_DEADLINE: Duration = Duration::from_secs(600);
 /// The replicas that the rollout waits for. One that cannot be heard, or whose node is at fault, says
 /// nothing about the candidate.
 fn awaited<'a>(rollout: &Rollout, inputs: &Inputs<'a>) -> impl Iterator<Item = &'a Assessed<'a>> {
-    inputs.testers(rollout).map(|replica| replica.node).filter(|node| {
+    inputs.given_candidate(rollout).map(|replica| replica.node).filter(|node| {
         node.contact() == Contact::Answering
             && (node.is_fit() || !rollout.candidate.canary_passed)
             && !node.serves_revision(&inputs.wanted.revision)
@@ -37,7 +37,7 @@ pub fn progress(rollout: &Rollout, inputs: &Inputs) -> Option<Event> {
     (mark != *known).then_some(Event::Progressed(mark))
 }
 
-pub fn exceeded(rollout: &Rollout, inputs: &Inputs) -> Option<Failure> {
+pub fn exceeded(rollout: &Rollout, inputs: &Inputs) -> Option<Verdict> {
     let deadline = inputs.observed.server.spec.rollout.deadline.as_ref().and_then(Period::duration);
     let (deadline, mark) = (deadline.unwrap_or(DEFAULT_DEADLINE), rollout.candidate.progress.as_ref()?.at.0);
     let is_late = |since: jiff::Timestamp| inputs.clock.has_passed(since.max(mark), deadline);
@@ -45,7 +45,7 @@ pub fn exceeded(rollout: &Rollout, inputs: &Inputs) -> Option<Failure> {
     let late = awaited(rollout, inputs).filter_map(|node| {
         let probe = node.pod()?.probe;
         // Every byte of a download changes the progress, so one that advances is never late.
-        let (what, is_final) = match (node.progress(), node.failure()) {
+        let (what, stalls) = match (node.progress(), node.failure()) {
             (Some(progress), _) if is_late(probe.progress_since) => {
                 let is_fetching = progress.total_bytes.is_some_and(|total| progress.fetched_bytes < total);
                 let step = if is_fetching { "fetching" } else { "loading or checking" };
@@ -67,7 +67,7 @@ pub fn exceeded(rollout: &Rollout, inputs: &Inputs) -> Option<Failure> {
             humantime::format_duration(deadline)
         );
         let cause = Cause::new(reason::DEADLINE_EXCEEDED, message).on_node(node.name());
-        Some(Failure { cause, is_final, needs_second_replica: false })
+        Some(Verdict { cause, stalls, needs_second_replica: false })
     });
-    late.min_by_key(|failure| !failure.is_final)
+    late.min_by_key(|failure| !failure.stalls)
 }

@@ -22,12 +22,13 @@ pub fn next(rollout: &Rollout, inputs: &Inputs) -> Option<Event> {
     let failed = || {
         // With no revision to return to, there is nothing to gain by stopping.
         let failure =
-            failure::of_candidate(rollout, inputs).filter(|it| it.is_final && rollout.settled.is_some())?;
+            failure::of_candidate(rollout, inputs).filter(|it| it.stalls && rollout.settled.is_some())?;
         Some(Event::Failed(retry::stall(failure, inputs)))
     };
     // The retry of a crash is called off if what allowed it is gone before any replica has begun.
     let called_off = || {
-        let crash = candidate.earlier_crash.as_ref().filter(|_| inputs.testers(rollout).next().is_none())?;
+        let crash =
+            candidate.earlier_crash.as_ref().filter(|_| inputs.given_candidate(rollout).next().is_none())?;
         (!retry::could_be_mended(crash, inputs)).then(|| Event::Failed(crash.clone()))
     };
 
@@ -44,7 +45,11 @@ pub fn next(rollout: &Rollout, inputs: &Inputs) -> Option<Event> {
             deadline::progress(rollout, inputs).or_else(failed).or_else(|| while_spreading(rollout, inputs))
         }
         Phase::Holding => failed().or_else(|| match &candidate.held_since {
+            Some(_) if !candidate.canary_passed && !stages::is_empty(rollout, inputs) => {
+                Some(Event::Unblocked)
+            }
             Some(since) => stages::hold_has_ended(rollout, since.0, inputs).then_some(Event::HoldEnded),
+            // This hold is between two windows, and not after a stage.
             None => stages::window_is_open(rollout, inputs).then_some(Event::Unblocked),
         }),
         Phase::Stalled => {
@@ -77,7 +82,7 @@ fn while_pending(rollout: &Rollout, inputs: &Inputs) -> Option<Event> {
 }
 
 fn canary_passed(rollout: &Rollout, inputs: &Inputs) -> Option<Event> {
-    let serving = inputs.testers(rollout).next()?.node.serving()?;
+    let serving = inputs.given_candidate(rollout).next()?.node.serving()?;
     if serving.revision != inputs.wanted.revision {
         return None;
     }
@@ -108,7 +113,11 @@ fn while_spreading(rollout: &Rollout, inputs: &Inputs) -> Option<Event> {
         .filter(|node| {
             node.is_fit() && !node.down && node.has_started() && stages::includes(rollout, node, inputs)
         })
-        .all(|node| node.serves_revision(revision) || node.has_fault(Fault::Node));
+        .all(|node| {
+            node.serves_revision(revision)
+                || node.has_fault(Fault::Node)
+                || node.is_unresponsive(inputs.clock)
+        });
     if !stage_is_done {
         let is_idle = rollout.candidate.progress.is_none();
         (is_idle && !stages::window_is_open(rollout, inputs)).then_some(Event::Blocked)

@@ -7,20 +7,21 @@ use crate::operator::plan::crash::{self, Remedy};
 use crate::operator::plan::replica::Replica;
 use crate::operator::plan::trouble;
 
-pub struct Failure {
+/// A failure that is put down to a revision.
+pub struct Verdict {
     pub cause: Cause,
     /// Whether it stalls the rollout. If not, the replica keeps trying, and status only reports it.
-    pub is_final: bool,
+    pub stalls: bool,
     pub needs_second_replica: bool,
 }
 
-impl Failure {
-    pub fn that_stalls(cause: Cause) -> Self {
-        Self { cause, is_final: true, needs_second_replica: false }
+impl Verdict {
+    pub fn stalling(cause: Cause) -> Self {
+        Self { cause, stalls: true, needs_second_replica: false }
     }
 }
 
-pub fn of_candidate(rollout: &Rollout, inputs: &Inputs) -> Option<Failure> {
+pub fn of_candidate(rollout: &Rollout, inputs: &Inputs) -> Option<Verdict> {
     let of_replica = |replica: Replica| {
         let (failure, mut cause) = reported(replica, &inputs.wanted.revision, inputs)?;
         let remedy = crash::remedy(replica, inputs.counts, rollout.settled.is_some(), inputs.clock);
@@ -32,14 +33,14 @@ pub fn of_candidate(rollout: &Rollout, inputs: &Inputs) -> Option<Failure> {
             failure,
             FailureReason::ModelNotFound | FailureReason::AccessDenied | FailureReason::ModelInUse
         );
-        Some(Failure {
+        Some(Verdict {
             cause,
-            is_final: !(may_pass && rollout.phase == Phase::Canary),
+            stalls: !(may_pass && rollout.phase == Phase::Canary),
             needs_second_replica: remedy == Some(Remedy::NeedsSecondReplica),
         })
     };
-    (inputs.testers(rollout).find_map(of_replica))
-        .or_else(|| probation::repeated_crash(&inputs.wanted.revision, rollout).map(Failure::that_stalls))
+    (inputs.given_candidate(rollout).find_map(of_replica))
+        .or_else(|| probation::repeated_crash(&inputs.wanted.revision, rollout).map(Verdict::stalling))
         .or_else(|| deadline::exceeded(rollout, inputs))
 }
 

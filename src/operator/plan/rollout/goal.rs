@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Inputs, Rollout, pins, stages};
+use super::{Inputs, Rollout, pins, retry, stages, start};
 use crate::api::{Outcome, Phase, Pin};
 use crate::contract::{Config, Prefetch, Replay};
 use crate::operator::plan::health::Assessed;
@@ -17,17 +17,15 @@ pub fn of(rollout: &Rollout, inputs: &Inputs) -> Goal {
         Phase::Canary => Target::Canary {
             node: candidate.canary.as_ref().map(|canary| canary.node.clone()),
             config: canary_config(rollout, inputs),
-            unload_first: candidate
-                .earlier_crash
-                .as_ref()
-                .is_some_and(|it| super::retry::unloads_first(it, inputs)),
+            unload_first: candidate.earlier_crash.as_ref().is_some_and(|it| retry::unloads_first(it, inputs)),
         },
         Phase::Holding if !candidate.canary_passed => Target::None,
         Phase::Spreading | Phase::Holding => Target::Spreading(spreading(rollout, inputs)),
     };
     Goal {
         prefetching: prefetching(rollout, &settled, inputs),
-        on_probation: rollout.phase == Phase::Probation,
+        on_probation: rollout.probation.is_some(),
+        postponed: stages::awaiting_next_window(rollout, inputs).into_iter().map(String::from).collect(),
         is_rollback: rollout.is_rollback(inputs),
         settled,
         target,
@@ -85,17 +83,20 @@ fn canary_config(rollout: &Rollout, inputs: &Inputs) -> Config {
     }
 }
 
-/// While the window is closed or the pods change, no further replica is given the candidate.
+/// No further replica is given the candidate while the window is closed, the pods change, or callers
+/// have come back to a model that it removes.
 fn spreading(rollout: &Rollout, inputs: &Inputs) -> Subset {
-    let may_swap = stages::window_is_open(rollout, inputs) && inputs.pods.can_load(inputs.wanted);
+    let may_swap = stages::window_is_open(rollout, inputs) && start::is_possible(rollout, inputs);
     let has_it = |node: &Assessed| {
         // One that keeps failing to load it might otherwise succeed at any hour.
         let keeps_retrying =
-            node.serving().is_some() && node.failure().is_some_and(|it| !super::start::is_final(it));
+            node.serving().is_some() && node.failure().is_some_and(|it| start::is_retried(it));
         node.current.config.revision == inputs.wanted.revision && !keeps_retrying
     };
+    // A node that is down would take it up whenever it came back.
     let nodes = inputs.replicas.iter().map(|replica| replica.node);
-    let nodes = nodes.filter(|node| stages::includes(rollout, node, inputs) && (may_swap || has_it(node)));
+    let nodes = nodes
+        .filter(|node| stages::includes(rollout, node, inputs) && ((may_swap && !node.down) || has_it(node)));
     Subset {
         config: candidate_config(rollout, inputs),
         nodes: nodes.map(|node| node.name().to_owned()).collect(),

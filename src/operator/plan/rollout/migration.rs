@@ -39,7 +39,7 @@ pub fn recall(observed: &Observed, wanted: &Config, clock: &Clock) -> RolloutRec
             name_entries(&mut candidate.pins, &|_| candidate.revision == wanted.revision);
             if let Some(stall) = &mut candidate.stall {
                 let pod = record.settled_pod.as_ref();
-                stall.attempt = retry::attempt(&stall.cause, &server.spec, pod);
+                stall.settings = retry::relevant_settings(&stall.cause, &server.spec, pod);
                 stall.memory_limit = retry::memory_limit(pod).filter(|_| retry::is_crash(&stall.cause));
                 Phase::Stalled
             } else if candidate.pins.is_empty() {

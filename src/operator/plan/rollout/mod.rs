@@ -64,7 +64,8 @@ pub struct Inputs<'a> {
     pub clock: &'a Clock,
 }
 
-pub struct Outcome {
+/// A rollout after one pass.
+pub struct Advanced {
     pub rollout: Rollout,
     pub goal: Goal,
     /// Why the wanted revision is not being reached. Outside the phase Stalled, that can pass by itself.
@@ -97,7 +98,7 @@ impl Rollout {
         Some(if count == 1 && self.candidate.earlier_crash.is_some() { 2 } else { count })
     }
 
-    pub fn advance(mut self, inputs: &Inputs) -> Outcome {
+    pub fn advance(mut self, inputs: &Inputs) -> Advanced {
         if let Some(settled) = &mut self.settled {
             pins::learn_baselines(settled, inputs.replicas);
         }
@@ -112,7 +113,7 @@ impl Rollout {
                 break;
             }
         }
-        Outcome {
+        Advanced {
             goal: goal::of(&self, inputs),
             stalled: report::obstacle(&self, inputs),
             hold: report::hold(&self, inputs),
@@ -128,7 +129,8 @@ impl Rollout {
         request.is_some_and(|(to, from)| to == inputs.wanted.revision && Some(from) == settled)
     }
 
-    /// Whether the wanted revision is a way back. One that was itself undone is not.
+    /// Whether the wanted revision is a way back: an undo, or a spec of the previous revision. A revision
+    /// that the user went back from is not one.
     fn is_rollback(&self, inputs: &Inputs) -> bool {
         let is_wanted = |previous: &Settled| previous.revision == inputs.wanted.revision && !previous.undone;
         self.is_undo(inputs) || self.previous.as_ref().is_some_and(is_wanted)
@@ -155,7 +157,7 @@ impl<'a> Inputs<'a> {
     }
 
     /// The replicas that have been given the candidate, and whose outcome counts in this phase.
-    fn testers(&self, rollout: &Rollout) -> impl Iterator<Item = Replica<'a>> {
+    fn given_candidate(&self, rollout: &Rollout) -> impl Iterator<Item = Replica<'a>> {
         let canary = rollout.candidate.canary.as_ref().map(|canary| canary.node.as_str());
         self.replicas.iter().copied().filter(move |Replica { node, .. }| {
             node.current.config.revision == self.wanted.revision

@@ -67,7 +67,8 @@ pub fn transition(mut rollout: Rollout, event: Event, wanted: &Config) -> Rollou
         (Canary | Spreading, Event::Progressed(progress)) => (phase, Candidate { progress, ..candidate }),
 
         (Spreading, Event::Blocked) => (Holding, Candidate { progress: None, ..candidate }),
-        (Holding, Event::Unblocked) => (Spreading, candidate),
+        (Holding, Event::Unblocked) if candidate.canary_passed => (Spreading, candidate),
+        (Holding, Event::Unblocked) => (Pending, Candidate { held_since: None, ..candidate }),
         // A stage with no replica is done before there is any canary.
         (Pending | Spreading, Event::StageDone(since)) => {
             (Holding, Candidate { held_since: Some(since), progress: None, ..candidate })
@@ -101,7 +102,11 @@ pub fn transition(mut rollout: Rollout, event: Event, wanted: &Config) -> Rollou
             rollout.probation = None;
             (rollout.settled, rollout.settled_config) =
                 (rollout.previous.take(), rollout.previous_config.take());
-            if phase == Phase::Probation { stalled(stall) } else { (phase, candidate) }
+            if matches!(phase, Phase::Probation | Phase::Settled) {
+                stalled(stall)
+            } else {
+                (phase, candidate)
+            }
         }
 
         // No other event occurs in these phases.

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 
-use super::failure::{self, Failure};
+use super::failure::{self, Verdict};
 use super::phase::Event;
 use super::{Inputs, Rollout, retry};
 use crate::api::{Cause, Period, Phase, Probation, ProbationCrash};
@@ -29,21 +29,29 @@ pub fn begin(rollout: &Rollout, inputs: &Inputs) -> Option<Probation> {
 }
 
 pub fn event(rollout: &Rollout, inputs: &Inputs) -> Option<Event> {
-    let until = rollout.probation.as_ref()?.until.0;
-    let Some(revision) =
-        rollout.settled.as_ref().map(|it| &it.revision).filter(|_| rollout.previous_config.is_some())
+    let has_way_back =
+        rollout.previous_config.is_some() && rollout.previous.as_ref().is_some_and(|it| !it.undone);
+    let Some(revision) = rollout.settled.as_ref().map(|settled| &settled.revision).filter(|_| has_way_back)
     else {
-        return Some(Event::ProbationEnded);
+        return rollout.probation.is_some().then_some(Event::ProbationEnded);
     };
-    let reports = inputs.replicas.iter().filter_map(|&replica| failure::reported(replica, revision, inputs));
-    // A replica that takes the revision late may fail its replay. Other failures to load are not about
-    // requests, and the revision has loaded elsewhere.
-    let mut proofs = reports
-        .filter(|(reason, _)| matches!(reason, FailureReason::ProbationFailed | FailureReason::ReplayFailed));
-    match proofs.next().map(|(_, cause)| cause).or_else(|| repeated_crash(revision, rollout)) {
-        Some(cause) => Some(Event::ProbationFailed(retry::stall(Failure::that_stalls(cause), inputs))),
-        None => inputs.clock.has_passed(until, Duration::ZERO).then_some(Event::ProbationEnded),
+    // A server reports a failed probation only from within its own, so the report counts however late
+    // it is heard. A replica that takes the revision late may also fail its replay. Other failures to load
+    // are not about requests, and the revision has loaded elsewhere.
+    let is_proof = |reason| {
+        reason == FailureReason::ProbationFailed
+            || (reason == FailureReason::ReplayFailed && rollout.probation.is_some())
+    };
+    let mut reports =
+        inputs.replicas.iter().filter_map(|&replica| failure::reported(replica, revision, inputs));
+    let proof = reports.find(|(reason, _)| is_proof(*reason)).map(|(_, cause)| cause);
+    if let Some(cause) = proof.or_else(|| repeated_crash(revision, rollout)) {
+        return Some(Event::ProbationFailed(retry::stall(Verdict::stalling(cause), inputs)));
     }
+    inputs
+        .clock
+        .has_passed(rollout.probation.as_ref()?.until.0, Duration::ZERO)
+        .then_some(Event::ProbationEnded)
 }
 
 /// The crashes on healthy nodes of the revisions that are being watched, with those now reported added.

@@ -16,7 +16,10 @@ pub fn obstacle(rollout: &Rollout, inputs: &Inputs) -> Option<Cause> {
             (objection.or_else(invalid_window).or_else(|| failed_prefetch(rollout, inputs))?, "waits")
         }
         Phase::Holding => (invalid_window()?, "waits"),
-        Phase::Canary | Phase::Spreading => (failure::of_candidate(rollout, inputs)?.cause, "failed"),
+        Phase::Canary | Phase::Spreading => match failure::of_candidate(rollout, inputs) {
+            Some(failure) => (failure.cause, "failed"),
+            None => (start::objection(rollout, inputs)?, "waits"),
+        },
         Phase::Stalled => (rollout.candidate.stall.as_ref()?.cause.clone(), "failed"),
     };
     let Some(settled) = settled else { return Some(cause) };
@@ -48,13 +51,17 @@ pub fn hold(rollout: &Rollout, inputs: &Inputs) -> Option<Cause> {
             );
             Some(Cause::new(FailureReason::WaitingForSample.to_string(), message))
         }),
-        _ => None,
+        Phase::Settled | Phase::Probation => {
+            stages::awaiting_next_window(rollout, inputs).first().and_then(|_| closed_window(rollout, inputs))
+        }
+        Phase::Pending | Phase::Canary | Phase::Spreading | Phase::Stalled => None,
     }
 }
 
 fn stage_hold(rollout: &Rollout, inputs: &Inputs) -> Option<Cause> {
     let (candidate, revision) = (&rollout.candidate, &inputs.wanted.revision);
-    let length = stages::current(rollout, inputs)?.hold.as_ref()?.duration();
+    let length =
+        stages::current(rollout, inputs)?.hold.as_ref()?.duration().filter(|_| candidate.canary_passed);
     let end = length.and_then(|length| candidate.held_since.as_ref()?.0.checked_add(length).ok());
     let stage = candidate.stage + 1;
     let state = if candidate.canary_passed {

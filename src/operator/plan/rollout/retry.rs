@@ -1,14 +1,14 @@
 //! When a stalled revision is tried again: only after a change that could mend its failure.
 
 use super::Inputs;
-use super::failure::Failure;
+use super::failure::Verdict;
 use crate::api::{Cause, ModelServerSpec, PodSettings, Stall, fingerprint, reason};
 use crate::contract::FailureReason;
 
-pub fn stall(failure: Failure, inputs: &Inputs) -> Stall {
+pub fn stall(failure: Verdict, inputs: &Inputs) -> Stall {
     let pod = inputs.pods.settled.as_ref();
     Stall {
-        attempt: attempt(&failure.cause, &inputs.observed.server.spec, pod),
+        settings: relevant_settings(&failure.cause, &inputs.observed.server.spec, pod),
         memory_limit: memory_limit(pod).filter(|_| is_crash(&failure.cause)),
         needs_second_replica: failure.needs_second_replica,
         cause: failure.cause,
@@ -18,7 +18,7 @@ pub fn stall(failure: Failure, inputs: &Inputs) -> Stall {
 
 pub fn could_be_mended(stall: &Stall, inputs: &Inputs) -> bool {
     let pod = inputs.pods.settled.as_ref();
-    let has_changed = stall.attempt != attempt(&stall.cause, &inputs.observed.server.spec, pod);
+    let has_changed = stall.settings != relevant_settings(&stall.cause, &inputs.observed.server.spec, pod);
     if !is_crash(&stall.cause) {
         return has_changed;
     }
@@ -38,9 +38,9 @@ pub fn is_crash(cause: &Cause) -> bool {
 }
 
 /// A fingerprint of the settings that bear on a failure. Another image may mend anything.
-pub fn attempt(cause: &Cause, spec: &ModelServerSpec, pod: Option<&PodSettings>) -> String {
+pub fn relevant_settings(cause: &Cause, spec: &ModelServerSpec, pod: Option<&PodSettings>) -> String {
     let (image, resources) = (pod.map(|pod| &pod.image), pod.map(|pod| &pod.resources));
-    if is_crash(cause) {
+    if is_crash(cause) || cause.is(FailureReason::ProbationFailed) {
         fingerprint(&image)
     } else if cause.is(FailureReason::InterfaceChanged) {
         fingerprint(&(image, spec.rollout.allow_interface_change))

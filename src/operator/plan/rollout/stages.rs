@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use kube::ResourceExt;
 
 use super::{Inputs, Rollout};
-use crate::api::{Cause, Stage, WindowState, labels, reason};
+use crate::api::{Cause, Outcome, Stage, WindowState, labels, reason};
 use crate::operator::plan::health::Assessed;
 
 fn all<'a>(rollout: &Rollout, inputs: &Inputs<'a>) -> &'a [Stage] {
@@ -37,8 +37,10 @@ pub fn is_empty(rollout: &Rollout, inputs: &Inputs) -> bool {
 
 pub fn hold_has_ended(rollout: &Rollout, since: Timestamp, inputs: &Inputs) -> bool {
     let Some(hold) = current(rollout, inputs).and_then(|stage| stage.hold.as_ref()) else { return true };
+    // Time spent with no replica serving the candidate proves nothing, so only a promotion ends that hold.
+    let length = hold.duration().filter(|_| rollout.candidate.canary_passed);
     rollout.candidate.stage < promoted_stages(rollout, inputs)
-        || hold.duration().is_some_and(|length| inputs.clock.has_passed(since, length))
+        || length.is_some_and(|length| inputs.clock.has_passed(since, length))
 }
 
 /// How many stages' holds the annotation modelet.dev/promote has ended.
@@ -70,4 +72,26 @@ pub fn window_opens(rollout: &Rollout, inputs: &Inputs) -> Result<Option<Timesta
 
 pub fn window_is_open(rollout: &Rollout, inputs: &Inputs) -> bool {
     window_opens(rollout, inputs) == Ok(None)
+}
+
+/// The replicas that missed a rollout, as by being cut off, and now have to wait for the next window.
+pub fn awaiting_next_window<'a>(rollout: &Rollout, inputs: &Inputs<'a>) -> Vec<&'a str> {
+    let came_by_rollout = rollout.previous.as_ref().is_some_and(|previous| !previous.undone);
+    let Some(settled) =
+        rollout.settled.as_ref().filter(|_| came_by_rollout && inputs.spec().window.is_some())
+    else {
+        return Vec::new();
+    };
+    let was_good = |revision: &str| {
+        let latest = rollout.history.iter().find(|entry| entry.revision == revision);
+        latest.is_some_and(|entry| entry.outcome == Outcome::Settled)
+    };
+    let is_open = window_is_open(rollout, inputs);
+    let missed = inputs.replicas.iter().map(|replica| replica.node).filter(|node| {
+        let revision = &node.current.config.revision;
+        // A new pod serves nothing yet, and does not wait.
+        let still_serves = node.serves_revision(revision) || (node.is_ready() && node.report().is_none());
+        *revision != settled.revision && was_good(revision) && (node.down || (!is_open && still_serves))
+    });
+    missed.map(|node| node.name()).collect()
 }

@@ -11,16 +11,17 @@ pub fn is_possible(rollout: &Rollout, inputs: &Inputs) -> bool {
 
 /// Whether the phase Canary must be left. A canary that has begun may finish after the window closes.
 pub fn must_stop(rollout: &Rollout, inputs: &Inputs) -> bool {
-    let has_begun = inputs.testers(rollout).any(|canary| canary.node.failure().is_none_or(is_final));
+    let has_begun =
+        inputs.given_candidate(rollout).any(|canary| !canary.node.failure().is_some_and(is_retried));
     !is_possible(rollout, inputs)
         || stages::is_empty(rollout, inputs)
         || !(has_begun || stages::window_is_open(rollout, inputs))
 }
 
-/// Whether the server gives up after this failure. If not, it might swap long after the window has closed.
-pub fn is_final(failure: &Failure) -> bool {
+/// Whether the server keeps trying after this failure. If so, it might swap long after the window has closed.
+pub fn is_retried(failure: &Failure) -> bool {
     use FailureReason::*;
-    !matches!(
+    matches!(
         failure.reason,
         SourceUnavailable | ModelNotFound | AccessDenied | DiskFailure | WaitingForSample | ModelInUse
     )

@@ -153,6 +153,10 @@ impl World {
             }
             free = free - pod.view.footprint;
             pod.view.started = true;
+            if host.crash_loop {
+                pod.view.ready = false;
+                continue;
+            }
             let (config, in_traffic) = match (pod.view.mode, &pod.view.config_annotation) {
                 (Mode::StaticPod, _) => {
                     if !host.disk_full {

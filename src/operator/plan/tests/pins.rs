@@ -111,7 +111,7 @@ fn as_released(world: &mut World) {
     }
     if let Some(candidate) = &mut record.candidate {
         (candidate.canary, candidate.progress, candidate.canary_passed) = (None, None, false);
-        candidate.stall.iter_mut().for_each(|stall| stall.attempt = "another fingerprint".into());
+        candidate.stall.iter_mut().for_each(|stall| stall.settings = "another fingerprint".into());
     }
     world.restart_operator();
 }

@@ -2,7 +2,7 @@
 
 use super::server::{BRITTLE, CRASHES, INACCURATE, NAN};
 use super::world::World;
-use crate::api::{Mode, Outcome, Phase, reason};
+use crate::api::{Mode, Outcome, Phase, Quantity, reason};
 use crate::operator::plan::NoticeKind;
 
 /// Three replicas that have just settled on `model`, and the revision before it.
@@ -119,4 +119,32 @@ fn a_failure_during_a_hold_takes_the_revision_off_its_stage() {
     world.host("n0").rare_inputs = true;
     world.run(4);
     assert_eq!((world.nodes_with(&good).len(), world.phase()), (3, Phase::Stalled));
+}
+
+#[test]
+fn a_failed_probation_counts_when_it_is_heard_late_and_more_cpu_does_not_bring_the_model_back() {
+    let (mut world, good) = on_probation(BRITTLE, Mode::DaemonSet);
+    world.probes_blocked = true;
+    world.host("n1").rare_inputs = true;
+    world.run(700);
+    world.probes_blocked = false;
+    world.run(5);
+    world.edit(|spec| spec.resources.requests.cpu = Some(Quantity("1".into())));
+    world.run(60);
+    assert_eq!((world.nodes_with(&good).len(), world.phase()), (3, Phase::Stalled));
+    assert_eq!(world.status().rollout.history.len(), 2);
+}
+
+#[test]
+fn pods_keep_the_previous_revisions_secret_and_so_their_caches_through_probation() {
+    let mut world = World::new(2, None);
+    world.edit(|spec| spec.models[0].credentials_secret_name = Some("old".into()));
+    let mut world = world.started();
+    world.set_model("second");
+    world.run_until(|world| world.phase() == Phase::Probation);
+    let pods = world.pods_made;
+    world.run(500);
+    assert_eq!(world.pods_made, pods);
+    world.run(200);
+    assert!(world.pods.iter().all(|pod| pod.settings.former_secrets.is_empty()));
 }

@@ -174,3 +174,48 @@ fn the_history_keeps_ten_rollouts_and_always_the_ways_back() {
     assert_eq!((history.len(), settled, world.revisions.specs.len()), (10, 2, 10));
     assert!(!serde_json::to_string(world.status()).unwrap().contains("store.example"));
 }
+
+#[test]
+fn a_stage_whose_node_is_away_waits_for_it_and_then_holds_for_its_whole_time() {
+    let mut world = World::serving(3, None);
+    world.set_stages(&["30s"]);
+    world.host("n0").node.cordoned = true;
+    world.set_model("second");
+    world.run(100);
+    assert!(world.nodes_with(&world.wanted()).is_empty());
+    world.host("n0").node.cordoned = false;
+    world.run(30);
+    assert_eq!(world.nodes_with(&world.wanted()), ["n0"]);
+    world.run_until(|world| world.holds(reason::UP_TO_DATE));
+}
+
+#[test]
+fn a_node_that_missed_the_window_waits_for_the_next() {
+    let mut world = with_window_just_closed(3);
+    let old = world.wanted();
+    world.set_model("second");
+    world.run(70);
+    world.set_power("n2", false);
+    world.run(50);
+    world.set_power("n2", true);
+    world.run(80);
+    assert_eq!((world.nodes_with(&old), waits_for(&world)), (vec!["n2"], reason::WAITING_FOR_WINDOW));
+    world.run(20);
+    assert!(world.holds(reason::UP_TO_DATE));
+}
+
+#[test]
+fn callers_who_return_to_a_removed_model_during_a_hold_stop_the_next_stage() {
+    let mut world = World::new(2, None);
+    world.add_model("extra");
+    let mut world = world.started();
+    world.set_stages(&["20s"]);
+    world.remove_model("extra");
+    world.run(15);
+    world.host("n1").called.push("extra".into());
+    world.run(30);
+    assert_eq!(
+        (world.nodes_with(&world.wanted()), world.condition(reason::STALLED).reason.as_str()),
+        (vec!["n0"], "ModelInUse")
+    );
+}

@@ -118,3 +118,12 @@ fn a_source_that_is_down_past_the_deadline_is_reported_and_waited_for() {
     world.source_down = false;
     world.run_until(|world| world.holds(reason::UP_TO_DATE));
 }
+
+#[test]
+fn a_pod_that_never_answers_holds_up_a_rollout_only_for_a_while() {
+    let mut world = World::serving(3, None);
+    world.host("n0").crash_loop = true;
+    world.set_model("second");
+    world.run(150);
+    assert_eq!(world.status().serving_revision, Some(world.wanted()));
+}

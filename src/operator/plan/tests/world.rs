@@ -25,6 +25,8 @@ pub struct Host {
     pub node: Node,
     pub off_since: Option<Timestamp>,
     pub disk_full: bool,
+    /// Its servers die before they can answer.
+    pub crash_loop: bool,
     pub warnings: Vec<Warning>,
     /// When the rules last saw something wrong with it.
     pub last_bad: Option<Timestamp>,
@@ -101,6 +103,7 @@ impl World {
             },
             off_since: None,
             disk_full: false,
+            crash_loop: false,
             warnings: Vec::new(),
             last_bad: None,
             last_deadlock: None,
@@ -338,7 +341,9 @@ impl World {
         for pod in self.pods.iter_mut().filter(|pod| pod.view.started && !pod.view.terminating) {
             let host = self.hosts.iter().find(|host| host.node.name == pod.view.node).unwrap();
             let on = host.off_since.is_none();
-            let (contact, report) = if on && !self.probes_blocked {
+            let (contact, report) = if host.crash_loop {
+                (Contact::Refusing, None)
+            } else if on && !self.probes_blocked {
                 let mut status = pod.process.status.clone();
                 for model in status.serving.iter_mut().flat_map(|serving| &mut serving.models) {
                     model.recently_called = host.called.contains(&model.name);
