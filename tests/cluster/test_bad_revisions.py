@@ -14,7 +14,7 @@ def test_no_bad_revision_stays_and_no_rubbish_undoes_a_good_one(either_mode, sto
         for bad in bad_revisions:
             rollouts.stall(server, store, bad)
             assert (load.failures, load.versions, load.revisions) == ([], {1}, {good}), bad.name
-    assert sum(server.restarts().values()) == 1, "only the crash may restart a server"
+    eventually(lambda: sum(server.restarts().values()) == 1, "the crash to be the only restart")
 
     # The callers whose inputs the revision can answer notice neither its rollout nor its rollback.
     with server.load() as load:

@@ -6,8 +6,8 @@ Each function fails if its rollout does not end as it must.
 import json
 import os
 import time
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta, timezone
 
@@ -63,35 +63,42 @@ def wait_for_samples(server: ModelServer) -> None:
     )
 
 
-def kill_canary(server: ModelServer) -> None:
-    """Ends the canary's process while it tries a revision. No model is known that crashes an engine."""
-    node = eventually(lambda: record(server)["trial"]["canary"]["node"], "a canary")
-    pod, container = server.pods()[node], server.containers()[node].removeprefix("containerd://")
-    volumes = server.cluster.file(node, f"/var/lib/kubelet/pods/{pod['metadata']['uid']}/volumes")
-    folders = [volumes, NodeFiles(server, node).state]
-    eventually(lambda: any(any(folder.glob("**/state/*/attempt")) for folder in folders), "the attempt")
-    server.cluster.on(node, "ctr", "--namespace=k8s.io", "tasks", "kill", "--signal=KILL", container)
+@contextmanager
+def killing_canary(server: ModelServer) -> Iterator[None]:
+    """Ends the first process that tries a revision after this block. No known model crashes an engine."""
+    # A replay gives up on a hung model within seconds, so all that can be is looked up beforehand.
+    cluster, containers, states = server.cluster, server.containers(), {}
+    for node, pod in server.pods().items():
+        volumes = cluster.file(node, f"/var/lib/kubelet/pods/{pod['metadata']['uid']}/volumes")
+        [states[node]] = [*volumes.glob("*/cache/state"), *NodeFiles(server, node).state.glob("cache/state")]
+    yield
+    [node] = eventually(
+        lambda: [node for node in states if any(states[node].glob("*/attempt"))], "the attempt"
+    )
+    container = containers[node].removeprefix("containerd://")
+    cluster.on(node, "ctr", "--namespace=k8s.io", "tasks", "kill", "--signal=KILL", container)
 
 
 @dataclass(frozen=True)
 class BadRevision:
     name: str
     model: bytes
+    # A pattern for the Stalled condition's "reason: message".
+    saying: str = "^ReplayFailed: .*a recent request that the old one answers"
     replay: Json | None = None
-    reason: str = "ReplayFailed"
-    meanwhile: Callable[[ModelServer], None] | None = None
+    crashes: bool = False
 
 
 BROKEN = [
     BadRevision("nan", faulty.nan(2)),
     BadRevision("error", faulty.failing(3)),
     BadRevision("hang", faulty.hanging(4)),
-    BadRevision("crash", faulty.hanging(5), reason="PodCrashed", meanwhile=kill_canary),
+    BadRevision("crash", faulty.hanging(5), "^PodCrashed: ", crashes=True),
 ]
 # They are version 1 too, so each misses only its own gate.
 BELOW_GATES = [
-    BadRevision("inaccurate", faulty.inaccurate(1), GATES),
-    BadRevision("slow", faulty.slow(1), GATES),
+    BadRevision("inaccurate", faulty.inaccurate(1), "^ReplayFailed: .*minAgreement", GATES),
+    BadRevision("slow", faulty.slow(1), "^ReplayFailed: .*maxSlowdown", GATES),
 ]
 
 
@@ -99,11 +106,9 @@ def stall(server: ModelServer, store: Store, bad: BadRevision) -> None:
     """Needs a load, to fill the replicas' samples."""
     nodes = sorted(server.pods())
     wait_for_samples(server)
-    server.patch(models=publish(store, bad.name, bad.model), rollout={"replay": bad.replay})
-    if bad.meanwhile:
-        server.wait("Reconciling")
-        bad.meanwhile(server)
-    server.wait("Stalled", saying=f"^{bad.reason}: ", timeout=180)
+    with killing_canary(server) if bad.crashes else nullcontext():
+        server.patch(models=publish(store, bad.name, bad.model), rollout={"replay": bad.replay})
+    server.wait("Stalled", saying=bad.saying, timeout=180)
     eventually(lambda: server.in_service() == nodes, "the canary to return", timeout=120)
 
 
