@@ -90,7 +90,7 @@ pub fn awaiting_next_window<'a>(rollout: &Rollout, inputs: &Inputs<'a>) -> Vec<&
     let missed = inputs.replicas.iter().map(|replica| replica.node).filter(|node| {
         let revision = &node.current.config.revision;
         // A new pod serves nothing yet, and does not wait.
-        let still_serves = node.serves_revision(revision) || (node.is_ready() && node.report().is_none());
+        let still_serves = node.serves_revision(revision) || (node.has_started() && node.report().is_none());
         *revision != settled.revision && was_good(revision) && (node.down || (!is_open && still_serves))
     });
     missed.map(|node| node.name()).collect()

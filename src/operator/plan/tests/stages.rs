@@ -197,7 +197,8 @@ fn a_node_that_missed_the_window_waits_for_the_next() {
     world.run(70);
     world.set_power("n2", false);
     world.run(50);
-    world.set_power("n2", true);
+    // It was only cut off, so its server has gone on serving.
+    world.host("n2").off_since = None;
     world.run(80);
     assert_eq!((world.nodes_with(&old), waits_for(&world)), (vec!["n2"], reason::WAITING_FOR_WINDOW));
     world.run(20);
