@@ -20,6 +20,7 @@ from .workloads import WORKLOADS
 # For each field of Figures: how it is measured, and on which workloads.
 PARTS: dict[str, tuple[Callable[[Bench, str], Any], list[str]]] = {
     "races": (throughput.race, list(WORKLOADS)),
+    "overheads": (throughput.overheads, ["mlp", "forest", "minilm-int8"]),
     "conversions": (endurance.conversion_seconds, ["tflite-f32", "tflite-int8"]),
     "overloads": (endurance.overload, ["minilm-int8", "resnet50"]),
     "swaps": (endurance.swaps, ["mlp", "mobilenet"]),
@@ -35,6 +36,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--seconds", type=int, default=3, help="the length of a round")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--no-peers", action="store_true", help="leave out Triton and MLServer")
+    parser.add_argument("--baseline", type=Path, help="another build of modelet to compare with")
     parser.add_argument("--report", type=Path, default=Path("target/bench.md"), help="kept up to date")
     return parser.parse_args()
 
@@ -60,7 +62,12 @@ def main() -> None:
         make_models = Path(__file__).with_name("make_models.py")
         subprocess.run([TOOLS / "venv", "models", "python", make_models, models], check=True)
     bench = Bench(
-        arguments.binary.absolute(), models, arguments.seconds, arguments.rounds, not arguments.no_peers
+        arguments.binary.absolute(),
+        models,
+        arguments.seconds,
+        arguments.rounds,
+        not arguments.no_peers,
+        arguments.baseline,
     )
     figures, failures = Figures(describe_setting(bench)), []
     arguments.report.parent.mkdir(parents=True, exist_ok=True)

@@ -18,6 +18,7 @@ class Figures:
     setting: str
     races: dict[str, Result] = field(default_factory=dict)
     engines: dict[str, dict[str, tuple[float, float]]] = field(default_factory=dict)
+    overheads: dict[str, dict[str, float]] = field(default_factory=dict)
     overloads: dict[str, Overload] = field(default_factory=dict)
     swaps: dict[str, list[float]] = field(default_factory=dict)
     conversions: dict[str, float] = field(default_factory=dict)
@@ -57,6 +58,14 @@ def goals(figures: Figures) -> Iterator[list[Cell]]:
                 ("start", result.start_seconds, 0.1),
             ]:
                 yield goal(f"mlp: {what} over Triton's", by["modelet"] / by["Triton"], bound, at_least=False)
+    for name, rate in figures.overheads.items():
+        yield goal(
+            f"{name}: rate over that with no replay", rate["modelet"] / rate["no replay"], 0.97, at_least=True
+        )
+        if "baseline" in rate:
+            yield goal(
+                f"{name}: rate over the baseline's", rate["modelet"] / rate["baseline"], 0.95, at_least=True
+            )
     for name, levels in figures.swaps.items():
         yield goal(
             f"{name}: memory after swap {SWAPS} over swap 2", levels[-1] / levels[1], 1.1, at_least=False

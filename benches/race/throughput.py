@@ -1,8 +1,10 @@
 """Servers and bare engines side by side. Their rounds alternate, and medians are kept."""
 
+import json
 import os
 import statistics
 import sys
+import tempfile
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, field
@@ -30,6 +32,7 @@ class Bench:
     seconds: int
     rounds: int
     has_peers: bool
+    baseline: Path | None
 
     def path(self, name: str) -> Path:
         return self.models / WORKLOADS[name].file
@@ -103,6 +106,28 @@ def alternate(
         {who: Speed.median(rounds) for who, rounds in served.items()},
         {who: statistics.median(rounds) for who, rounds in bare.items()},
     )
+
+
+def overheads(bench: Bench, name: str) -> dict[str, float]:
+    """Requests a second from a config file, as in a pod: with and without replay, and on the baseline."""
+    contenders: dict[str, tuple[Path, dict[str, object]]] = {
+        "modelet": (bench.binary, {}),
+        "no replay": (bench.binary, {"replay": {"requests": 0}}),
+    }
+    if bench.baseline:
+        contenders["baseline"] = bench.baseline, {}
+    with ExitStack() as stack:
+        started = {}
+        for who, (binary, settings) in contenders.items():
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+            config = folder / "config.json"
+            config.write_text(
+                json.dumps({"models": [{"name": "m", "uri": str(bench.path(name))}], **settings})
+            )
+            server = servers.modelet(binary, ONE_CORE, "--config", config, "--cache-dir", folder / "cache")
+            started[who] = stack.enter_context(server)
+        speeds, _ = alternate(bench, name, started, Load(GENERATOR, bench.seconds), {})
+    return {who: speed.per_second for who, speed in speeds.items()}
 
 
 def start_seconds(start: Start) -> float:
