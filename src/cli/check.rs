@@ -7,7 +7,7 @@ use super::Outcome;
 use super::model_arguments::ModelArguments;
 use crate::contract::EngineChoice;
 use crate::engine::Run;
-use crate::model::check::{DEFAULT_TOLERANCE, verify};
+use crate::model::check::{Criteria, DEFAULT_TOLERANCE, verify};
 use crate::model::{Model, Options};
 
 #[derive(clap::Args)]
@@ -19,6 +19,9 @@ pub(super) struct Arguments {
     /// How far a number may be off, as a share of its output's largest recorded magnitude
     #[arg(long, default_value_t = DEFAULT_TOLERANCE)]
     tolerance: f64,
+    /// Pass if this share of rows agrees, such as 0.97. The file may then hold true labels
+    #[arg(long, value_name = "SHARE")]
+    min_agreement: Option<f64>,
     /// The engine to run it on
     #[arg(long, value_enum, default_value_t)]
     engine: EngineChoice,
@@ -28,6 +31,7 @@ pub(super) fn run(arguments: Arguments) -> Outcome {
     super::log::start_if_asked();
     let (fetched, options) = arguments.model.fetch()?;
     let model = Model::open(&fetched.path, &Options { engine: arguments.engine, ..options })?;
-    let report = verify(&model, &arguments.check, Some(arguments.tolerance), &Run::for_load())?;
+    let criteria = Criteria { tolerance: Some(arguments.tolerance), min_agreement: arguments.min_agreement };
+    let report = verify(&model, &arguments.check, criteria, &Run::for_load())?;
     Ok(writeln!(std::io::stdout(), "passed on {}: {report}", model.engine())?)
 }

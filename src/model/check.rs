@@ -4,15 +4,15 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::path::Path;
 
+use super::agreement::{self, Agreement, Output, QUANTIZED_STEPS, percent};
 use super::npy::{NpyError, read_npz};
 use super::{Model, RunError};
 use crate::engine::Run;
+use crate::engine::elements::with_elements;
 use crate::tensor::{Data, DataType, Tensor, TensorSpec};
 
 /// The share of an output's largest recorded magnitude by which any of its elements may differ.
 pub const DEFAULT_TOLERANCE: f64 = 1e-3;
-/// Engines round differently, so a quantized output may always be this many steps off.
-const QUANTIZED_STEPS: f64 = 2.0;
 
 #[derive(Debug, thiserror::Error)]
 pub enum CheckError {
@@ -26,10 +26,38 @@ pub enum CheckError {
     Differs(Report),
 }
 
-/// How each recorded output compared.
+/// How closely a model must match its check.
+#[derive(Clone, Copy, Default)]
+pub struct Criteria {
+    pub tolerance: Option<f64>,
+    /// The share of rows that must agree. Without it, every value must be within the tolerance.
+    pub min_agreement: Option<f64>,
+}
+
 #[derive(Debug)]
-pub struct Report {
-    pub outputs: Vec<(String, Comparison)>,
+pub enum Report {
+    /// How each recorded output compared.
+    Outputs(Vec<(String, Comparison)>),
+    Rows {
+        reached: Agreement,
+        needed: f64,
+    },
+}
+
+impl Report {
+    fn passed(&self) -> bool {
+        match self {
+            Self::Outputs(outputs) => outputs.iter().all(|(_, found)| found.passed()),
+            Self::Rows { reached, needed } => reached.reaches(*needed),
+        }
+    }
+
+    pub fn agreement(&self) -> Option<Agreement> {
+        match self {
+            Self::Outputs(_) => None,
+            Self::Rows { reached, .. } => Some(*reached),
+        }
+    }
 }
 
 #[derive(Debug, PartialEq)]
@@ -72,14 +100,25 @@ impl fmt::Display for Comparison {
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let lines: Vec<_> = self.outputs.iter().map(|(name, found)| format!("{name} {found}")).collect();
-        f.write_str(&lines.join("; "))
+        match self {
+            Self::Outputs(outputs) => {
+                let lines: Vec<_> = outputs.iter().map(|(name, found)| format!("{name} {found}")).collect();
+                f.write_str(&lines.join("; "))
+            }
+            Self::Rows { reached, needed } => {
+                let (share, needed) = (percent(reached.share()), percent(*needed));
+                write!(f, "{} of {} rows agree ({share}, and {needed} must)", reached.agreeing, reached.rows)
+            }
+        }
     }
 }
 
 /// Runs the recorded inputs. Every recorded output must be reproduced; others are not looked at.
-pub fn verify(model: &Model, npz: &Path, tolerance: Option<f64>, run: &Run) -> Result<Report, CheckError> {
-    let tolerance = tolerance.unwrap_or(DEFAULT_TOLERANCE);
+pub fn verify(model: &Model, npz: &Path, criteria: Criteria, run: &Run) -> Result<Report, CheckError> {
+    if let Some(share) = criteria.min_agreement.filter(|share| !(0.0..=1.0).contains(share)) {
+        return Err(CheckError::Unfit(format!("the least agreement is {share}; use a share, such as 0.97")));
+    }
+    let tolerance = criteria.tolerance.unwrap_or(DEFAULT_TOLERANCE);
     if !(tolerance.is_finite() && tolerance >= 0.0) {
         return Err(CheckError::Unfit(format!("the tolerance is {tolerance}; use a share, such as 0.001")));
     }
@@ -109,9 +148,81 @@ pub fn verify(model: &Model, npz: &Path, tolerance: Option<f64>, run: &Run) -> R
     }
 
     let inputs: Vec<_> = inputs.into_iter().flatten().collect();
-    let (answers, _) = model.answer(&inputs, &model.initial_state(), run)?;
-    let mut report = Report { outputs: Vec::new() };
-    for ((spec, got), expected) in interface.outputs.iter().zip(answers).zip(expected) {
+    let report = match criteria.min_agreement {
+        Some(needed) => {
+            Report::Rows { reached: count_rows(model, &inputs, &expected, tolerance, run)?, needed }
+        }
+        None => compare_outputs(model, &inputs, expected, tolerance, run)?,
+    };
+    if report.passed() { Ok(report) } else { Err(CheckError::Differs(report)) }
+}
+
+/// Counts the rows that agree. A model that takes one row at a time is given them so.
+fn count_rows(
+    model: &Model,
+    inputs: &[Tensor],
+    expected: &[Option<Tensor>],
+    tolerance: f64,
+    run: &Run,
+) -> Result<Agreement, CheckError> {
+    let rows = inputs.first().and_then(|input| input.shape().first()).copied().unwrap_or_default();
+    let all_have_rows =
+        inputs.iter().chain(expected.iter().flatten()).all(|array| array.shape().first() == Some(&rows));
+    if model.takes(inputs) || rows < 2 || !all_have_rows {
+        return count_rows_of_one_run(model, inputs, expected, tolerance, run);
+    }
+    let mut total = Agreement::default();
+    for row in 0..rows {
+        let inputs: Vec<_> = inputs.iter().filter_map(|array| row_of(array, row)).collect();
+        let expected: Vec<_> = expected.iter().map(|array| row_of(array.as_ref()?, row)).collect();
+        total += count_rows_of_one_run(model, &inputs, &expected, tolerance, run)?;
+    }
+    Ok(total)
+}
+
+fn row_of(array: &Tensor, row: usize) -> Option<Tensor> {
+    let mut shape = array.shape().to_vec();
+    let width = array.data().len().checked_div(std::mem::replace(shape.first_mut()?, 1))?;
+    let data =
+        with_elements!(array.data(), all => Data::from(all.get(row * width..(row + 1) * width)?.to_vec()));
+    Tensor::new(shape, data).ok()
+}
+
+fn count_rows_of_one_run(
+    model: &Model,
+    inputs: &[Tensor],
+    expected: &[Option<Tensor>],
+    tolerance: f64,
+    run: &Run,
+) -> Result<Agreement, CheckError> {
+    let (answers, _) = model.answer(inputs, &model.initial_state(), run)?;
+    let mut pairs = Vec::new();
+    for ((spec, got), expected) in model.interface().outputs.iter().zip(&answers).zip(expected) {
+        let Some(expected) = expected else { continue };
+        let pair = (Output { spec, tensor: expected }, Output { spec, tensor: got });
+        if agreement::compare_rows(pair.0, pair.1, tolerance).is_none() {
+            let [recorded, given] =
+                [expected, got].map(|array| format!("{} {:?}", array.datatype(), array.shape()));
+            return Err(CheckError::Unfit(format!(
+                "out/{} is {recorded}, but the model gives {given}",
+                spec.name
+            )));
+        }
+        pairs.push(pair);
+    }
+    Ok(agreement::compare(&pairs, tolerance))
+}
+
+fn compare_outputs(
+    model: &Model,
+    inputs: &[Tensor],
+    expected: Vec<Option<Tensor>>,
+    tolerance: f64,
+    run: &Run,
+) -> Result<Report, CheckError> {
+    let (answers, _) = model.answer(inputs, &model.initial_state(), run)?;
+    let mut outputs = Vec::new();
+    for ((spec, got), expected) in model.interface().outputs.iter().zip(answers).zip(expected) {
         let Some(expected) = expected else { continue };
         if expected.datatype() != spec.datatype {
             let (name, recorded, declared) = (&spec.name, expected.datatype(), spec.datatype);
@@ -119,15 +230,9 @@ pub fn verify(model: &Model, npz: &Path, tolerance: Option<f64>, run: &Run) -> R
                 "out/{name} is {recorded}, but the model gives {declared}"
             )));
         }
-        report
-            .outputs
-            .push((spec.name.clone(), compare(&got, &expected, spec.quantization.is_some(), tolerance)));
+        outputs.push((spec.name.clone(), compare(&got, &expected, spec.quantization.is_some(), tolerance)));
     }
-    if report.outputs.iter().all(|(_, found)| found.passed()) {
-        Ok(report)
-    } else {
-        Err(CheckError::Differs(report))
-    }
+    Ok(Report::Outputs(outputs))
 }
 
 /// Converts a 64-bit array to the 32-bit type that the model wants, since 64 bits are NumPy's default.

@@ -1,5 +1,6 @@
 //! A model file, loaded into an engine and ready to answer. Everything here blocks.
 
+pub mod agreement;
 pub mod check;
 mod file;
 pub mod npy;
@@ -187,6 +188,11 @@ impl Model {
             }
             error => error.into(),
         })
+    }
+
+    /// Whether the tensors fit the model's inputs.
+    pub fn takes(&self, inputs: &[Tensor]) -> bool {
+        self.validate(inputs).is_ok()
     }
 
     /// Stops the runs that have been in the engine for `age` or longer. Later ones are not affected.

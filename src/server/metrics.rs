@@ -2,11 +2,11 @@
 //! from fixed sets, never from a request.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use http::StatusCode;
 use prometheus::{
-    Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGaugeVec, Opts, Registry,
+    Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry,
     TextEncoder,
 };
 
@@ -52,6 +52,10 @@ pub struct Metrics {
     timeouts: IntCounterVec,
     loads: IntCounterVec,
     load_failures: IntCounterVec,
+    replays: IntCounterVec,
+    probations: IntCounterVec,
+    probation_reviews: IntCounterVec,
+    pub in_probation: IntGauge,
     /// These describe what is served at the moment, so they are filled at each scrape.
     info: IntGaugeVec,
     queue_depth: IntGaugeVec,
@@ -137,6 +141,21 @@ impl Metrics {
                 "Failed attempts to serve a model.",
                 &["model", "reason"],
             ),
+            replays: counter(
+                "modelet_replays_total",
+                "New models tried on recent requests.",
+                &["model", "outcome"],
+            ),
+            probations: counter("modelet_probations_total", "Probations that have ended.", &["outcome"]),
+            probation_reviews: counter(
+                "modelet_probation_reviews_total",
+                "Failed live requests that were run again during a probation.",
+                &["model", "outcome"],
+            ),
+            in_probation: register(
+                &registry,
+                IntGauge::new("modelet_in_probation", "Is 1 while the served revision is in probation."),
+            ),
             info: gauge(
                 "modelet_model_info",
                 "Is 1 for each model that is served.",
@@ -183,6 +202,18 @@ impl Metrics {
         self.load_failures.with_label_values(&[model, &reason.to_string()]).inc();
     }
 
+    pub fn count_replay(&self, model: &str, outcome: &str) {
+        self.replays.with_label_values(&[model, outcome]).inc();
+    }
+
+    pub fn count_probation(&self, outcome: &str) {
+        self.probations.with_label_values(&[outcome]).inc();
+    }
+
+    pub fn count_probation_review(&self, model: &str, outcome: &str) {
+        self.probation_reviews.with_label_values(&[model, outcome]).inc();
+    }
+
     pub fn render(&self, serving: Option<&Revision>) -> String {
         let _one_at_a_time = self.scrape.lock();
         self.info.reset();
@@ -200,6 +231,12 @@ impl Metrics {
 }
 
 impl ModelMetrics {
+    /// Over every model that has had this name. It is zero before the first request.
+    pub fn mean_inference_time(&self) -> Duration {
+        let mean = self.inference_time.get_sample_sum() / self.inference_time.get_sample_count() as f64;
+        Duration::try_from_secs_f64(mean).unwrap_or_default()
+    }
+
     /// How many requests were answered, and the seconds that they took together.
     pub fn answered(&self) -> (u64, f64) {
         let times = self.successes.iter().map(|(_, time)| (time.get_sample_count(), time.get_sample_sum()));

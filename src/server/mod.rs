@@ -20,6 +20,7 @@ mod listener;
 mod loader;
 pub(crate) mod metrics;
 mod offload;
+mod replay;
 mod rest;
 mod routes;
 mod settings;
@@ -93,7 +94,7 @@ async fn serve(settings: Settings) -> Result<(), StartError> {
     if let Some(file) = &settings.traffic_file {
         files::follow_traffic(file, server.clone())?;
     }
-    tokio::spawn(server.clone().keep_collecting_calls());
+    tokio::spawn(server.clone().keep_time());
     let mut listening = start_listeners(&server, &settings)?;
     let mut loading = start_loader(&server, &settings)?;
 
@@ -186,11 +187,11 @@ fn start_loader(
             (Journal::new(server.fetcher.cache_dir(), &config, &settings.identity), None)
         }
     };
-    let server = server.clone();
+    let (server, is_watched) = (server.clone(), fixed.is_none());
     let runtime = Builder::new_current_thread().thread_name("load").enable_all().build()?;
     on_own_thread("load", runtime, move || async move {
         let mut lifecycle = server.lifecycle.subscribe();
-        let loader = Loader::new(server, journal, changes);
+        let loader = Loader::new(server.clone(), journal, changes.clone());
         let work = async {
             let Some(config) = fixed else { match loader.follow().await {} };
             loader.load_once(&config).await?;
@@ -198,6 +199,7 @@ fn start_loader(
         };
         tokio::select! {
             failed = work => failed,
+            never = loader::prefetch::follow(&server, changes), if is_watched => match never {},
             _ = lifecycle.wait_for(|lifecycle| lifecycle.terminating) => Ok(()),
         }
     })

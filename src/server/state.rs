@@ -12,11 +12,11 @@ use tokio_util::task::TaskTracker;
 use super::auth::Access;
 use super::calls::{COLLECT_INTERVAL, LastCalls};
 use super::error::{ApiError, Result, quote, quote_all};
-use super::inference::{MODEL_VERSION, Runner, Ticket};
+use super::inference::{MODEL_VERSION, Runner, Samples, Ticket};
 use super::metrics::{Metrics, Protocol, RequestCounter};
 use super::wire::provenance::Provenance;
 use super::{Limits, Settings};
-use crate::contract::{self, Failure, ServedModel, Serving, Status};
+use crate::contract::{self, Failure, Prefetched, ServedModel, Serving, Status};
 use crate::source::{self, Fetcher};
 
 pub struct Server {
@@ -24,6 +24,7 @@ pub struct Server {
     pub access: Access,
     pub fetcher: Fetcher,
     pub metrics: Metrics,
+    pub samples: Samples,
     pub lifecycle: watch::Sender<Lifecycle>,
     pub load_status: Mutex<LoadStatus>,
     /// Holds a token for each inference request that has been accepted and not yet answered.
@@ -67,6 +68,7 @@ pub struct LoadStatus {
     pub base_revision: Option<String>,
     pub loading: Option<Loading>,
     pub failure: Option<Failure>,
+    pub prefetched: Option<Prefetched>,
 }
 
 pub struct Loading {
@@ -100,6 +102,7 @@ impl Server {
             fetcher,
             access,
             metrics: Metrics::new(),
+            samples: Samples::default(),
             lifecycle: watch::Sender::default(),
             load_status: Mutex::default(),
             accepted: TaskTracker::new(),
@@ -135,10 +138,11 @@ impl Server {
         self.last_calls.lock().within(self.model_idle, Instant::now())
     }
 
-    /// Without this, a call would count as made when somebody next asked for status.
-    pub async fn keep_collecting_calls(self: Arc<Self>) {
+    /// Does each second what spares requests from reading the clock: dates their calls, and ages the samples.
+    pub async fn keep_time(self: Arc<Self>) {
         loop {
             tokio::time::sleep(COLLECT_INTERVAL).await;
+            self.samples.tick();
             self.collect_calls(self.revision().as_deref());
         }
     }
@@ -235,13 +239,14 @@ impl Server {
 
     pub fn status(&self) -> Status {
         let called = self.recently_called();
-        let report = |Served { report, .. }: &Served| ServedModel {
+        let report = |Served { report, runner, .. }: &Served| ServedModel {
+            has_sample: runner.sample().has_enough(),
             recently_called: called.contains(&report.name),
             ..report.clone()
         };
         let load_status = self.load_status.lock();
         Status {
-            prefetched: None,
+            prefetched: load_status.prefetched.clone(),
             identity: self.identity.clone(),
             base_revision: load_status.base_revision.clone(),
             serving: self.revision().map(|revision| Serving {

@@ -45,6 +45,7 @@ pub enum Unused {
 #[derive(Default)]
 struct Protected {
     retained: Vec<Claim>,
+    prefetched: Vec<Claim>,
     /// The latest digest handed out for each use, which its caller may not have loaded yet.
     latest: HashMap<String, Claim>,
 }
@@ -78,7 +79,12 @@ impl Cache {
     /// Protects only `digests` from eviction. The caller lists all that it still needs of the latest fetches.
     pub fn retain(&self, digests: Vec<String>) {
         let retained = digests.into_iter().map(|digest| self.claim(digest)).collect();
-        *self.protected.lock() = Protected { retained, latest: HashMap::new() };
+        let mut protected = self.protected.lock();
+        (protected.retained, protected.latest) = (retained, HashMap::new());
+    }
+
+    pub fn retain_prefetched(&self, digests: Vec<String>) {
+        self.protected.lock().prefetched = digests.into_iter().map(|digest| self.claim(digest)).collect();
     }
 
     pub fn protect_latest(&self, purpose: &str, digest: &str) {
@@ -202,7 +208,9 @@ impl Cache {
 
     fn is_protected(&self, digest: &str) -> bool {
         let protected = self.protected.lock();
-        protected.retained.iter().chain(protected.latest.values()).any(|claim| claim.digest == digest)
+        let mut claims =
+            protected.retained.iter().chain(&protected.prefetched).chain(protected.latest.values());
+        claims.any(|claim| claim.digest == digest)
     }
 
     fn drop_stale_receipts(&self) -> Result<()> {

@@ -191,6 +191,12 @@ impl Fetcher {
     pub fn retain(&self, digests: &[String]) {
         self.cache.retain(digests.iter().filter_map(|digest| digest::parse(digest).ok()).collect());
     }
+
+    /// Like [`Self::retain`], for a second list that is kept apart from the first.
+    pub fn retain_prefetched(&self, digests: &[String]) {
+        self.cache
+            .retain_prefetched(digests.iter().filter_map(|digest| digest::parse(digest).ok()).collect());
+    }
 }
 
 fn user_cache_dir() -> PathBuf {

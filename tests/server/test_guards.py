@@ -70,7 +70,7 @@ def test_only_an_admitted_inference_counts_as_a_call_and_it_outlasts_swaps_but_n
     assert not served(server).get("recentlyCalled")
 
     assert server.infer("m", request(), token).status == 200
-    site.want("r2", entries(site, m=2, other=2), unloadFirst=True)
+    site.want("r2", entries(site, m=2, other=2), unloadFirst=True, probation="0s")
     server.serving("r2")
     assert (served(server)["recentlyCalled"], served(server, "other").get("recentlyCalled")) == (True, None)
     server.kill()
@@ -168,7 +168,7 @@ def test_the_previous_revision_returns_from_the_cache_after_a_restart(site, sour
     previous = site.publish(scaler(1)) | check(site, rows, rows)
     site.want("r1", previous)
     server = site.serve(*POD).serving("r1")
-    site.want("r2", scaler(2))
+    site.want("r2", scaler(2), probation="0s")
     server.serving("r2").kill()
 
     server = site.serve(*POD).serving("r2")

@@ -12,8 +12,11 @@ use super::batch;
 use super::costs::{Costs, Shapes};
 use super::encoding::Encodings;
 use super::errors::Errors;
+use super::kept::Tensors;
 use super::queue::take_like_first;
+use super::sample::Sample;
 use super::sequences::unknown_sequence;
+use super::suspects::Suspects;
 use crate::engine::{Run, StopSignal};
 use crate::memory::{Reservation, Shortage};
 use crate::model::{Model, RunError, State};
@@ -22,7 +25,7 @@ use crate::server::metrics::ModelMetrics;
 use crate::tensor::Tensor;
 
 pub struct Job {
-    pub inputs: Vec<Tensor>,
+    pub inputs: Tensors,
     /// Set where the graph proves that rows are independent. Only then may the job join a batch or run in
     /// parts, and only then do its shapes bound its cost.
     pub shapes: Option<Shapes>,
@@ -48,7 +51,7 @@ pub struct Answer {
 impl Job {
     pub fn new(inputs: Vec<Tensor>, encodings: Encodings) -> (Self, oneshot::Receiver<Result<Answer>>) {
         let (reply, answer) = oneshot::channel();
-        let queued = Instant::now();
+        let (inputs, queued) = (Arc::new(inputs), Instant::now());
         (Self { inputs, shapes: None, step: None, reply, encodings, signal: None, queued }, answer)
     }
 
@@ -90,12 +93,20 @@ pub struct Executor {
     pub metrics: Arc<ModelMetrics>,
     pub errors: Errors,
     pub costs: Mutex<Costs>,
+    pub sample: Arc<Sample>,
+    pub suspects: Suspects,
+    input_names: Arc<[String]>,
     initial_state: State,
 }
 
 impl Executor {
-    pub fn new(name: &str, model: Model, metrics: Arc<ModelMetrics>) -> Self {
+    pub fn new(name: &str, model: Model, metrics: Arc<ModelMetrics>, sample: Arc<Sample>) -> Self {
+        let input_names: Arc<[String]> =
+            model.interface().inputs.iter().map(|spec| spec.name.clone()).collect();
         Self {
+            sample,
+            suspects: Suspects::new(input_names.clone()),
+            input_names,
             initial_state: model.initial_state(),
             model: Arc::new(model),
             errors: Errors::new(name, metrics.clone()),
@@ -140,6 +151,10 @@ impl Executor {
             jobs.iter().any(|job| job.signal.as_ref().is_some_and(|signal| signal.is_stopped()));
         for (job, answer) in jobs.into_iter().zip(answers) {
             self.metrics.inference_time.observe(time.as_secs_f64());
+            if let Ok(Answer { outputs, .. }) = &answer {
+                self.sample.offer(&self.input_names, &job.inputs);
+                self.suspects.note_answer(&job.inputs, outputs);
+            }
             job.reply.send(answer).ok();
         }
         (!was_stopped).then(|| time / count as u32)
@@ -169,7 +184,7 @@ impl Executor {
             Some(Step { is_first: false, state, .. }) => state.as_ref().ok_or_else(unknown_sequence)?,
             _ => &self.initial_state,
         };
-        let outcome = self.run_when_memory_allows(job, state, &run);
+        let outcome = self.suspects.note_run(&job.inputs, || self.run_when_memory_allows(job, state, &run));
         let (answer, next) = outcome.map_err(|error| self.errors.run_failed(error, &job.inputs))?;
         if let Some(mut step) = step {
             *step.state = (!step.is_last).then_some(next);

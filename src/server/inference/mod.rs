@@ -12,9 +12,12 @@ mod encoding;
 mod errors;
 mod executor;
 pub mod inputs;
+mod kept;
 mod queue;
 pub mod request;
+mod sample;
 mod sequences;
+mod suspects;
 mod ticket;
 mod workers;
 
@@ -29,9 +32,12 @@ use tokio::sync::oneshot;
 use self::costs::Shapes;
 use self::encoding::Encodings;
 use self::executor::{Answer, Executor, Job, Step, Thread};
+pub use self::kept::KeptRequest;
 use self::queue::QuickJobs;
 use self::request::{Output, Parameters, Request, SequenceId, WantedOutput};
+pub use self::sample::{ENOUGH_REQUESTS, Sample, SampleLimits, Samples};
 use self::sequences::Sequences;
+pub use self::suspects::{Suspects, Symptom};
 use self::ticket::SequenceGuard;
 pub use self::ticket::Ticket;
 use self::workers::Workers;
@@ -70,10 +76,11 @@ impl Runner {
         signature: Option<String>,
         model: Model,
         metrics: Arc<ModelMetrics>,
+        sample: Arc<Sample>,
         limits: Limits,
     ) -> Self {
         let threads = model.concurrent_calls(limits.threads);
-        let executor = Arc::new(Executor::new(&name, model, metrics));
+        let executor = Arc::new(Executor::new(&name, model, metrics, sample));
         Self {
             name,
             signature,
@@ -98,6 +105,14 @@ impl Runner {
 
     pub fn metrics(&self) -> &Arc<ModelMetrics> {
         &self.executor.metrics
+    }
+
+    pub fn sample(&self) -> &Arc<Sample> {
+        &self.executor.sample
+    }
+
+    pub fn suspects(&self) -> &Suspects {
+        &self.executor.suspects
     }
 
     pub fn queue_depth(&self) -> usize {
@@ -267,7 +282,7 @@ fn received(answer: Result<Result<Answer>, oneshot::error::RecvError>) -> Result
     answer.unwrap_or(Err(ApiError::Unavailable("the model was unloaded")))
 }
 
-struct StopOnDrop(Arc<StopSignal>);
+pub struct StopOnDrop(pub Arc<StopSignal>);
 
 impl Drop for StopOnDrop {
     fn drop(&mut self) {

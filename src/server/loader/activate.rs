@@ -16,7 +16,7 @@ pub struct Active {
 
 impl Loader {
     pub(super) fn activate(
-        &self,
+        &mut self,
         config: &Config,
         models: Vec<Loaded>,
         crash_mark: Option<CrashMark>,
@@ -30,12 +30,17 @@ impl Loader {
             interface: served.runner.interface().clone(),
         });
         let record = LastGood::after(self.last_good.as_ref(), config.clone(), recorded.collect());
+        self.begin_probation(config, &models);
         // Written before the swap, so that a restart never serves an older revision than status has shown.
         if self.last_good.as_ref() != Some(&record) {
             self.journal.record(&record);
         }
         drop(crash_mark);
+        self.swap_in(config, &models);
+        Ok(Active { record, models })
+    }
 
+    pub(super) fn swap_in(&self, config: &Config, models: &[Loaded]) {
         let served = models.iter().map(|loaded| loaded.served.clone()).collect();
         let is_wanted = self.is_wanted(config);
         {
@@ -46,7 +51,6 @@ impl Loader {
             status.failure.take_if(|_| is_wanted);
         }
         tracing::info!(revision = Some(&config.revision).filter(|name| !name.is_empty()), "serving");
-        Ok(Active { record, models })
     }
 
     /// Stops serving and frees the models that `candidates` do not reuse, if any has yet to be loaded.

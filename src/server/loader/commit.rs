@@ -12,6 +12,8 @@ impl Loader {
         self.last_good = Some(record);
         self.protect_cached_files();
         let in_use: Vec<_> = models.iter().map(|loaded| loaded.served.runner.clone()).collect();
+        self.server.samples.keep_only(|name| in_use.iter().any(|runner| runner.name == name));
+        in_use.iter().for_each(|runner| runner.sample().pass_to(runner.model()));
         self.free_all_but(&in_use).await;
         self.loaded = models;
     }

@@ -1,20 +1,27 @@
-//! What the loader remembers across restarts: the last good revision, and a load that never ended.
+//! What the loader remembers across restarts: the last good revision, a load or a probation that never
+//! ended, and a revision that failed its probation.
 //!
 //! Nothing here may stop a model from serving, so a disk that cannot be written earns a warning and a
 //! damaged file counts as none.
 
 use std::collections::BTreeSet;
-use std::fs;
+use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
 
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
+use super::Problem;
+use super::fetch::Candidate;
+use super::reuse::load_alike;
 use crate::atomic_file;
-use crate::contract::{self, Config, ModelConfig, ServedModel};
+use crate::contract::{self, Config, FailureReason, ModelConfig, ServedModel};
 use crate::tensor::Interface;
 
 const LAST_GOOD: &str = "last-good.json";
+const PROBATION: &str = "probation.json";
+const FAILED_PROBATION: &str = "failed-probation.json";
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct LastGood {
@@ -67,10 +74,55 @@ impl LastGood {
         self.model(name).is_some_and(|recorded| recorded.report.digest == digest)
     }
 
+    /// Whether it has the model that `wanted` gives with these bytes.
+    pub fn has(&self, wanted: &ModelConfig, digest: &str) -> bool {
+        self.serves(&wanted.name, digest)
+            && self.config.models.iter().any(|own| own.name == wanted.name && load_alike(own, wanted))
+    }
+
+    /// Whether `config`, for which `candidates` were fetched, is this same revision.
+    pub fn is_made_of(&self, config: &Config, candidates: &[Candidate]) -> bool {
+        self.is_named_and_sized_like(config)
+            && candidates.iter().all(|candidate| self.has(&candidate.request.model, &candidate.digest))
+    }
+
+    /// The same, as far as can be told before a fetch. Pins may have been added, and any setting changed.
+    pub fn is_asked_for_by(&self, config: &Config) -> bool {
+        let is_own = |wanted: &ModelConfig| {
+            let has_same_source = |own: &ModelConfig| {
+                (&own.name, &own.uri, &own.path) == (&wanted.name, &wanted.uri, &wanted.path)
+                    && (wanted.sha256.is_none() || wanted.sha256 == own.sha256)
+                    && load_alike(own, wanted)
+            };
+            wanted.sha256.as_ref().is_some_and(|pin| self.has(wanted, pin))
+                || self.config.models.iter().any(has_same_source)
+        };
+        self.is_named_and_sized_like(config) && config.models.iter().all(is_own)
+    }
+
+    fn is_named_and_sized_like(&self, config: &Config) -> bool {
+        self.config.revision == config.revision && self.models.len() == config.models.len()
+    }
+
     pub fn digests(&self) -> impl Iterator<Item = String> {
         let reports = self.models.iter().map(|model| &model.report);
         reports.flat_map(|report| [Some(&report.digest), report.check_digest.as_ref()]).flatten().cloned()
     }
+}
+
+/// A revision that was rolled back, and why.
+#[derive(Serialize, Deserialize)]
+pub struct FailedProbation {
+    pub revision: LastGood,
+    pub problem: Problem,
+}
+
+/// A record, with the pod and boot that wrote it.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Stamped<T> {
+    pod_and_boot: String,
+    record: T,
 }
 
 /// Which load a crash mark blames.
@@ -92,11 +144,15 @@ pub struct Journal {
 }
 
 /// A file that is removed when this is dropped, and so remains only if the process dies first.
-pub struct CrashMark(PathBuf);
+pub struct CrashMark {
+    path: PathBuf,
+    /// Tells another server with the same journal that this one is alive.
+    _lock: Option<File>,
+}
 
 impl Drop for CrashMark {
     fn drop(&mut self) {
-        remove(&self.0);
+        remove(&self.path);
     }
 }
 
@@ -124,7 +180,47 @@ impl Journal {
     pub fn mark(&self, kind: LoadKind, config: &Config) -> Option<CrashMark> {
         let path = self.mark_path(kind)?;
         write(&path, self.key(config).as_bytes());
-        Some(CrashMark(path))
+        Some(CrashMark { path, _lock: None })
+    }
+
+    /// Marks the start of a probation, with the revision to return to if the process dies in it.
+    pub fn mark_probation(&self, previous: &LastGood) -> Option<CrashMark> {
+        let path = self.folder.as_ref()?.join(PROBATION);
+        self.write_stamped(&path, previous);
+        let _lock = File::open(&path).ok().filter(|file| file.try_lock().is_ok());
+        Some(CrashMark { path, _lock })
+    }
+
+    /// The revision to return to, if an earlier process died during a probation. The mark is removed.
+    pub fn take_probation_mark(&self) -> Option<LastGood> {
+        let path = self.folder.as_ref()?.join(PROBATION);
+        if matches!(File::open(&path).ok()?.try_lock(), Err(TryLockError::WouldBlock)) {
+            return None;
+        }
+        let mark = read_stamped(&path);
+        remove(&path);
+        mark.filter(|mark| mark.pod_and_boot == self.pod_and_boot).map(|mark| mark.record)
+    }
+
+    pub fn record_failed_probation(&self, failed: Option<&FailedProbation>) {
+        let Some(path) = self.folder.as_ref().map(|folder| folder.join(FAILED_PROBATION)) else { return };
+        match failed {
+            Some(failed) => self.write_stamped(&path, failed),
+            None => remove(&path),
+        }
+    }
+
+    /// A crash is forgotten with its pod and boot, as it is for a load. A failed request is not.
+    pub fn failed_probation(&self) -> Option<FailedProbation> {
+        let Stamped::<FailedProbation> { pod_and_boot, record } =
+            read_stamped(&self.folder.as_ref()?.join(FAILED_PROBATION))?;
+        let is_crash = record.problem.reason == FailureReason::CrashedInProbation;
+        (!is_crash || pod_and_boot == self.pod_and_boot).then_some(record)
+    }
+
+    fn write_stamped(&self, path: &Path, record: impl Serialize) {
+        let stamped = Stamped { pod_and_boot: self.pod_and_boot.clone(), record };
+        write(path, &serde_json::to_vec(&stamped).expect("it has only string keys"));
     }
 
     /// Whether an earlier process died while loading `config`. A mark for another config is removed,
@@ -152,6 +248,10 @@ impl Journal {
             serde_json::to_vec(&(&self.pod_and_boot, config)).expect("it has only string keys"),
         ))
     }
+}
+
+fn read_stamped<T: DeserializeOwned>(path: &Path) -> Option<Stamped<T>> {
+    serde_json::from_slice(&fs::read(path).ok()?).ok()
 }
 
 fn write(path: &Path, contents: &[u8]) {

@@ -1,4 +1,4 @@
-//! The second step: load, warm and check a revision's models, while the old revision still answers.
+//! The second step: load, warm, check and compare a revision's models, while the old revision still answers.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -7,11 +7,13 @@ use std::time::{Duration, Instant};
 use tokio::task::{JoinError, spawn_blocking};
 use tokio::time::timeout;
 
+use super::compare::Plan;
 use super::fetch::{Candidate, Warmed, Work};
 use super::interface::Predecessor;
 use super::{Aborted, Loaded, Loader, Problem};
 use crate::contract::{Baseline, Config, FailureReason, ModelConfig, ServedModel};
 use crate::engine::Run;
+use crate::model::check::{Criteria, Report, verify};
 use crate::model::{self, Model, WarmUp};
 use crate::server::inference::Runner;
 use crate::server::state::{Served, Server};
@@ -29,16 +31,22 @@ impl Loader {
         &self,
         config: &Config,
         candidates: Vec<Candidate>,
+        plans: Vec<Plan>,
     ) -> Result<Vec<Loaded>, Aborted> {
         let mut prepared = Vec::new();
-        for candidate in candidates {
+        for (candidate, plan) in candidates.into_iter().zip(plans) {
             self.abort_if_overtaken()?;
-            prepared.push(self.prepare_model(config, candidate).await?);
+            prepared.push(self.prepare_model(config, candidate, plan).await?);
         }
         Ok(prepared)
     }
 
-    async fn prepare_model(&self, config: &Config, candidate: Candidate) -> Result<Loaded, Aborted> {
+    async fn prepare_model(
+        &self,
+        config: &Config,
+        candidate: Candidate,
+        plan: Plan,
+    ) -> Result<Loaded, Aborted> {
         if candidate.has_new_files()
             && let Some(loading) = &mut self.server.load_status.lock().loading
         {
@@ -52,15 +60,15 @@ impl Loader {
             Work::Nothing(warmed) => (warmed, Default::default()),
         };
         self.judge(config, model, &digest, &warmed)?;
+        let mut agreement = None;
         if let Some(check) = assets.remove(&AssetName::Check) {
             self.abort_if_overtaken()?;
-            self.check(model, &warmed.runner, check.path).await?;
+            agreement = self.check(model, &warmed.runner, check.path).await?.agreement();
         }
+        let comparison = self.compare(model, warmed.runner.model(), plan, agreement).await?;
 
         let Warmed { runner, warm_up } = warmed;
         let report = ServedModel {
-            comparison: None,
-            has_sample: false,
             name: model.name.clone(),
             digest,
             source_version,
@@ -68,13 +76,15 @@ impl Loader {
             engine: runner.model().engine().to_owned(),
             stateful: runner.model().is_stateful(),
             baseline: Some(Baseline::new(runner.interface(), warm_up == WarmUp::Answered)),
-            // Status fills this in when it is asked.
+            comparison,
+            // Status fills these in when it is asked.
             recently_called: false,
+            has_sample: false,
         };
         Ok(Loaded { request, served: Served { report, runner }, warm_up })
     }
 
-    async fn load(&self, model: &ModelConfig, files: &Fetched) -> Result<Warmed, Aborted> {
+    pub(super) async fn load(&self, model: &ModelConfig, files: &Fetched) -> Result<Warmed, Aborted> {
         let (server, config, files) = (self.server.clone(), model.clone(), files.clone());
         let loading = spawn_blocking(move || load_and_warm(&server, &config, &files));
         Ok(self.unless_overtaken(LOAD_GRACE, loading).await?.map_err(|panic| panicked(model, panic))??)
@@ -125,13 +135,13 @@ impl Loader {
         Err(Problem::of(model, FailureReason::InvalidModel, message))
     }
 
-    async fn check(&self, config: &ModelConfig, runner: &Runner, file: PathBuf) -> Result<(), Aborted> {
-        let (model, tolerance) =
-            (runner.model().clone(), config.check.as_ref().and_then(|check| check.tolerance));
+    async fn check(&self, config: &ModelConfig, runner: &Runner, file: PathBuf) -> Result<Report, Aborted> {
+        let (model, check) = (runner.model().clone(), config.check.clone().unwrap_or_default());
+        let criteria = Criteria { tolerance: check.tolerance, min_agreement: check.min_agreement };
         // Only this one run is stopped, because the model may be serving under the old revision.
         let run = Run::for_load();
         let signal = run.signal().cloned();
-        let mut checking = spawn_blocking(move || model::check::verify(&model, &file, tolerance, &run));
+        let mut checking = spawn_blocking(move || verify(&model, &file, criteria, &run));
         let Ok(verdict) = self.unless_overtaken(CHECK_GRACE, &mut checking).await else {
             tracing::info!(model = config.name, "stopping the check, because a newer config has arrived");
             if let Some(signal) = signal {
@@ -142,8 +152,7 @@ impl Loader {
             return Err(Aborted::Overtaken);
         };
         let verdict = verdict.map_err(|panic| panicked(config, panic))?;
-        verdict.map_err(|error| Problem::of(config, FailureReason::CheckFailed, error))?;
-        Ok(())
+        Ok(verdict.map_err(|error| Problem::of(config, FailureReason::CheckFailed, error))?)
     }
 }
 
@@ -180,7 +189,8 @@ fn load_and_warm(server: &Server, config: &ModelConfig, files: &Fetched) -> Resu
         "loaded"
     );
     server.metrics.count_load(&config.name);
-    let metrics = server.metrics.for_model(&config.name);
-    let runner = Runner::new(config.name.clone(), config.signature.clone(), model, metrics, server.limits);
+    let (metrics, sample) = (server.metrics.for_model(&config.name), server.samples.of(&config.name));
+    let runner =
+        Runner::new(config.name.clone(), config.signature.clone(), model, metrics, sample, server.limits);
     Ok(Warmed { runner: Arc::new(runner), warm_up })
 }

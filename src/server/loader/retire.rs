@@ -19,14 +19,14 @@ pub async fn retire(models: Vec<Arc<Model>>) {
             sleep(Duration::from_millis(5)).await;
         }
         if Arc::strong_count(&model) > 1 {
-            tokio::spawn(stop_long_runs(Arc::downgrade(&model)));
+            tokio::spawn(stop_long_runs(Arc::downgrade(&model), GRACE_PERIOD));
         }
     }
 }
 
 /// Short runs are left alone, so that a request that was still queued or arriving gets its answer.
-async fn stop_long_runs(model: Weak<Model>) {
-    while model.upgrade().map(|model| model.stop_runs_older_than(GRACE_PERIOD)).is_some() {
+pub async fn stop_long_runs(model: Weak<Model>, limit: Duration) {
+    while model.upgrade().map(|model| model.stop_runs_older_than(limit)).is_some() {
         sleep(Duration::from_secs(1)).await;
     }
 }

@@ -4,12 +4,22 @@ use std::time::Duration;
 
 use crate::contract::FailureReason;
 
+pub fn is_retried(reason: FailureReason) -> bool {
+    !matches!(
+        reason,
+        FailureReason::Crashed | FailureReason::ProbationFailed | FailureReason::CrashedInProbation
+    )
+}
+
 /// The pause after `failures` in a row. `jitter`, from 0 to 1, keeps a site's nodes out of step.
 pub fn pause(reason: FailureReason, failures: u32, jitter: f64) -> Duration {
     let longest_seconds = match reason {
         FailureReason::SourceUnavailable | FailureReason::ModelInUse => 8,
         // A retry may download the model again, and helps only if someone has changed the source.
-        FailureReason::InvalidModel | FailureReason::CheckFailed | FailureReason::InterfaceChanged => 300,
+        FailureReason::InvalidModel
+        | FailureReason::CheckFailed
+        | FailureReason::InterfaceChanged
+        | FailureReason::ReplayFailed => 300,
         _ => 30,
     };
     let doubled = 2u64.saturating_pow(failures.saturating_sub(1));

@@ -10,11 +10,15 @@ pub struct ModelRequest {
     pub model: ModelConfig,
 }
 
+/// Whether the same bytes would give the same model under both entries.
+pub fn load_alike(a: &ModelConfig, b: &ModelConfig) -> bool {
+    (a.engine, &a.signature, &a.outputs) == (b.engine, &b.signature, &b.outputs)
+}
+
 impl ModelRequest {
     /// Whether `wanted`, once found to have the same digest, would load as the same model.
     pub fn loads_like(&self, wanted: &ModelRequest) -> bool {
-        let (had, wanted) = (&self.model, &wanted.model);
-        (had.engine, &had.signature, &had.outputs) == (wanted.engine, &wanted.signature, &wanted.outputs)
+        load_alike(&self.model, &wanted.model)
     }
 
     /// Whether `served`, which was loaded for this request, is known without a fetch to be the `wanted`
@@ -34,7 +38,8 @@ impl ModelRequest {
             (_, None) => true,
             (None, Some(_)) => false,
             (Some(passed), Some(check)) if check.sha256.is_some() => {
-                check.sha256 == served.check_digest && passed.tolerance == check.tolerance
+                check.sha256 == served.check_digest
+                    && (passed.tolerance, passed.min_agreement) == (check.tolerance, check.min_agreement)
             }
             (Some(passed), Some(check)) => is_same_attempt && passed == check && had.uri == model.uri,
         };
@@ -83,6 +88,7 @@ mod tests {
         assert!(!is_covered_after(|wanted| wanted.model.sha256 = Some("bb".to_owned())));
         assert!(!is_covered_after(|wanted| wanted.model.engine = EngineChoice::Tract));
         assert!(!is_covered_after(|wanted| pin(wanted).tolerance = Some(0.0)));
+        assert!(!is_covered_after(|wanted| pin(wanted).min_agreement = Some(1.0)));
         assert!(!is_covered_after(|wanted| pin(wanted).sha256 = None));
     }
 }

@@ -2,26 +2,38 @@
 
 use std::collections::HashSet;
 use std::path::Path;
+use std::time::Duration;
 
 use serde::de::{DeserializeOwned, IgnoredAny};
 
-use crate::contract::{self, Config, FailureReason};
+use crate::contract::{self, Config, FailureReason, ModelConfig, Replay};
 use crate::server::error::quote;
 use crate::server::watch::{Contents, Unreadable};
 use crate::source::{self, redact};
+
+const DEFAULT_PROBATION: Duration = Duration::from_secs(600);
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub enum Wanted {
     /// No models are named: whatever serves goes on serving.
     #[default]
     Undecided,
-    Config(Config),
+    Config(Box<Config>),
     Refused {
         revision: String,
         attempt: u32,
         reason: FailureReason,
         message: String,
     },
+}
+
+impl Wanted {
+    pub fn config(&self) -> Option<&Config> {
+        match self {
+            Self::Config(config) => Some(config),
+            Self::Undecided | Self::Refused { .. } => None,
+        }
+    }
 }
 
 /// Who writes the config files, which decides what an unknown key means.
@@ -62,7 +74,7 @@ pub fn read(
         return (refused(FailureReason::ImageTooOld, error.to_string()), base_revision);
     }
     let wanted = match parse(contents, folder, author) {
-        Ok(Some(config)) => Wanted::Config(config),
+        Ok(Some(config)) => Wanted::Config(Box::new(config)),
         Ok(None) => Wanted::Undecided,
         Err(problem) => refused(FailureReason::InvalidConfig, format!("{what} cannot be used: {problem}")),
     };
@@ -110,8 +122,42 @@ fn without_secrets(message: &str) -> String {
 }
 
 fn checked(mut config: Config, folder: &Path) -> Result<Config, String> {
+    check_models(&mut config.models, folder)?;
+    if let Some(prefetch) = &mut config.prefetch {
+        check_models(&mut prefetch.models, folder)?;
+    }
+    check_replay(&config.replay)?;
+    probation_of(&config)?;
+    Ok(config)
+}
+
+/// How long the revision is watched after it replaces another.
+pub fn probation_of(config: &Config) -> Result<Duration, String> {
+    let length = config.probation.as_deref().map_or(Ok(DEFAULT_PROBATION), humantime::parse_duration);
+    let length = length.map_err(|_| "`probation` must be a time, such as 10m or 0s")?;
+    Ok(if config.trusted { Duration::ZERO } else { length })
+}
+
+fn check_replay(replay: &Replay) -> Result<(), &'static str> {
+    if !replay.min_agreement.is_none_or(is_share) {
+        Err("`replay.minAgreement` must be from 0 to 1")
+    } else if !replay.max_slowdown.is_none_or(|most| most > 0.0) {
+        Err("`replay.maxSlowdown` must be above 0")
+    } else if replay.has_gate() && replay.requests == Some(0) {
+        Err("the limits in `replay` need a sample, so `replay.requests` cannot be 0")
+    } else {
+        Ok(())
+    }
+}
+
+fn is_share(number: f64) -> bool {
+    (0.0..=1.0).contains(&number)
+}
+
+/// Also makes their paths absolute.
+fn check_models(models: &mut [ModelConfig], folder: &Path) -> Result<(), String> {
     let mut names = HashSet::new();
-    for model in &mut config.models {
+    for model in models {
         check_name(&model.name)?;
         if !names.insert(model.name.clone()) {
             return Err(format!("two models are named {}", quote(&model.name)));
@@ -126,8 +172,11 @@ fn checked(mut config: Config, folder: &Path) -> Result<Config, String> {
         if tolerance.is_some_and(|tolerance| !tolerance.is_finite() || tolerance < 0.0) {
             return Err(format!("the check of {} needs a tolerance of 0 or more", quote(&model.name)));
         }
+        if !model.check.as_ref().and_then(|check| check.min_agreement).is_none_or(is_share) {
+            return Err(format!("the check of {} needs a `minAgreement` from 0 to 1", quote(&model.name)));
+        }
     }
-    Ok(config)
+    Ok(())
 }
 
 fn is_path(uri: &str) -> bool {
