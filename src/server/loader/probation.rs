@@ -26,8 +26,8 @@ const PAUSE_FACTOR: u32 = 9;
 const LEAST_PAUSE: Duration = Duration::from_secs(2);
 /// A review begins no further request once it has spent this long on them.
 const REVIEW_TIME: Duration = Duration::from_secs(1);
-/// The limit for fetching the previous model, and for a run that is not expected to hang.
-const LONGEST_STEP: Duration = Duration::from_secs(60);
+/// The previous model comes from the cache, unless its entry has been damaged.
+const FETCH_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub struct Probation {
     previous: LastGood,
@@ -213,7 +213,11 @@ impl Loader {
         previous: &mut Option<Previous>,
     ) -> Result<Finding, Aborted> {
         // The caller's own timeout plays no part: a stopped run is tried again with ours.
-        let limit = if symptom == Symptom::NoAnswer { watched.long_run } else { LONGEST_STEP };
+        let request_timeout = self.server.limits.request_timeout;
+        let limit = match symptom {
+            Symptom::NoAnswer => watched.long_run,
+            Symptom::BadAnswer => hang_limit(watched.runner.metrics().mean_inference_time(), request_timeout),
+        };
         let repeats = match self.rerun(&watched.runner, request, limit).await? {
             Ok(answer) => !answer.is_finite(),
             Err(why) => matches!(why, NoAnswer::Error | NoAnswer::TimedOut(_)),
@@ -230,7 +234,7 @@ impl Loader {
             Err(NoAnswer::Error | NoAnswer::TimedOut(_)) => return Ok(Finding::Shared),
             Err(_) => return Ok(Finding::Inconclusive),
         };
-        let limit = hang_limit(old.time, self.server.limits.request_timeout);
+        let limit = hang_limit(old.time, request_timeout);
         let new = self.rerun(&watched.runner, request, limit).await?;
         Ok(match Regression::find(request, &old, &new) {
             Some(regression) => Finding::Confirmed(regression),
@@ -254,7 +258,7 @@ impl Loader {
             return Ok(None);
         };
         let (_swap, began, progress) = (SwapGuard::begin(), Instant::now(), Progress::default());
-        let fetching = timeout(LONGEST_STEP, self.server.fetcher.model(&model, &progress));
+        let fetching = timeout(FETCH_TIMEOUT, self.server.fetcher.model(&model, &progress));
         let Ok(Ok(files)) = self.unless_overtaken(Duration::ZERO, fetching).await? else { return Ok(None) };
         match self.load(&model, &files).await {
             Ok(warmed) => Ok(Some(Previous { warmed, load_time: began.elapsed(), _swap })),

@@ -39,8 +39,8 @@ impl OldModel {
     /// Lets go of the model, and keeps about `max_bytes` of its answers.
     pub async fn record(&mut self, requests: &[KeptRequest], max_bytes: usize) {
         let (began, mut answers, mut bytes) = (Instant::now(), HashMap::new(), 0);
-        for request in requests {
-            if bytes > max_bytes || is_time_up(began, answers.len()) {
+        for (tried, request) in requests.iter().enumerate() {
+            if bytes > max_bytes || is_time_up(began, tried) {
                 break;
             }
             let Some(mut answer) = self.answer(request).await else { continue };
@@ -78,8 +78,8 @@ pub async fn replay(
 ) -> Result<Compared, String> {
     let mut findings = Findings { is_stateful: new.is_stateful(), ..Findings::default() };
     let (began, mut timings) = (Instant::now(), Vec::new());
-    for request in requests {
-        if is_time_up(began, timings.len()) {
+    for (tried, request) in requests.iter().enumerate() {
+        if is_time_up(began, tried) {
             break;
         }
         let Some(expected) = old.answer(request).await else { continue };
@@ -112,8 +112,8 @@ pub async fn replay(
     verdict(&findings, gates)
 }
 
-fn is_time_up(began: Instant, done: usize) -> bool {
-    done >= ENOUGH_REQUESTS && began.elapsed() > REPLAY_TIME
+fn is_time_up(began: Instant, tried: usize) -> bool {
+    tried >= ENOUGH_REQUESTS && began.elapsed() > REPLAY_TIME
 }
 
 /// Compares the outputs that both models have.
