@@ -183,6 +183,12 @@ spec:
                             reproduce before it serves.
                           nullable: true
                           properties:
+                            minAgreement:
+                              description: The share of rows that must agree, from
+                                0 to 1. Left out, every value must be within the tolerance.
+                              format: double
+                              nullable: true
+                              type: number
                             path:
                               description: An .npz file inside the model's own source.
                               nullable: true
@@ -247,9 +253,137 @@ spec:
                       - uri
                       type: object
                     type: array
+                  prefetch:
+                    description: A later revision to download now, and not to load.
+                    nullable: true
+                    properties:
+                      models:
+                        items:
+                          properties:
+                            check:
+                              description: Recorded inputs and outputs that a model
+                                must reproduce before it serves.
+                              nullable: true
+                              properties:
+                                minAgreement:
+                                  description: The share of rows that must agree,
+                                    from 0 to 1. Left out, every value must be within
+                                    the tolerance.
+                                  format: double
+                                  nullable: true
+                                  type: number
+                                path:
+                                  description: An .npz file inside the model's own
+                                    source.
+                                  nullable: true
+                                  type: string
+                                sha256:
+                                  nullable: true
+                                  type: string
+                                tolerance:
+                                  format: double
+                                  nullable: true
+                                  type: number
+                                uri:
+                                  description: An .npz file with an address of its
+                                    own.
+                                  nullable: true
+                                  type: string
+                              type: object
+                            credentials:
+                              description: The name of a folder of credentials inside
+                                the server's secrets folder.
+                              nullable: true
+                              type: string
+                            engine:
+                              enum:
+                              - auto
+                              - tract
+                              - onnxruntime
+                              type: string
+                            name:
+                              type: string
+                            outputs:
+                              description: The nodes of a frozen graph to answer with.
+                              items:
+                                type: string
+                              type: array
+                            path:
+                              description: Which model, where the source holds several.
+                              nullable: true
+                              type: string
+                            plainHttp:
+                              description: Let a registry that is not on loopback
+                                speak plain HTTP.
+                              type: boolean
+                            sha256:
+                              nullable: true
+                              type: string
+                            signature:
+                              nullable: true
+                              type: string
+                            sourceVersion:
+                              description: The source's immutable version, such as
+                                a manifest digest or a commit.
+                              nullable: true
+                              type: string
+                            uri:
+                              type: string
+                            workloadIdentity:
+                              description: Let the cloud's identity service be asked
+                                for credentials.
+                              type: boolean
+                          required:
+                          - name
+                          - uri
+                          type: object
+                        type: array
+                      revision:
+                        type: string
+                    required:
+                    - models
+                    - revision
+                    type: object
+                  probation:
+                    description: How long a new revision is watched on live requests,
+                      such as `10m`, which is the default.
+                    nullable: true
+                    type: string
+                  replay:
+                    description: How a new revision is judged on the requests that
+                      the old one lately answered.
+                    properties:
+                      allowEmptySample:
+                        description: Go on even if there is no request to apply these
+                          limits to, because another replica has had some.
+                        type: boolean
+                      maxSlowdown:
+                        description: How many times as slow as the old model the new
+                          one may be.
+                        format: double
+                        nullable: true
+                        type: number
+                      minAgreement:
+                        description: The share of those requests on which the new
+                          model must agree with the old, from 0 to 1.
+                        format: double
+                        nullable: true
+                        type: number
+                      requests:
+                        description: How many requests to keep for each model, 64
+                          by default. With 0, none is kept.
+                        format: uint32
+                        minimum: 0
+                        nullable: true
+                        type: integer
+                    type: object
                   revision:
                     description: A name for this set of models, which status repeats.
                     type: string
+                  trusted:
+                    description: The revision has proved itself before, so it is served
+                      with no replay and no probation.
+                    type: boolean
                   unloadFirst:
                     description: Drop the old models before loading the new, where
                       memory cannot hold both.
@@ -702,6 +836,14 @@ spec:
                         the model must reproduce before it serves.
                       nullable: true
                       properties:
+                        minAgreement:
+                          description: The share of rows that must agree, from 0 to
+                            1. Left out, every value must be within the tolerance.
+                          format: double
+                          maximum: 1
+                          minimum: 0
+                          nullable: true
+                          type: number
                         path:
                           maxLength: 1024
                           nullable: true
@@ -954,7 +1096,7 @@ spec:
                   deadline:
                     description: |-
                       How long a rollout may go without progress before it stalls, 10m by default. A download that
-                      advances is progress.
+                      advances is progress, and a hold does not count.
                     maxLength: 32
                     nullable: true
                     type: string
@@ -962,6 +1104,124 @@ spec:
                     - message: write whole numbers with the units h, m or s, such
                         as 30s, 5m or 1h30m
                       rule: self.matches('^([0-9]{1,5}(h|m|s))+$')
+                  probation:
+                    description: How long after activation a failure on live requests
+                      rolls a revision back, 10m by default.
+                    maxLength: 32
+                    nullable: true
+                    type: string
+                    x-kubernetes-validations:
+                    - message: write whole numbers with the units h, m or s, such
+                        as 30s, 5m or 1h30m
+                      rule: self.matches('^([0-9]{1,5}(h|m|s))+$')
+                  replay:
+                    description: How a new revision is judged on the requests that
+                      the old one lately answered.
+                    properties:
+                      maxSlowdown:
+                        description: How many times as slow as the old model the new
+                          one may be.
+                        format: double
+                        minimum: 1
+                        nullable: true
+                        type: number
+                      minAgreement:
+                        description: The share of those requests on which the new
+                          model must agree with the old, from 0 to 1.
+                        format: double
+                        maximum: 1
+                        minimum: 0
+                        nullable: true
+                        type: number
+                      requests:
+                        description: How many requests each replica keeps in memory
+                          for each model, 64 by default. With 0, none is kept.
+                        format: uint32
+                        maximum: 4096
+                        minimum: 0
+                        nullable: true
+                        type: integer
+                    type: object
+                    x-kubernetes-validations:
+                    - message: 'minAgreement and maxSlowdown need requests to compare
+                        on; remove requests: 0'
+                      rule: '!has(self.requests) || self.requests > 0 || !(has(self.minAgreement)
+                        || has(self.maxSlowdown))'
+                  stages:
+                    description: Groups of nodes that take a new revision one after
+                      another. Every other node follows the last.
+                    items:
+                      properties:
+                        hold:
+                          description: How long to wait once the stage serves the
+                            revision, or Manual to wait for `modelet rollout promote`.
+                          maxLength: 32
+                          nullable: true
+                          type: string
+                          x-kubernetes-validations:
+                          - message: write Manual, or a time such as 30s, 5m or 1h30m
+                            rule: self.matches('^(Manual|([0-9]{1,5}(h|m|s))+)$')
+                        nodeSelector:
+                          additionalProperties:
+                            type: string
+                          description: Labels that a node must have. A node belongs
+                            to the first stage that it matches.
+                          type: object
+                      required:
+                      - nodeSelector
+                      type: object
+                    maxItems: 16
+                    type: array
+                  window:
+                    description: When nodes may swap to a new revision. They download
+                      it at once. Rollbacks and new pods never wait.
+                    nullable: true
+                    properties:
+                      duration:
+                        description: How long it stays open.
+                        maxLength: 32
+                        type: string
+                        x-kubernetes-validations:
+                        - message: write whole numbers with the units h, m or s, such
+                            as 30s, 5m or 1h30m
+                          rule: self.matches('^([0-9]{1,5}(h|m|s))+$')
+                      schedule:
+                        description: 'When the window opens, as a CronJob''s schedule:
+                          "0 2 * * 1-5" is 02:00 on weekdays.'
+                        maxLength: 256
+                        type: string
+                        x-kubernetes-validations:
+                        - message: 'write five fields: minute (0-59), hour (0-23),
+                            day of the month (1-31), month (1-12) and day of the week
+                            (0-6, from Sunday), such as ''0 2 * * 1-5'' for 02:00
+                            on weekdays'
+                          rule: 'self.matches(''^(@yearly|@annually|@monthly|@weekly|@daily|@midnight|@hourly|(?i:
+                            *([*?]|([0-5]?[0-9])(-([0-5]?[0-9]))?)(/0?[1-9][0-9]?)?(,([*?]|([0-5]?[0-9])(-([0-5]?[0-9]))?)(/0?[1-9][0-9]?)?)*
+                            +([*?]|([01]?[0-9]|2[0-3])(-([01]?[0-9]|2[0-3]))?)(/0?[1-9][0-9]?)?(,([*?]|([01]?[0-9]|2[0-3])(-([01]?[0-9]|2[0-3]))?)(/0?[1-9][0-9]?)?)*
+                            +([*?]|(0?[1-9]|[12][0-9]|3[01])(-(0?[1-9]|[12][0-9]|3[01]))?)(/0?[1-9][0-9]?)?(,([*?]|(0?[1-9]|[12][0-9]|3[01])(-(0?[1-9]|[12][0-9]|3[01]))?)(/0?[1-9][0-9]?)?)*
+                            +([*?]|(0?[1-9]|1[0-2]|jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(-(0?[1-9]|1[0-2]|jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec))?)(/0?[1-9][0-9]?)?(,([*?]|(0?[1-9]|1[0-2]|jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(-(0?[1-9]|1[0-2]|jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec))?)(/0?[1-9][0-9]?)?)*
+                            +([*?]|(0?[0-6]|sun|mon|tue|wed|thu|fri|sat)(-(0?[0-6]|sun|mon|tue|wed|thu|fri|sat))?)(/0?[1-9][0-9]?)?(,([*?]|(0?[0-6]|sun|mon|tue|wed|thu|fri|sat)(-(0?[0-6]|sun|mon|tue|wed|thu|fri|sat))?)(/0?[1-9][0-9]?)?)*
+                            *))$'')'
+                      timeZone:
+                        description: The schedule's time zone, such as Europe/Berlin.
+                          UTC by default.
+                        maxLength: 64
+                        nullable: true
+                        type: string
+                        x-kubernetes-validations:
+                        - message: write a name from the tz database, such as Europe/Berlin
+                            or America/Chicago
+                          rule: self.matches('^[A-Za-z][-+/_A-Za-z0-9]*$') && self
+                            != 'Local' && timestamp('2000-01-01T00:00:00Z').getHours(self)
+                            >= 0
+                    required:
+                    - duration
+                    - schedule
+                    type: object
+                    x-kubernetes-validations:
+                    - message: a window of no length never opens; write a duration
+                        such as 2h
+                      rule: self.duration.matches('[1-9]')
                 type: object
               service:
                 description: The Service, which takes the ModelServer's name.
@@ -1141,14 +1401,211 @@ spec:
               rollout:
                 description: Where the rollouts of models and of pods stand.
                 properties:
+                  crashes:
+                    description: Crashes of a revision during its probation, which
+                      are too few so far to roll it back.
+                    items:
+                      properties:
+                        at:
+                          description: MicroTime is version of Time with microsecond
+                            level precision.
+                          format: date-time
+                          type: string
+                        cause:
+                          description: 'Why something is as it is: a word to match
+                            on, and a sentence for people.'
+                          properties:
+                            message:
+                              type: string
+                            reason:
+                              type: string
+                          required:
+                          - message
+                          - reason
+                          type: object
+                        node:
+                          type: string
+                        revision:
+                          type: string
+                      required:
+                      - at
+                      - cause
+                      - node
+                      - revision
+                      type: object
+                    type: array
+                  history:
+                    description: The last ten rollouts, newest first.
+                    items:
+                      description: One rollout of one revision.
+                      properties:
+                        cause:
+                          description: Why it stalled or was rolled back.
+                          nullable: true
+                          properties:
+                            message:
+                              type: string
+                            reason:
+                              type: string
+                          required:
+                          - message
+                          - reason
+                          type: object
+                        comparison:
+                          description: What the canary compared it on, and the result.
+                          nullable: true
+                          type: string
+                        ended:
+                          description: When it reached its outcome.
+                          format: date-time
+                          nullable: true
+                          type: string
+                        outcome:
+                          enum:
+                          - RollingOut
+                          - Settled
+                          - Stalled
+                          - RolledBack
+                          - Abandoned
+                          type: string
+                        pins:
+                          description: Empty if its models were never fetched.
+                          items:
+                            description: What the canary found at a model's address.
+                            properties:
+                              baseline:
+                                description: What a model's callers rely on.
+                                nullable: true
+                                properties:
+                                  answeredWarmUp:
+                                    description: Whether the model answered the made-up
+                                      inputs of its warm-up.
+                                    type: boolean
+                                  inputs:
+                                    items:
+                                      properties:
+                                        datatype:
+                                          type: string
+                                        labels:
+                                          description: A digest of the column labels.
+                                          nullable: true
+                                          type: string
+                                        name:
+                                          type: string
+                                        quantization:
+                                          nullable: true
+                                          type: string
+                                        shape:
+                                          type: string
+                                      required:
+                                      - datatype
+                                      - name
+                                      - shape
+                                      type: object
+                                    type: array
+                                  outputs:
+                                    items:
+                                      properties:
+                                        datatype:
+                                          type: string
+                                        labels:
+                                          description: A digest of the column labels.
+                                          nullable: true
+                                          type: string
+                                        name:
+                                          type: string
+                                        quantization:
+                                          nullable: true
+                                          type: string
+                                        shape:
+                                          type: string
+                                      required:
+                                      - datatype
+                                      - name
+                                      - shape
+                                      type: object
+                                    type: array
+                                  unlistedInputs:
+                                    description: The inputs for which the list had
+                                      no room.
+                                    nullable: true
+                                    properties:
+                                      count:
+                                        format: uint32
+                                        minimum: 0
+                                        type: integer
+                                      digest:
+                                        description: A digest of their summaries,
+                                          in the order of their names.
+                                        type: string
+                                    required:
+                                    - count
+                                    - digest
+                                    type: object
+                                  unlistedOutputs:
+                                    description: The outputs for which the list had
+                                      no room.
+                                    nullable: true
+                                    properties:
+                                      count:
+                                        format: uint32
+                                        minimum: 0
+                                        type: integer
+                                      digest:
+                                        description: A digest of their summaries,
+                                          in the order of their names.
+                                        type: string
+                                    required:
+                                    - count
+                                    - digest
+                                    type: object
+                                type: object
+                              checkSha256:
+                                nullable: true
+                                type: string
+                              entry:
+                                description: A fingerprint of the model's entry in
+                                  the spec and of modelet.dev/reload. The pin holds
+                                  while both stay.
+                                nullable: true
+                                type: string
+                              name:
+                                type: string
+                              sha256:
+                                type: string
+                              sourceVersion:
+                                nullable: true
+                                type: string
+                              stateful:
+                                type: boolean
+                            required:
+                            - name
+                            - sha256
+                            type: object
+                          type: array
+                        revision:
+                          type: string
+                        started:
+                          description: MicroTime is version of Time with microsecond
+                            level precision.
+                          format: date-time
+                          type: string
+                      required:
+                      - outcome
+                      - revision
+                      - started
+                      type: object
+                    type: array
                   phase:
                     description: 'How far the wanted revision has come: Pending, Canary,
-                      Spreading, Settled or Stalled.'
+                      Spreading, Holding, Probation, Settled or Stalled.'
                     enum:
                     - Settled
                     - Pending
                     - Canary
                     - Spreading
+                    - Holding
+                    - Probation
                     - Stalled
                     - null
                     nullable: true
@@ -1335,10 +1792,26 @@ spec:
                         type: array
                       revision:
                         type: string
+                      undone:
+                        description: It was replaced by a return to an earlier revision.
+                        type: boolean
                     required:
                     - fingerprint
                     - pins
                     - revision
+                    type: object
+                  probation:
+                    description: Set while a failure would roll the settled revision
+                      back to the previous one.
+                    nullable: true
+                    properties:
+                      until:
+                        description: MicroTime is version of Time with microsecond
+                          level precision.
+                        format: date-time
+                        type: string
+                    required:
+                    - until
                     type: object
                   settled:
                     description: The last good revision.
@@ -1464,6 +1937,9 @@ spec:
                         type: array
                       revision:
                         type: string
+                      undone:
+                        description: It was replaced by a return to an earlier revision.
+                        type: boolean
                     required:
                     - fingerprint
                     - pins
@@ -1636,6 +2112,8 @@ spec:
                         - node
                         - since
                         type: object
+                      canaryPassed:
+                        type: boolean
                       earlierCrash:
                         description: The crash that stalled this revision before,
                           while it is tried again.
@@ -1677,6 +2155,12 @@ spec:
                         - cause
                         - since
                         type: object
+                      heldSince:
+                        description: When the current stage was finished, while it
+                          holds.
+                        format: date-time
+                        nullable: true
+                        type: string
                       passedOver:
                         description: Nodes that could not be the canary, through no
                           fault of the revision.
@@ -1684,7 +2168,7 @@ spec:
                           type: string
                         type: array
                       pins:
-                        description: Empty until the canary has served the revision.
+                        description: Empty until a node has fetched the revision.
                         items:
                           description: What the canary found at a model's address.
                           properties:
@@ -1819,6 +2303,12 @@ spec:
                         type: object
                       revision:
                         type: string
+                      stage:
+                        description: The stage that it has reached, from 0. The one
+                          after the last in the spec is every other node.
+                        format: uint32
+                        minimum: 0
+                        type: integer
                       stall:
                         description: A failure that holds until something changes
                           that could mend it.

@@ -156,6 +156,11 @@ spec:
                           description: Recorded inputs and outputs that a model must reproduce before it serves.
                           nullable: true
                           properties:
+                            minAgreement:
+                              description: The share of rows that must agree, from 0 to 1. Left out, every value must be within the tolerance.
+                              format: double
+                              nullable: true
+                              type: number
                             path:
                               description: An .npz file inside the model's own source.
                               nullable: true
@@ -216,9 +221,121 @@ spec:
                       - uri
                       type: object
                     type: array
+                  prefetch:
+                    description: A later revision to download now, and not to load.
+                    nullable: true
+                    properties:
+                      models:
+                        items:
+                          properties:
+                            check:
+                              description: Recorded inputs and outputs that a model must reproduce before it serves.
+                              nullable: true
+                              properties:
+                                minAgreement:
+                                  description: The share of rows that must agree, from 0 to 1. Left out, every value must be within the tolerance.
+                                  format: double
+                                  nullable: true
+                                  type: number
+                                path:
+                                  description: An .npz file inside the model's own source.
+                                  nullable: true
+                                  type: string
+                                sha256:
+                                  nullable: true
+                                  type: string
+                                tolerance:
+                                  format: double
+                                  nullable: true
+                                  type: number
+                                uri:
+                                  description: An .npz file with an address of its own.
+                                  nullable: true
+                                  type: string
+                              type: object
+                            credentials:
+                              description: The name of a folder of credentials inside the server's secrets folder.
+                              nullable: true
+                              type: string
+                            engine:
+                              enum:
+                              - auto
+                              - tract
+                              - onnxruntime
+                              type: string
+                            name:
+                              type: string
+                            outputs:
+                              description: The nodes of a frozen graph to answer with.
+                              items:
+                                type: string
+                              type: array
+                            path:
+                              description: Which model, where the source holds several.
+                              nullable: true
+                              type: string
+                            plainHttp:
+                              description: Let a registry that is not on loopback speak plain HTTP.
+                              type: boolean
+                            sha256:
+                              nullable: true
+                              type: string
+                            signature:
+                              nullable: true
+                              type: string
+                            sourceVersion:
+                              description: The source's immutable version, such as a manifest digest or a commit.
+                              nullable: true
+                              type: string
+                            uri:
+                              type: string
+                            workloadIdentity:
+                              description: Let the cloud's identity service be asked for credentials.
+                              type: boolean
+                          required:
+                          - name
+                          - uri
+                          type: object
+                        type: array
+                      revision:
+                        type: string
+                    required:
+                    - models
+                    - revision
+                    type: object
+                  probation:
+                    description: How long a new revision is watched on live requests, such as `10m`, which is the default.
+                    nullable: true
+                    type: string
+                  replay:
+                    description: How a new revision is judged on the requests that the old one lately answered.
+                    properties:
+                      allowEmptySample:
+                        description: Go on even if there is no request to apply these limits to, because another replica has had some.
+                        type: boolean
+                      maxSlowdown:
+                        description: How many times as slow as the old model the new one may be.
+                        format: double
+                        nullable: true
+                        type: number
+                      minAgreement:
+                        description: The share of those requests on which the new model must agree with the old, from 0 to 1.
+                        format: double
+                        nullable: true
+                        type: number
+                      requests:
+                        description: How many requests to keep for each model, 64 by default. With 0, none is kept.
+                        format: uint32
+                        minimum: 0.0
+                        nullable: true
+                        type: integer
+                    type: object
                   revision:
                     description: A name for this set of models, which status repeats.
                     type: string
+                  trusted:
+                    description: The revision has proved itself before, so it is served with no replay and no probation.
+                    type: boolean
                   unloadFirst:
                     description: Drop the old models before loading the new, where memory cannot hold both.
                     type: boolean
