@@ -137,13 +137,13 @@ pub enum Fault {
     /// Another node may do better.
     Node,
     /// Trying again may be enough.
-    Passing,
+    Transient,
 }
 
 impl FailureReason {
     pub fn fault(self) -> Fault {
         match self {
-            Self::SourceUnavailable | Self::WaitingForSample => Fault::Passing,
+            Self::SourceUnavailable | Self::WaitingForSample => Fault::Transient,
             Self::DiskFailure => Fault::Node,
             _ => Fault::Revision,
         }

@@ -75,7 +75,7 @@ impl<'a> Controller<'a> {
         if !store.is_complete() {
             return None;
         }
-        if !store.concerns.is_empty() {
+        if !store.affected.is_empty() {
             self.changed_at.get_or_insert_with(Instant::now);
         }
         let due = self.reconcilers.values().filter_map(Reconciler::due);
@@ -101,7 +101,8 @@ impl<'a> Controller<'a> {
                 reconciler.reconcile(&mut self.context);
             }
             planning_time += began.elapsed();
-            // This server's first writes, and the renewal of the lease, need not wait for the other plans.
+            // Yield, so that this server's first writes and the renewal of the lease need not wait for the
+            // other plans.
             yield_now().await;
         }
         self.reconcilers.retain(|_, reconciler| !reconciler.is_finished(&self.context.store));
@@ -110,25 +111,25 @@ impl<'a> Controller<'a> {
 
     fn schedule_changed_servers(&mut self, now: Instant) {
         let Context { store, prober, policy, .. } = &mut self.context;
-        let concerns = std::mem::take(&mut store.concerns);
+        let affected = std::mem::take(&mut store.affected);
         self.changed_at = None;
-        let mut servers = concerns.servers;
-        if concerns.node_labels {
+        let mut servers = affected.servers;
+        if affected.node_labels {
             let orphans = store.orphaned_labels().into_iter().flat_map(|(_, labels)| labels);
             servers.extend(orphans.filter_map(|label| {
                 labels::placement_owner(&label).map(|(namespace, name)| Key::new(namespace, name))
             }));
         }
-        if concerns.all_servers {
-            prober.choose_witnesses(store, policy.own_node.as_deref());
+        if affected.all_servers {
+            prober.choose_reference_kubelets(store, policy.own_node.as_deref());
         }
         for key in &servers {
             self.reconcilers.entry(key.clone()).or_insert_with(|| Reconciler::new(key.clone()));
         }
         for (key, reconciler) in &mut self.reconcilers {
-            if concerns.all_servers || concerns.urgent.contains(key) {
+            if affected.all_servers || affected.urgent.contains(key) {
                 reconciler.schedule.note_change(Urgency::Urgent, now);
-            } else if servers.contains(key) || (concerns.room && reconciler.short_of_room) {
+            } else if servers.contains(key) || (affected.room && reconciler.short_of_room) {
                 reconciler.schedule.note_change(Urgency::Routine, now);
             }
         }

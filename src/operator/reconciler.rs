@@ -58,7 +58,8 @@ pub struct Reconciler {
 enum State {
     Idle,
     Writing(Box<Pass>),
-    /// The server was deleted. A new one of the same name waits, or it could lose its labels too.
+    /// The server was deleted, and its labels are being removed from nodes. A new server of the same name
+    /// waits, or its labels could be removed too.
     RemovingLabels,
 }
 
@@ -66,7 +67,8 @@ struct Pass {
     batch: Batch,
     sender: Arc<Sender>,
     began: Instant,
-    /// What the plan was told. A traffic check must be told the same, or it would undo the plan's traffic.
+    /// The dry run's answer that the plan was made with. A traffic check must use the same one, or it would
+    /// undo the plan's traffic writes.
     admission: Option<Admission>,
     /// Set in a pass that only makes a dry run.
     dry_run: Option<DryRun>,
@@ -163,7 +165,8 @@ impl Reconciler {
             (Some(pod), _) => {
                 pass.batch.add(Write::DryRun(Box::new(pod.clone())));
                 pass.dry_run = Some(DryRun { pod, admission: None });
-                // The pass that uses the answer follows at once. A slow answer brings a traffic check.
+                // Schedule the pass that uses the answer to follow at once. If the answer is slow, this
+                // also causes a traffic check.
                 self.schedule.note_change(Urgency::Urgent, began);
                 self.state = State::Writing(Box::new(pass));
                 return;
@@ -210,9 +213,9 @@ impl Reconciler {
         Some(plan(&observed, Timestamp::now()))
     }
 
-    /// They tell when the plan is out of date.
+    /// Sets up the probes and timers that show when the plan is out of date.
     fn set_probes_and_timers(&mut self, plan: &Plan, context: &mut Context) {
-        context.prober.aim(&context.store, &self.key, plan.in_motion);
+        context.prober.set_targets(&context.store, &self.key, plan.probe_often);
         self.short_of_room = plan.short_of_room;
         // If another server's write fails, the room that it claimed is free again, and no watch says so.
         if plan.short_of_room && context.store.others_have_claims(&self.key) {
@@ -244,7 +247,7 @@ impl Reconciler {
     fn end_pass(&mut self, pass: Pass, context: &mut Context) {
         let (key, now) = (&self.key, Instant::now());
         let Outcome { failures, abandoned } = pass.batch.into_outcome();
-        // A refusal goes into the status instead, unless the pass ended before it could be known.
+        // A refusal is reported in the status rather than the log, unless the pass was abandoned.
         let is_unreported = |failure: &&Failure| {
             matches!(failure, Failure::Unavailable(_)) || (abandoned && failure.refusal().is_some())
         };
@@ -282,7 +285,7 @@ impl Reconciler {
     fn clean_up(&mut self, context: &mut Context) {
         let key = self.key.clone();
         *self = Self { schedule: std::mem::take(&mut self.schedule), ..Self::new(key.clone()) };
-        context.prober.aim(&context.store, &key, false);
+        context.prober.set_targets(&context.store, &key, false);
         context.store.set_claims(&key, &[]);
         context.writer.metrics.forget(&key);
 

@@ -1,8 +1,8 @@
 //! When a server is next planned for. This is a function of what changed and the time, with no I/O.
 //!
-//! A plan costs time in proportion to the cluster, and in a large rollout something changes all the
-//! time. So routine changes are gathered for longer the more replicas a server has. Changes that may
-//! call for a failover are not.
+//! A plan costs time in proportion to the cluster, and in a large rollout something changes all the time.
+//! So the more replicas a server has, the longer its routine changes are gathered. Changes that may call
+//! for a failover are planned for at once.
 
 use std::time::Duration;
 

@@ -201,7 +201,7 @@ impl Planner<'_> {
     fn why_failed(&self, status: Option<&Status>) -> Option<String> {
         match status {
             Some(Status { failure: Some(failure), .. }) => {
-                let is_final = failure.reason.fault() != Fault::Passing || self.is_overdue();
+                let is_final = failure.reason.fault() != Fault::Transient || self.is_overdue();
                 is_final.then(|| format!("failed ({}: {})", failure.reason, failure.message))
             }
             // A large model may take any time to load.

@@ -12,10 +12,10 @@ use crate::api::{
 use crate::contract::Config;
 use crate::operator::plan::{Changes, Notice, Plan, PodRef, ReplicaChange, ReplicaWrite, ServicePlan};
 
-/// A larger change takes several plans, so that no write is based on a very old one. The writes that
-/// were made cause the next plan.
-pub const MAX_WRITES_PER_STAGE: usize = 256;
-/// For one server.
+/// A larger change takes several plans, so that no write is based on a very old plan. The writes that were
+/// made trigger the next one.
+pub const MAX_WRITES_PER_GROUP: usize = 256;
+/// The most writes that one server has in flight at once.
 pub const MAX_IN_FLIGHT: usize = 8;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -60,9 +60,9 @@ pub enum Write {
     Event(Notice),
 }
 
-/// A write starts only when every write of an earlier stage has finished.
+/// The order of writes. A write starts only when every write of an earlier group has finished.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Stage {
+enum WriteGroup {
     /// Pods join the Service before any leaves, so that it is never empty.
     JoinService,
     LeaveService,
@@ -80,22 +80,22 @@ enum Stage {
 }
 
 impl Write {
-    fn stage(&self) -> Stage {
+    fn group(&self) -> WriteGroup {
         match self {
-            Self::Traffic { on: true, .. } => Stage::JoinService,
-            Self::Traffic { on: false, .. } => Stage::LeaveService,
-            Self::DryRun(_) => Stage::DryRun,
-            Self::Status(_) => Stage::Status,
-            Self::ConfigMap(..) => Stage::ConfigMap,
-            Self::Service(_) => Stage::Service,
-            Self::DaemonSet(_) => Stage::DaemonSet,
+            Self::Traffic { on: true, .. } => WriteGroup::JoinService,
+            Self::Traffic { on: false, .. } => WriteGroup::LeaveService,
+            Self::DryRun(_) => WriteGroup::DryRun,
+            Self::Status(_) => WriteGroup::Status,
+            Self::ConfigMap(..) => WriteGroup::ConfigMap,
+            Self::Service(_) => WriteGroup::Service,
+            Self::DaemonSet(_) => WriteGroup::DaemonSet,
             Self::ReplicaSpec { .. } | Self::ReplicaStatus { .. } | Self::DeleteReplica { .. } => {
-                Stage::Replicas
+                WriteGroup::Replicas
             }
-            Self::NodeLabel { .. } => Stage::NodeLabels,
-            Self::Annotations { .. } => Stage::Annotations,
-            Self::NudgeDaemonSet => Stage::Nudge,
-            Self::Event(_) => Stage::Events,
+            Self::NodeLabel { .. } => WriteGroup::NodeLabels,
+            Self::Annotations { .. } => WriteGroup::Annotations,
+            Self::NudgeDaemonSet => WriteGroup::Nudge,
+            Self::Event(_) => WriteGroup::Events,
         }
     }
 }
@@ -106,7 +106,8 @@ pub struct Step {
     pub write: Write,
     /// Sent one after another, for as long as each succeeds.
     follow_ups: VecDeque<Write>,
-    /// It completes or reports a write that has been made. No later plan would do that.
+    /// Whether it completes or reports a write that has been made. Such a write is never dropped, because
+    /// no later plan would make it.
     is_follow_up: bool,
 }
 
@@ -119,10 +120,10 @@ impl Step {
 /// The writes of one plan.
 #[derive(Debug, Default)]
 pub struct Batch {
-    waiting: BTreeMap<Stage, VecDeque<Step>>,
-    in_flight: Vec<Stage>,
+    waiting: BTreeMap<WriteGroup, VecDeque<Step>>,
+    in_flight: Vec<WriteGroup>,
     /// Traffic writes that were planned and have not succeeded.
-    unmet_traffic: Vec<Write>,
+    pending_traffic: Vec<Write>,
     failures: Vec<Failure>,
     abandoned: bool,
 }
@@ -130,7 +131,7 @@ pub struct Batch {
 #[derive(Debug)]
 pub struct Outcome {
     pub failures: Vec<Failure>,
-    /// The later stages were not tried, so their lack of failures means nothing.
+    /// Whether some writes were dropped untried. If so, a lack of failures does not show that all is well.
     pub abandoned: bool,
 }
 
@@ -163,56 +164,58 @@ impl Batch {
     }
 
     fn add_step(&mut self, step: Step) {
-        let queue = self.waiting.entry(step.write.stage()).or_default();
-        if queue.len() < MAX_WRITES_PER_STAGE {
+        let queue = self.waiting.entry(step.write.group()).or_default();
+        if queue.len() < MAX_WRITES_PER_GROUP {
             queue.push_back(step);
         }
     }
 
     fn add_traffic(&mut self, writes: Vec<Write>) {
-        let joining = writes.iter().filter(|write| write.stage() == Stage::JoinService).count();
+        let joining = writes.iter().filter(|write| write.group() == WriteGroup::JoinService).count();
         writes.iter().cloned().for_each(|write| self.add(write));
-        if joining > MAX_WRITES_PER_STAGE {
-            self.waiting.remove(&Stage::LeaveService);
+        if joining > MAX_WRITES_PER_GROUP {
+            self.waiting.remove(&WriteGroup::LeaveService);
         }
-        self.unmet_traffic = writes;
+        self.pending_traffic = writes;
     }
 
     /// A write that may start now. `None` means that the rest wait for one in flight, or that none is left.
     pub fn next_write(&mut self) -> Option<Step> {
-        let (&stage, queue) = self.waiting.iter_mut().find(|(_, queue)| !queue.is_empty())?;
-        // Writes of later stages are in flight only after `preempt`, and traffic does not wait for them.
-        let ahead = || self.in_flight.iter().filter(|&&other| other <= stage);
-        if ahead().any(|&other| other < stage) || ahead().count() >= MAX_IN_FLIGHT {
+        let (&group, queue) = self.waiting.iter_mut().find(|(_, queue)| !queue.is_empty())?;
+        // Writes of later groups are in flight only after `preempt`, and traffic does not wait for them.
+        let ahead = || self.in_flight.iter().filter(|&&other| other <= group);
+        if ahead().any(|&other| other < group) || ahead().count() >= MAX_IN_FLIGHT {
             return None;
         }
-        self.in_flight.push(stage);
+        self.in_flight.push(group);
         queue.pop_front()
     }
 
     pub fn finish(&mut self, mut step: Step, result: Result<(), Failure>) {
-        let stage = step.write.stage();
-        if let Some(index) = self.in_flight.iter().position(|&other| other == stage) {
+        let group = step.write.group();
+        if let Some(index) = self.in_flight.iter().position(|&other| other == group) {
             self.in_flight.swap_remove(index);
         }
         let Err(failure) = result else {
-            self.unmet_traffic.retain(|write| *write != step.write);
+            self.pending_traffic.retain(|write| *write != step.write);
             if let Some(write) = step.follow_ups.pop_front() {
                 let next = Step { write, follow_ups: step.follow_ups, is_follow_up: true };
-                match next.write.stage() {
-                    Stage::Events => self.waiting.entry(Stage::Events).or_default().push_back(next),
-                    stage => self.waiting.entry(stage).or_default().push_front(next),
+                match next.write.group() {
+                    WriteGroup::Events => self.waiting.entry(WriteGroup::Events).or_default().push_back(next),
+                    group => self.waiting.entry(group).or_default().push_front(next),
                 }
             }
             return;
         };
-        match stage {
+        match group {
             // The pods that would leave may be the only ones in the Service.
-            Stage::JoinService => drop(self.waiting.remove(&Stage::LeaveService)),
-            Stage::Status => self.abandon(),
+            WriteGroup::JoinService => drop(self.waiting.remove(&WriteGroup::LeaveService)),
+            WriteGroup::Status => self.abandon(),
             // The DaemonSet's pods would mount a ConfigMap that belongs to someone else.
-            Stage::ConfigMap if failure.refusal().is_some_and(|cause| cause.reason == reason::NAME_TAKEN) => {
-                self.waiting.remove(&Stage::DaemonSet);
+            WriteGroup::ConfigMap
+                if failure.refusal().is_some_and(|cause| cause.reason == reason::NAME_TAKEN) =>
+            {
+                self.waiting.remove(&WriteGroup::DaemonSet);
             }
             // Any other failure must not keep replicas from moving off a bad node.
             _ => {}
@@ -220,13 +223,13 @@ impl Batch {
         self.failures.push(failure);
     }
 
-    /// Takes the changes of a newer plan, made while this batch was still being written. If they
-    /// move traffic in a new way, that starts at once, and the rest of the old plan is abandoned.
-    /// Returns whether it was.
+    /// Takes the changes of a newer plan, made while this batch was still being written. If they move
+    /// traffic in a new way, those writes start at once and the rest of the old plan is abandoned. Returns
+    /// whether the old plan was abandoned.
     pub fn preempt(&mut self, newer: &Changes) -> bool {
         let writes = traffic_writes(newer);
         // Otherwise a traffic write that always fails would keep every other write from being made.
-        if self.is_moving_traffic() || writes.iter().all(|write| self.unmet_traffic.contains(write)) {
+        if self.is_moving_traffic() || writes.iter().all(|write| self.pending_traffic.contains(write)) {
             return false;
         }
         self.abandon();
@@ -237,22 +240,23 @@ impl Batch {
     /// Drops the writes that have not begun, except for traffic. A later plan can go on from there.
     pub fn abandon(&mut self) {
         self.abandoned = true;
-        for (_, queue) in self.waiting.range_mut(Stage::DryRun..) {
+        for (_, queue) in self.waiting.range_mut(WriteGroup::DryRun..) {
             queue.retain(|step| step.is_follow_up);
         }
     }
 
-    /// While it is, a new plan could not know which pods are in the Service.
+    /// Whether traffic writes are unfinished. Until they finish, a new plan cannot know which pods are in
+    /// the Service.
     pub fn is_moving_traffic(&self) -> bool {
-        self.unfinished_stages().any(|stage| stage <= Stage::LeaveService)
+        self.unfinished_groups().any(|group| group <= WriteGroup::LeaveService)
     }
 
     pub fn is_done(&self) -> bool {
-        self.unfinished_stages().next().is_none()
+        self.unfinished_groups().next().is_none()
     }
 
-    fn unfinished_stages(&self) -> impl Iterator<Item = Stage> {
-        let waiting = self.waiting.iter().filter(|(_, queue)| !queue.is_empty()).map(|(&stage, _)| stage);
+    fn unfinished_groups(&self) -> impl Iterator<Item = WriteGroup> {
+        let waiting = self.waiting.iter().filter(|(_, queue)| !queue.is_empty()).map(|(&group, _)| group);
         waiting.chain(self.in_flight.iter().copied())
     }
 

@@ -1,4 +1,4 @@
-use super::batch::{MAX_IN_FLIGHT, MAX_WRITES_PER_STAGE};
+use super::batch::{MAX_IN_FLIGHT, MAX_WRITES_PER_GROUP};
 use super::{Batch, Failure, Step, Write};
 use crate::api::{Cause, ModelServerStatus, ServiceType, reason};
 use crate::operator::plan::{
@@ -33,7 +33,7 @@ fn plan() -> Plan {
         },
         wants_dry_run: None,
         short_of_room: false,
-        in_motion: false,
+        probe_often: false,
         wake: None,
     }
 }
@@ -97,9 +97,9 @@ fn no_pod_leaves_the_service_until_every_other_has_joined() {
     let (_, joining) = run_until(&mut batch, ("", ""), "+a");
     assert!(joining.is_some() && batch.next_write().is_none());
 
-    let many = || Plan { changes: traffic(&["a"; MAX_WRITES_PER_STAGE + 1], &["b"]), ..plan() };
+    let many = || Plan { changes: traffic(&["a"; MAX_WRITES_PER_GROUP + 1], &["b"]), ..plan() };
     let names = run(&mut Batch::new(many(), None));
-    assert_eq!((names.matches("+a").count(), names.contains("-b")), (MAX_WRITES_PER_STAGE, false));
+    assert_eq!((names.matches("+a").count(), names.contains("-b")), (MAX_WRITES_PER_GROUP, false));
     let mut batch = Batch::new(many(), None);
     assert_eq!(std::iter::from_fn(|| batch.next_write()).count(), MAX_IN_FLIGHT);
 }

@@ -54,7 +54,7 @@ struct Backoff {
 }
 
 impl Nudges {
-    /// Returns whether to nudge now. The wait starts again whenever other pods are missing.
+    /// Returns whether to nudge now. The backoff starts again whenever the set of missing pods changes.
     pub fn update(&mut self, missing: Option<MissingPods>, now: Instant) -> bool {
         match &mut self.0 {
             Some(backoff) if Some(&backoff.missing) == missing.as_ref() => {

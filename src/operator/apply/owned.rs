@@ -26,8 +26,8 @@ const NUDGED_AT: &str = "modelet.dev/nudged-at";
 /// this, and applies each object once.
 #[derive(Default)]
 pub struct Applied {
-    /// By kind: the fingerprints of what was sent, and of the object that the API server made of it.
-    /// The two differ by defaults and by the work of mutating webhooks, which are accepted.
+    /// For each kind, the fingerprints of what was sent and of the object that the API server stored. The
+    /// two differ because of defaults and mutating webhooks, whose changes are accepted.
     objects: BTreeMap<String, (String, String)>,
     /// Kubernetes before 1.34 rejects `PreferSameNode`, and gets `PreferClose`.
     same_node_rejected: bool,

@@ -11,7 +11,7 @@ use kube::api::{DeleteParams, Patch, PostParams};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-use super::batch::{MAX_IN_FLIGHT, MAX_WRITES_PER_STAGE, Write};
+use super::batch::{MAX_IN_FLIGHT, MAX_WRITES_PER_GROUP, Write};
 use super::objects::{self, object};
 use super::owned::Applied;
 use super::writer::{Failure, Writer, forced, merged};
@@ -146,13 +146,14 @@ impl Sender {
 
 const REPLICA: &str = "ModelReplica";
 
-/// Takes a deleted server's placement label off the nodes, or off the first of them if they are many.
+/// Takes a deleted server's placement label off the nodes, at most `MAX_WRITES_PER_GROUP` of them at a
+/// call.
 pub async fn remove_node_labels(
     writer: &Writer,
     server: &Key,
     nodes: Vec<String>,
 ) -> Vec<Result<Node, Failure>> {
-    futures::stream::iter(nodes.into_iter().take(MAX_WRITES_PER_STAGE))
+    futures::stream::iter(nodes.into_iter().take(MAX_WRITES_PER_GROUP))
         .map(|node| async move { label_node(writer, server, &node, false).await })
         .buffer_unordered(MAX_IN_FLIGHT)
         .collect()

@@ -117,7 +117,7 @@ mod tests {
         assert_eq!(free_pods(&store), [10, 9]);
         store.set_claims(&first, &[]);
         assert_eq!(free_pods(&store), [10, 10]);
-        assert!(!store.concerns.room, "a write that keeps failing would be retried with no backoff");
+        assert!(!store.affected.room, "a write that keeps failing would be retried with no backoff");
         store.set_claims(&first, &changes);
         store.record(ModelReplica::new(&spec.object_name(), spec));
         assert_eq!(free_pods(&store), [10, 9]);

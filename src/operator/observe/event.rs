@@ -1,8 +1,8 @@
-//! The few Warning events that say what no object's status does.
+//! The few Warning events that report problems which no object's status shows.
 
 use k8s_openapi::api::core::v1::Event;
 
-use super::{Concerns, Key, Store, Table, Watched};
+use super::{Affected, Key, Store, Table, Watched};
 use crate::operator::plan::KERNEL_EVENTS;
 use crate::operator::plan::observed::{Warning, abridged};
 
@@ -53,14 +53,14 @@ impl Watched for Event {
         &mut store.warnings
     }
 
-    fn note_change(key: &Key, record: &WarningRecord, concerns: &mut Concerns) {
+    fn note_change(key: &Key, record: &WarningRecord, affected: &mut Affected) {
         match &record.subject {
-            Subject::Node(_) => concerns.all_servers = true,
-            Subject::DaemonSet(name) => drop(concerns.servers.insert(Key::new(&key.namespace, name))),
+            Subject::Node(_) => affected.all_servers = true,
+            Subject::DaemonSet(name) => drop(affected.servers.insert(Key::new(&key.namespace, name))),
             // A refused static pod has no mirror to say whose it is, but its name starts with its server's.
             Subject::Pod(name) => {
                 let prefixes = name.match_indices('-').map(|(end, _)| &name[..end]);
-                concerns.servers.extend(prefixes.map(|server| Key::new(&key.namespace, server)));
+                affected.servers.extend(prefixes.map(|server| Key::new(&key.namespace, server)));
             }
         }
     }

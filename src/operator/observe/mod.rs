@@ -1,7 +1,7 @@
-//! What the operator knows of the cluster, and which ModelServers each change to it concerns.
+//! What the operator knows of the cluster, and which ModelServers each change affects.
 //!
-//! Objects are cut down to what the planner reads as they arrive. A change that leaves that equal,
-//! such as a node's heartbeat, concerns no one.
+//! As objects arrive, they are cut down to the fields that the planner reads. A change to any other field,
+//! such as a node's heartbeat, affects no server.
 
 mod claims;
 mod event;
@@ -45,12 +45,12 @@ pub struct Store {
     probes: HashMap<String, Probe>,
     /// By the server that made them.
     claims: BTreeMap<Key, Vec<claims::Claim>>,
-    pub concerns: Concerns,
+    pub affected: Affected,
 }
 
-/// Whose plans may have changed.
+/// The servers whose plans may be out of date, because of changes to the store since the last round.
 #[derive(Default)]
-pub struct Concerns {
+pub struct Affected {
     pub servers: BTreeSet<Key>,
     /// Those of `servers` that were edited, or may have lost a replica. Their next plan is not put off.
     pub urgent: BTreeSet<Key>,
@@ -62,7 +62,7 @@ pub struct Concerns {
     pub node_labels: bool,
 }
 
-impl Concerns {
+impl Affected {
     pub fn is_empty(&self) -> bool {
         self.servers.is_empty() && !self.all_servers && !self.room && !self.node_labels
     }
@@ -78,10 +78,11 @@ pub trait Watched: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug
     fn table(store: &mut Store) -> &mut Table<Self::Row>;
 
     /// Copies into the new row what only the old one knows.
-    fn succeed(_old: &Self::Row, _new: &mut Self::Row) {}
+    fn carry_over(_old: &Self::Row, _new: &mut Self::Row) {}
 
-    /// Called for the old row and for the new when they differ.
-    fn note_change(key: &Key, row: &Self::Row, concerns: &mut Concerns);
+    /// Records which servers a change affects. It is called for both the old row and the new when they
+    /// differ.
+    fn note_change(key: &Key, row: &Self::Row, affected: &mut Affected);
 
     /// Whether the change is urgent for the server with the row's key.
     fn is_urgent(_old: &Self::Row, _new: Option<&Self::Row>) -> bool {
@@ -121,10 +122,10 @@ impl Store {
         let old = self.probes.get(&pod_uid).map(|old| old.contact).unwrap_or_default();
         // A report from a replica that answers is routine. Losing or regaining contact is not.
         if old != probe.contact && (old, probe.contact) != (Contact::Untried, Contact::Answering) {
-            self.concerns.urgent.insert(server.clone());
+            self.affected.urgent.insert(server.clone());
         }
         self.probes.insert(pod_uid, probe);
-        self.concerns.servers.insert(server);
+        self.affected.servers.insert(server);
     }
 
     pub fn forget_probe(&mut self, pod_uid: &str) {
@@ -132,21 +133,21 @@ impl Store {
     }
 
     fn put<K: Watched>(&mut self, key: &Key, version: u64, mut row: Option<K::Row>) {
-        let mut concerns = std::mem::take(&mut self.concerns);
+        let mut affected = std::mem::take(&mut self.affected);
         let table = K::table(self);
         if !table.is_stale(key, version) {
             let old = table.get(key);
             if let Some((old, new)) = old.zip(row.as_mut()) {
-                K::succeed(old, new);
+                K::carry_over(old, new);
             }
             if old.is_some_and(|old| K::is_urgent(old, row.as_ref())) {
-                concerns.urgent.insert(key.clone());
+                affected.urgent.insert(key.clone());
             }
             if old != row.as_ref() {
-                old.into_iter().chain(&row).for_each(|row| K::note_change(key, row, &mut concerns));
+                old.into_iter().chain(&row).for_each(|row| K::note_change(key, row, &mut affected));
             }
             table.put(key, version, row);
         }
-        self.concerns = concerns;
+        self.affected = affected;
     }
 }

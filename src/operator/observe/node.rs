@@ -3,7 +3,7 @@ use std::net::SocketAddr;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{self as core, NodeStatus};
 
-use super::{Concerns, Key, Store, Table, Watched};
+use super::{Affected, Key, Store, Table, Watched};
 use crate::api::Footprint;
 use crate::operator::plan::observed::{Node, NodeCondition, Taint};
 
@@ -18,7 +18,8 @@ impl Watched for core::Node {
             value: taint.value.unwrap_or_default(),
             effect: taint.effect,
         });
-        // A node whose clock runs ahead would otherwise put off its own quarantine.
+        // Times are capped at the present, or a node whose clock runs ahead would put off its own
+        // quarantine.
         let now = Timestamp::now();
         let mut conditions: Vec<_> = (status.conditions.into_iter().flatten())
             .map(|condition| NodeCondition {
@@ -43,8 +44,9 @@ impl Watched for core::Node {
         &mut store.nodes
     }
 
-    /// Some detectors stamp every heartbeat as a transition.
-    fn succeed(old: &Node, new: &mut Node) {
+    /// Keeps the time at which a condition took its status, because some detectors stamp every heartbeat as
+    /// a transition.
+    fn carry_over(old: &Node, new: &mut Node) {
         for condition in &mut new.conditions {
             let same = old
                 .conditions
@@ -54,9 +56,9 @@ impl Watched for core::Node {
         }
     }
 
-    fn note_change(_: &Key, _: &Node, concerns: &mut Concerns) {
-        concerns.all_servers = true;
-        concerns.node_labels = true;
+    fn note_change(_: &Key, _: &Node, affected: &mut Affected) {
+        affected.all_servers = true;
+        affected.node_labels = true;
     }
 }
 
@@ -83,10 +85,10 @@ mod tests {
     fn a_heartbeat_concerns_no_server_and_a_change_of_status_concerns_all() {
         let mut store = Store::default();
         store.record(node(1, "True", "2020-01-01T00:00:00Z"));
-        store.concerns = Concerns::default();
+        store.affected = Affected::default();
         store.record(node(2, "True", "2020-01-01T00:00:10Z"));
-        assert!(!store.concerns.all_servers);
+        assert!(!store.affected.all_servers);
         store.record(node(3, "False", "2020-01-01T00:00:20Z"));
-        assert!(store.concerns.all_servers);
+        assert!(store.affected.all_servers);
     }
 }

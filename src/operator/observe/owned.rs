@@ -10,7 +10,7 @@ use kube::Resource;
 use kube::api::ObjectMeta;
 use serde::Serialize;
 
-use super::{Concerns, Key, Store, Table, Watched};
+use super::{Affected, Key, Store, Table, Watched};
 use crate::api::pod::CONFIG_FILE;
 use crate::api::{HISTORY_FILE, KeptRevisions, fingerprint};
 use crate::contract::Config;
@@ -77,8 +77,8 @@ impl Watched for ConfigMap {
         &mut store.config_maps
     }
 
-    fn note_change(key: &Key, _: &Owned, concerns: &mut Concerns) {
-        concerns.servers.insert(key.clone());
+    fn note_change(key: &Key, _: &Owned, affected: &mut Affected) {
+        affected.servers.insert(key.clone());
     }
 }
 
@@ -94,8 +94,8 @@ impl Watched for Service {
         &mut store.services
     }
 
-    fn note_change(key: &Key, _: &Owned, concerns: &mut Concerns) {
-        concerns.servers.insert(key.clone());
+    fn note_change(key: &Key, _: &Owned, affected: &mut Affected) {
+        affected.servers.insert(key.clone());
     }
 }
 
@@ -112,7 +112,7 @@ impl Watched for DaemonSet {
         &mut store.daemon_sets
     }
 
-    fn note_change(key: &Key, _: &Owned, concerns: &mut Concerns) {
-        concerns.servers.insert(key.clone());
+    fn note_change(key: &Key, _: &Owned, affected: &mut Affected) {
+        affected.servers.insert(key.clone());
     }
 }

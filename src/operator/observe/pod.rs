@@ -1,11 +1,12 @@
-//! Of any pod, what it takes of its node. Of a server's pod, also how it fares.
+//! What the store keeps of pods: the resources and ports that any pod takes, and the state of a server's
+//! pods.
 
 use std::net::SocketAddr;
 
 use k8s_openapi::api::core::v1::{Container, ContainerStatus, Pod, PodSpec, PodStatus};
 use kube::ResourceExt;
 
-use super::{Concerns, Key, Store, Table, Watched};
+use super::{Affected, Key, Store, Table, Watched};
 use crate::api::pod::{CONTAINER_NAME, STATUS_PORT_NAME};
 use crate::api::{Cause, Footprint, Mode, labels, reason};
 use crate::operator::plan::observed::{Crash, ServerPod, abridged};
@@ -46,15 +47,16 @@ impl Watched for Pod {
         &mut store.pods
     }
 
-    fn note_change(key: &Key, record: &PodRecord, concerns: &mut Concerns) {
-        concerns.room = true;
-        concerns
+    fn note_change(key: &Key, record: &PodRecord, affected: &mut Affected) {
+        affected.room = true;
+        affected
             .servers
             .extend(record.of_server.as_deref().map(|(server, _)| Key::new(&key.namespace, server)));
     }
 }
 
-/// As the scheduler counts it: sidecars run beside the containers, and other init containers before them.
+/// A pod's requests as the scheduler counts them: sidecars run beside the containers, and other init
+/// containers run before them.
 fn footprint(spec: &PodSpec) -> Footprint {
     let request =
         |container: &Container| Footprint::of(container.resources.as_ref().and_then(|r| r.requests.as_ref()));
@@ -87,7 +89,7 @@ fn server_pod(pod: &Pod, spec: &PodSpec, footprint: Footprint) -> Option<(String
     let view = ServerPod {
         name: pod.name_any(),
         uid: pod.uid()?,
-        node: spec.node_name.clone().or_else(|| destined_node(spec))?,
+        node: spec.node_name.clone().or_else(|| node_in_affinity(spec))?,
         created: pod.creation_timestamp()?.0,
         terminating: pod.metadata.deletion_timestamp.is_some(),
         started: state.is_some_and(|state| state.running.is_some() || state.terminated.is_some())
@@ -109,7 +111,7 @@ fn server_pod(pod: &Pod, spec: &PodSpec, footprint: Footprint) -> Option<(String
 }
 
 /// Until it is scheduled, a DaemonSet's pod names its node only in its affinity.
-fn destined_node(spec: &PodSpec) -> Option<String> {
+fn node_in_affinity(spec: &PodSpec) -> Option<String> {
     let required = spec
         .affinity
         .as_ref()?
@@ -169,7 +171,8 @@ fn crash(container: &ContainerStatus, spec: &PodSpec) -> Option<Crash> {
     let cause = match (end.reason.as_deref(), limit) {
         // The container was lost with its node.
         (Some("Unknown" | "ContainerStatusUnknown"), _) => return None,
-        // The runtime can miss the kernel's notice when the process ends at the same moment.
+        // A SIGKILL counts too, because the container runtime can miss the kernel's OOM notice when the
+        // process ends at the same moment.
         (why, Some(limit)) if why == Some("OOMKilled") || end.exit_code == KILLED => Cause::new(
             reason::OOM_KILLED,
             format!(
@@ -183,13 +186,13 @@ fn crash(container: &ContainerStatus, spec: &PodSpec) -> Option<Crash> {
         }
         _ if end.exit_code == 0 => return None,
         _ => {
-            let last_words = end
+            let last_line = end
                 .message
                 .as_deref()
                 .and_then(|log| log.lines().next_back())
                 .map(|line| format!(": {line}"));
             let message =
-                format!("the server ended with code {}{}", end.exit_code, last_words.unwrap_or_default());
+                format!("the server ended with code {}{}", end.exit_code, last_line.unwrap_or_default());
             Cause::new(reason::POD_CRASHED, abridged(message))
         }
     };

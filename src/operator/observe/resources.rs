@@ -2,7 +2,7 @@
 
 use kube::api::ObjectMeta;
 
-use super::{Concerns, Key, Store, Table, Watched};
+use super::{Affected, Key, Store, Table, Watched};
 use crate::api::{ModelReplica, ModelServer, labels};
 
 impl Watched for ModelServer {
@@ -21,8 +21,8 @@ impl Watched for ModelServer {
         &mut store.servers
     }
 
-    fn note_change(key: &Key, _: &Self, concerns: &mut Concerns) {
-        concerns.servers.insert(key.clone());
+    fn note_change(key: &Key, _: &Self, affected: &mut Affected) {
+        affected.servers.insert(key.clone());
     }
 
     /// Any change but one to the status, which the operator itself writes.
@@ -43,8 +43,8 @@ impl Watched for ModelReplica {
         &mut store.replicas
     }
 
-    fn note_change(key: &Key, replica: &Self, concerns: &mut Concerns) {
-        concerns.servers.insert(Key::new(&key.namespace, &replica.spec.server));
-        concerns.room = true;
+    fn note_change(key: &Key, replica: &Self, affected: &mut Affected) {
+        affected.servers.insert(Key::new(&key.namespace, &replica.spec.server));
+        affected.room = true;
     }
 }

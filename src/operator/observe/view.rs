@@ -29,7 +29,8 @@ impl Store {
         })
     }
 
-    /// Those of an earlier server of the same name are the garbage collector's.
+    /// The server's own ModelReplicas. Those of an earlier server of the same name are left to the garbage
+    /// collector.
     pub fn replicas_of<'a>(
         &'a self,
         key: &Key,
@@ -118,7 +119,7 @@ impl Store {
         views
     }
 
-    /// The latest about each of its pods, and about its DaemonSet.
+    /// The latest warning about each of the server's pods, and about its DaemonSet.
     fn warnings_about(&self, key: &Key) -> BTreeMap<&str, &Warning> {
         let mut latest: BTreeMap<&str, &Warning> = BTreeMap::new();
         for (_, record) in self.warnings.iter().filter(|(at, _)| at.namespace == key.namespace) {

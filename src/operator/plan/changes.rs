@@ -111,8 +111,9 @@ pub fn between(
     changes
 }
 
-/// A new pod reads the ConfigMap. Once it has had an annotation it keeps one, because the kubelet may
-/// take a minute to show it a new ConfigMap, and the old one would bring an old model back.
+/// Whether a pod needs its config in an annotation. A new pod reads the ConfigMap. Once a pod has had the
+/// annotation it keeps it, because the kubelet may take a minute to show it a new ConfigMap, and the stale
+/// one would bring an old model back.
 fn needs_annotation(view: &PodView, config: &Config, settled: &Config) -> bool {
     let mounted =
         view.probe.report.as_ref().map(|report| report.base_revision.as_deref().unwrap_or_default());

@@ -4,8 +4,8 @@ use std::time::Duration;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 
-/// One instant, which notes the deadlines that it is asked about. The earliest one still ahead is
-/// when the plan could next change by itself, so the operator needs no periodic pass.
+/// The time of one plan. It remembers the deadlines that it is asked about. The earliest future one is when
+/// time alone could change the plan, so the operator needs no periodic pass.
 pub struct Clock {
     now: Timestamp,
     wake: Cell<Option<Timestamp>>,

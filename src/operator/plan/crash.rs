@@ -7,7 +7,7 @@ use super::replica::{Replica, ReplicaCounts};
 use crate::api::reason;
 use crate::contract::FailureReason;
 
-/// The server may report its crash before the kubelet says how it died.
+/// How long to wait for the kubelet to say how a server died. The server may report its crash first.
 pub const CRASH_REPORT_TIME: Duration = Duration::from_secs(10);
 const MOST_ATTEMPTS: u32 = 2;
 

@@ -1,4 +1,4 @@
-//! All that the stages decided for one node, gathered for writing and reporting.
+//! All that the planner decided for one node, gathered for writing and reporting.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -23,7 +23,7 @@ pub struct Decision<'a> {
     others_serve: bool,
 }
 
-/// `replicas`, `assignments` and `traffic` run in step, and in the order of `nodes`.
+/// `replicas`, `assignments` and `traffic` have one entry for each replica, in the order of `nodes`.
 pub fn gather<'a>(
     nodes: &'a [Assessed<'a>],
     replicas: &[Replica<'a>],
@@ -33,7 +33,9 @@ pub fn gather<'a>(
 ) -> Vec<Decision<'a>> {
     let counts = ReplicaCounts::of(replicas.iter().copied());
     let mut placed = replicas.iter().zip(assignments).zip(traffic).peekable();
-    let decide = |node: &'a Assessed<'a>| match placed.next_if(|((it, _), _)| it.node.name() == node.name()) {
+    let decide = |node: &'a Assessed<'a>| match placed
+        .next_if(|((replica, _), _)| replica.node.name() == node.name())
+    {
         Some(((&replica, Assignment { config, drained }), traffic)) => Decision {
             node,
             replica: Some(replica),

@@ -13,7 +13,8 @@ use crate::api::{
 };
 use crate::contract::{Failure, FailureReason, Fault, Prefetched, Progress, ServedModel, Serving, Status};
 
-/// Kubernetes derives these from conditions and cordons, which are judged in their own right.
+/// These taints are ignored. Kubernetes derives them from conditions and cordons, which the planner reads
+/// directly.
 const DERIVED_TAINTS: [&str; 7] = [
     "node.kubernetes.io/not-ready",
     "node.kubernetes.io/unreachable",
@@ -32,7 +33,7 @@ pub struct Facts<'a> {
     pub current: Cow<'a, ModelReplicaSpec>,
     /// The hash of `current.static_pod`.
     pub static_pod_hash: Option<String>,
-    /// Oldest first, terminating ones too.
+    /// The server's pods on the node, oldest first, including those that are terminating.
     pub pods: Vec<&'a PodView<'a>>,
     /// Whether it has the label that asks for a DaemonSet pod.
     pub labelled: bool,
@@ -164,13 +165,14 @@ impl<'a> Facts<'a> {
         self.serving()?.models.iter().find(|model| model.name == name)
     }
 
-    /// How its download of a revision that it does not serve yet has ended.
+    /// The outcome of downloading a revision that it does not serve yet.
     pub fn prefetched(&self, revision: &str) -> Option<&'a Prefetched> {
         self.report()?.prefetched.as_ref().filter(|prefetched| prefetched.revision == revision)
     }
 
     pub fn has_files_of(&self, revision: &str) -> bool {
-        self.serves_revision(revision) || self.prefetched(revision).is_some_and(|it| !it.models.is_empty())
+        self.serves_revision(revision)
+            || self.prefetched(revision).is_some_and(|prefetched| !prefetched.models.is_empty())
     }
 
     pub fn progress(&self) -> Option<&'a Progress> {
@@ -200,7 +202,8 @@ impl<'a> Facts<'a> {
         self.agent().filter(|agent| agent.pod_hash.as_deref() == Some(pod_hash))?.refusal.as_ref()
     }
 
-    /// The most that a config may ask of this replica. A static pod's config passes through the agent.
+    /// The highest contract version that this replica understands. A static pod's config passes through the
+    /// agent, so the agent's version counts too.
     pub fn contract_version(&self) -> Option<u32> {
         let server = self.report()?.contract_version;
         Some(match self.pod()?.pod.mode {

@@ -1,4 +1,4 @@
-//! The first stage: how each node and its pod are doing.
+//! The planner's first step: how each node and its pod are doing.
 
 use std::ops::Deref;
 use std::time::Duration;
@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::clock::Clock;
 use super::facts::Facts;
 use super::observed::{Contact, Observed, PodView};
-use super::quarantine::{self, Suspect};
+use super::quarantine::{self, Examination};
 use super::signals::{Signal, Signals};
 use super::trouble;
 use crate::api::{Cause, Quarantine, reason};
@@ -40,10 +40,10 @@ pub enum Availability {
 pub struct Assessed<'a> {
     facts: Facts<'a>,
     pub health: Health,
-    /// Off or cut off at this moment, whatever its pods' status still says.
+    /// Whether the node is off or unreachable now, whatever its pods' status still says.
     pub down: bool,
     pub availability: Availability,
-    /// Its record after this pass.
+    /// Its quarantine record after this pass.
     pub quarantine: Option<Quarantine>,
     /// Why its pod does not serve as it should.
     pub trouble: Option<Cause>,
@@ -83,12 +83,12 @@ impl Assessed<'_> {
 
     /// Its pod has been neither ready nor answering for too long to be merely starting or restarting.
     pub fn is_unresponsive(&self, clock: &Clock) -> bool {
-        let is_mute =
+        let does_not_answer =
             |view: &&PodView| matches!(view.probe.contact, Contact::Refusing | Contact::Silent { .. });
         !self.is_ready()
             && self
                 .pod()
-                .filter(is_mute)
+                .filter(does_not_answer)
                 .is_some_and(|view| clock.has_passed(view.probe.contact_since, RESTART_TIME))
     }
 
@@ -107,11 +107,12 @@ pub fn assess<'a>(nodes: Vec<Facts<'a>>, observed: &Observed, clock: &Clock) -> 
     let signals =
         Signals::new(&observed.server.spec.node_problems, observed.policy.own_node.as_deref(), &nodes);
     let probes_work = observed.pods.iter().any(|view| view.probe.contact == Contact::Answering);
-    let suspects: Vec<_> = nodes.iter().map(|node| examine(node, &signals, probes_work, clock)).collect();
-    let review = quarantine::review(&suspects, observed.server, clock);
+    let examinations: Vec<_> = nodes.iter().map(|node| examine(node, &signals, probes_work, clock)).collect();
+    let review = quarantine::review(&examinations, observed.server, clock);
     let diagnosis = trouble::Diagnosis::new(observed, clock);
 
-    let findings: Vec<_> = suspects.into_iter().map(|it| (it.signal, it.down, it.availability)).collect();
+    let findings: Vec<_> =
+        examinations.into_iter().map(|found| (found.signal, found.down, found.availability)).collect();
     let nodes = nodes.into_iter().zip(findings).zip(review.records);
     let nodes = nodes.map(|((facts, (signal, down, availability)), quarantine)| Assessed {
         health: health(&facts, quarantine.as_ref(), signal),
@@ -136,7 +137,7 @@ pub fn assess<'a>(nodes: Vec<Facts<'a>>, observed: &Observed, clock: &Clock) -> 
     Assessment { nodes, too_many_bad }
 }
 
-fn examine<'f>(node: &'f Facts<'f>, signals: &Signals, probes_work: bool, clock: &Clock) -> Suspect<'f> {
+fn examine<'f>(node: &'f Facts<'f>, signals: &Signals, probes_work: bool, clock: &Clock) -> Examination<'f> {
     let unreachable = signals.unreachable(node, clock).map(|cause| Signal { cause, confirmed: true });
     let reported = signals.reported(node.view, clock);
     let is_gone = |signal: &Signal| signal.confirmed && signal.cause.reason == reason::NODE_NOT_READY;
@@ -149,7 +150,7 @@ fn examine<'f>(node: &'f Facts<'f>, signals: &Signals, probes_work: bool, clock:
         _ => Availability::Doubted,
     };
     let signal = reported.into_iter().chain(unreachable).min_by_key(|signal| !signal.confirmed);
-    Suspect { node, signal, down, availability }
+    Examination { node, signal, down, availability }
 }
 
 fn health(node: &Facts, quarantine: Option<&Quarantine>, signal: Option<Signal>) -> Health {

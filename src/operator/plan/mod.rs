@@ -1,8 +1,8 @@
 //! The operator's decisions for one ModelServer: a pure function of what was observed and the time.
 //!
-//! [`plan`] runs the stages in order. Each reads the results of those before it and returns its own, and
+//! [`plan`] runs the steps in order. Each reads the results of those before it and returns its own, and
 //! none changes another's. All that must be remembered goes into the ModelServer's status and its
-//! ModelReplicas, so the next plan can go on from any prefix of this one's writes.
+//! ModelReplicas, so the next plan can carry on however few of this plan's writes were made.
 
 mod changes;
 mod clock;
@@ -59,7 +59,7 @@ pub struct Plan {
     /// Whether other people's pods coming and going could change the plan.
     pub short_of_room: bool,
     /// Whether the replicas are worth probing often.
-    pub in_motion: bool,
+    pub probe_often: bool,
     /// When time alone could change the plan.
     pub wake: Option<Timestamp>,
 }
@@ -140,7 +140,8 @@ pub fn plan(observed: &Observed, now: Timestamp) -> Plan {
         notices: notices::of_server(&server.status.clone().unwrap_or_default(), &status),
         daemon_set: pod_rollout.daemon_set,
         wants_dry_run: pod_rollout.wants_dry_run.then(|| pods.target.clone()),
-        in_motion: (!is_held && status.condition(reason::RECONCILING).is_some_and(|it| it.status == "True"))
+        probe_often: (!is_held
+            && status.condition(reason::RECONCILING).is_some_and(|condition| condition.status == "True"))
             || nodes.iter().any(|node| !node.is_sick() && matches!(node.contact(), Contact::Silent { .. })),
         wake: clock.wake(),
         config: goal.settled.clone(),

@@ -76,7 +76,8 @@ pub fn of_server(old: &ModelServerStatus, new: &ModelServerStatus) -> Vec<Notice
     notices
         .extend(new.rollout.history.iter().rev().flat_map(|entry| of_revision(entry, &old.rollout.history)));
     let hold = |status: &ModelServerStatus| {
-        let condition = status.condition(reason::RECONCILING).filter(|it| it.reason == reason::HOLDING)?;
+        let condition =
+            status.condition(reason::RECONCILING).filter(|condition| condition.reason == reason::HOLDING)?;
         Some((status.rollout.candidate.as_ref()?.stage, condition.message.clone()))
     };
     if let Some((_, message)) =

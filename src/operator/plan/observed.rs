@@ -53,7 +53,7 @@ pub struct Policy {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Admission {
-    /// Under a quota, a dry run vouches for one pod only.
+    /// Under a ResourceQuota, a dry run shows only that one more pod would be admitted.
     Admitted {
         under_quota: bool,
     },
@@ -119,7 +119,7 @@ pub struct NodeView<'a> {
 pub struct ServerPod {
     pub name: String,
     pub uid: String,
-    /// The UID that the container sees, which is not a mirror's own.
+    /// The pod UID that the container sees. For a mirror pod, that is the UID of its static pod.
     pub identity: String,
     pub node: String,
     pub mode: Mode,
@@ -199,7 +199,7 @@ pub enum Contact {
     /// Something replied, so the node is there, but it was not this pod's server.
     Refusing,
     Silent {
-        /// The node's kubelet port is silent too, while another node's is not.
+        /// The node's kubelet does not answer either, although another node's kubelet does.
         host_down: bool,
     },
 }

@@ -10,7 +10,7 @@ use crate::contract::{ModelConfig, Peer, Peers};
 const SOURCES_FOR_EACH: usize = 3;
 /// Bounds a source's load, and the size of its annotation.
 const READERS_FOR_EACH: usize = 64;
-/// Each source that is drawn on costs two writes, so it takes this many readers before the next is.
+/// Using a source costs two writes, so a source is given this many readers before the next one is used.
 const READERS_AT_A_TIME: usize = 8;
 
 struct Source<'a> {
@@ -40,8 +40,9 @@ pub fn introduce<'a>(decisions: &[Decision<'a>], record: &RolloutRecord) -> BTre
         let config = &decision.config;
         let prefetch = config.prefetch.iter().map(|prefetch| (prefetch.revision.as_str(), &prefetch.models));
         let mut wanted = [(config.revision.as_str(), &config.models)].into_iter().chain(prefetch);
-        let (revision, models) =
-            wanted.find(|(revision, _)| !revision.is_empty() && !held(view).any(|it| it == *revision))?;
+        let (revision, models) = wanted.find(|(revision, _)| {
+            !revision.is_empty() && !revisions_on(view).any(|cached| cached == *revision)
+        })?;
         Some((decision, view, key(view)?, revision, models))
     });
     let readers: Vec<_> = readers.collect();
@@ -52,7 +53,7 @@ pub fn introduce<'a>(decisions: &[Decision<'a>], record: &RolloutRecord) -> BTre
     let mut sources: BTreeMap<&str, Sources> = BTreeMap::new();
     for (decision, view) in pods().filter(|(_, view)| view.probe.contact == Contact::Answering) {
         let (Some(key), Some(address)) = (key(view), view.pod.status_address) else { continue };
-        for revision in held(view) {
+        for revision in revisions_on(view) {
             sources.entry(revision).or_default().add(
                 &view.pod.name,
                 key,
@@ -72,19 +73,26 @@ pub fn introduce<'a>(decisions: &[Decision<'a>], record: &RolloutRecord) -> BTre
             Peers { revision: revision.to_owned(), sources: chosen.unwrap_or_default(), readers: Vec::new() };
         files.insert(&view.pod.name, file);
     }
-    let drawn_on = sources.into_values().flat_map(|sources| sources.all).filter(|it| !it.readers.is_empty());
-    for source in drawn_on {
+    let in_use =
+        sources.into_values().flat_map(|sources| sources.all).filter(|source| !source.readers.is_empty());
+    for source in in_use {
         files.entry(source.pod).or_default().readers.extend(source.readers);
     }
     files
 }
 
 /// The revisions whose files a pod has: the one that it serves, and one that it has downloaded ahead.
-fn held<'a>(view: &PodView<'a>) -> impl Iterator<Item = &'a str> {
+fn revisions_on<'a>(view: &PodView<'a>) -> impl Iterator<Item = &'a str> {
     let report = view.probe.report.as_ref();
     let served = report.and_then(|report| Some(report.serving.as_ref()?.revision.as_str()));
-    let prefetched = report.and_then(|report| report.prefetched.as_ref()).filter(|it| !it.models.is_empty());
-    served.into_iter().chain(prefetched.map(|it| it.revision.as_str()).filter(|&it| Some(it) != served))
+    let prefetched = report
+        .and_then(|report| report.prefetched.as_ref())
+        .filter(|prefetched| !prefetched.models.is_empty());
+    served.into_iter().chain(
+        prefetched
+            .map(|prefetched| prefetched.revision.as_str())
+            .filter(|&revision| Some(revision) != served),
+    )
 }
 
 /// The settled revision, if its replicas have some of these models in their caches. They keep
@@ -113,8 +121,8 @@ impl<'a> Sources<'a> {
         (source.is_sick, source.readers.len() / READERS_AT_A_TIME, index)
     }
 
-    /// Picks sources for the reader in `pod`. Those that it `knows` are kept while any is left, so that
-    /// each finished download does not rewrite every other reader's file.
+    /// Picks sources for the reader in `pod`. It keeps the sources that it `knows` while any of them is
+    /// usable, so that each finished download does not rewrite every other reader's file.
     fn choose(&mut self, pod: &str, key: &str, knows: &[Peer]) -> Vec<Peer> {
         let known = knows.iter().filter_map(|peer| {
             let index = *self.by_key.get(peer.key.as_str())?;

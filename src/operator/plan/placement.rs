@@ -1,4 +1,4 @@
-//! Which nodes hold a replica. A choice stands until the node is unfit, or is one too many.
+//! Which nodes hold a replica. A replica stays until its node is unfit or there are too many replicas.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -76,7 +76,8 @@ impl<'a> Placer<'a, '_> {
         node.selected && node.view.node.is_ready() && node.lacks_room_for(self.pod).is_none()
     }
 
-    /// A sick node keeps its pod, out of traffic, as there is nowhere else for it to go.
+    /// Places a replica on every selected node that has room. A sick node keeps its pod, out of traffic, as
+    /// there is nowhere else for the pod to go.
     fn place_all(&mut self) {
         for index in self.indices(|node, placed| !placed && self.has_room(node)) {
             self.placed[index] = true;
@@ -107,7 +108,7 @@ impl<'a> Placer<'a, '_> {
             Reverse((nodes[index].may_serve(), !nodes[index].down, nodes[index].current.traffic))
         });
         for (rank, index) in leaving.into_iter().enumerate() {
-            // A deselected replica waits only for the successors that have a node.
+            // A replica on a deselected node waits only for those replacements that have found a node.
             let needed = if nodes[index].selected { count } else { kept.len() };
             self.placed[index] = serving + rank < needed;
         }
@@ -157,7 +158,8 @@ impl<'a> Placer<'a, '_> {
         }
     }
 
-    /// Even now, a node that the administrator cordoned or tainted gets no replica.
+    /// The last resort when every replica is down. It still avoids nodes that the administrator cordoned or
+    /// tainted.
     fn place_on_least_sick(&mut self) {
         let usable = self
             .indices(|node, placed| !placed && !node.down && !node.view.node.cordoned && self.has_room(node));

@@ -1,7 +1,8 @@
 //! Brings each replica to the target pod.
 //!
-//! The DaemonSet's controller rolls its own pods, starting each beside the old one. This module
-//! steps in only where that would stall. Static pods, which share a port, it replaces one at a time.
+//! The DaemonSet's controller rolls its own pods, starting each beside the old one. This module steps in
+//! only where that would stall. Old and new static pods share a port, so this module replaces those one at
+//! a time.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -48,7 +49,8 @@ pub fn assign<'a>(
         Mode::StaticPod => assign_static_pods(replicas, target, settled != Some(&choice.target), admission),
     };
 
-    let in_use = choice.target.mode == Mode::DaemonSet || rollout.replicas.iter().any(|it| it.daemon_pod);
+    let in_use =
+        choice.target.mode == Mode::DaemonSet || rollout.replicas.iter().any(|replica| replica.daemon_pod);
     let templates = [Some(&choice.target), settled, Some(&choice.wanted)];
     rollout.daemon_set =
         templates.into_iter().flatten().find(|pod| in_use && pod.mode == Mode::DaemonSet).cloned();
@@ -111,8 +113,8 @@ fn assign_static_pods<'a>(
     is_untried: bool,
     admission: Option<&Admission>,
 ) -> PodRollout<'a> {
-    // A node that refused another pod still runs the target. It gets that back first, or it might take
-    // up the other pod while a second replica is down.
+    // If a node's agent refused a different pod, the node still runs the target pod. Assign it the target
+    // again first. Otherwise the agent might accept the other pod later, while a second replica is down.
     for replica in &mut replicas {
         if replica.node.agent_refusal().is_some() && replica.node.is_ready_with(target.hash) {
             replica.static_pod = Some(target);
@@ -123,8 +125,9 @@ fn assign_static_pods<'a>(
     let mut may_take_one_down = awaited(&replicas, target.hash).all(|replica| {
         stays_ready(replica) && (!has_target(replica) || replica.node.is_ready_with(target.hash))
     });
-    let mut awaits_mirror = (replicas.iter())
-        .any(|it| it.node.is_fit() && has_target(it) && it.node.pod_with(target.hash).is_none());
+    let mut awaits_mirror = (replicas.iter()).any(|replica| {
+        replica.node.is_fit() && has_target(replica) && replica.node.pod_with(target.hash).is_none()
+    });
 
     let mut rollout = PodRollout::default();
     for replica in &mut replicas {
@@ -160,7 +163,8 @@ fn assign_static_pods<'a>(
             _ => continue,
         }
         may_take_one_down &= !node.is_ready();
-        // The kubelet would evict neighbours to make room, so a DaemonSet pod in the way goes first.
+        // The kubelet would evict other pods to make room for a static pod, so remove our own DaemonSet pod
+        // first if it is in the way.
         if !fits_beside_old(node, target.settings) || (!replica.daemon_pod && has_daemon_pods(node)) {
             replica.daemon_pod &= node.is_ready() && !others_serve;
             continue;

@@ -19,9 +19,11 @@ use crate::api::{
 };
 use crate::contract::{Config, FailureReason, Fault};
 
-/// A Secret applied just after its ModelServer, or a slow pod network, gets this long.
+/// How long a new pod's warnings are ignored. Its Secret may be applied just after the ModelServer, or the
+/// pod network may be slow.
 const WARNING_GRACE: Duration = Duration::from_secs(20);
-/// A pod that never started did no harm, and what it lacked may have come since.
+/// A pod that never started is tried again after this long. It did no harm, and what it lacked may exist by
+/// now.
 const RETRY_AFTER: Duration = Duration::from_secs(120);
 
 pub struct PodChoice {
@@ -104,8 +106,9 @@ pub fn choose(
     PodChoice { wanted, target, target_record, settled, stall, forbidden }
 }
 
-/// A fingerprint of what could mend a pod's failure. A pod that never started is worth another try
-/// after any edit. One that ran and failed would only fail again, and a static pod's node is down meanwhile.
+/// A fingerprint of the settings whose change could mend a pod's failure. A pod that never started is worth
+/// another try after any edit. For one that ran and failed, an unrelated edit does not count: it would fail
+/// again, and a static pod's node serves nothing during the try.
 fn relevant_settings(
     server: &ModelServer,
     pod: &PodSettings,
@@ -145,8 +148,9 @@ fn wanted_pod(spec: &ModelServerSpec, rollout: &Rollout, policy: &Policy) -> Pod
     if spec.mode == Mode::StaticPod {
         return PodSettings { host_port: spec.host_port, ..shared };
     }
-    // A new pod starts on the settled revision, so it needs that one's credentials too. The previous
-    // revision's stay through probation, as new pods would not have that revision in their caches.
+    // A new pod starts on the settled revision, so it needs that revision's credentials too. The previous
+    // revision's credentials stay during probation, because after a rollback a new pod would have to
+    // download it.
     let fallback = rollout.previous_config.iter().filter(|_| rollout.probation.is_some());
     let former: BTreeSet<_> =
         rollout.settled_config.iter().chain(fallback).flat_map(credential_secrets).collect();

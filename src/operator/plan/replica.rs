@@ -47,7 +47,7 @@ impl<'a> Replica<'a> {
         if stays { self.node.availability } else { Availability::NotReady }
     }
 
-    /// Whether it serves and will go on serving, so that another replica may be given up for it.
+    /// Whether it serves and will go on serving, so that it is safe to take another replica out.
     pub fn serves(&self) -> bool {
         self.outlook() == Availability::Serving
     }

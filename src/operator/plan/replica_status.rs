@@ -72,7 +72,9 @@ fn state(decision: &Decision) -> (ReplicaState, Option<Cause>) {
         (if node.is_ready() { ReplicaState::Serving } else { ReplicaState::Failing }, Some(trouble.clone()))
     } else if !node.is_ready() {
         (ReplicaState::Starting, tolerated.or_else(|| busy(reason::STARTING)))
-    } else if decision.drained || node.serving().is_some_and(|it| it.revision != decision.config.revision) {
+    } else if decision.drained
+        || node.serving().is_some_and(|serving| serving.revision != decision.config.revision)
+    {
         (ReplicaState::Swapping, busy(reason::ROLLING_OUT))
     } else {
         (ReplicaState::Serving, tolerated)

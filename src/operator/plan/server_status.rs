@@ -14,11 +14,12 @@ use super::replica_status;
 use crate::api::{Cause, ModelServer, ModelServerStatus, Phase, PodSettings, RolloutRecord, labels, reason};
 use crate::contract::Fault;
 
-/// Longer than it takes to find that a silent node is down.
+/// How long probes must fail before they are reported as blocked. A silent node is found to be down sooner
+/// than this.
 const BLOCKED_AFTER: Duration = Duration::from_secs(6);
 const CRASH_SHOWN_FOR: Duration = Duration::from_secs(600);
 
-/// What the planner's stages found.
+/// What the planner's steps found.
 pub struct Findings<'a> {
     pub decisions: &'a [Decision<'a>],
     pub wanted_revision: &'a str,
@@ -59,7 +60,7 @@ impl Findings<'_> {
         let settled = self.record.settled.as_ref().map(|settled| settled.revision.clone());
         let is_settled = settled.as_deref() == Some(self.wanted_revision)
             && self.record.settled_pod.as_ref() == Some(self.wanted_pod);
-        let stalled = self.stalled.clone().or_else(|| self.dead_end(ready));
+        let stalled = self.stalled.clone().or_else(|| self.why_unattainable(ready));
         // A replica on a sick node counts too while it is the one that answers callers.
         let outdated = count(&|decision| {
             (decision.is_good() || (decision.is_ready() && decision.traffic)) && !is_updated(decision)
@@ -128,14 +129,14 @@ impl Findings<'_> {
     }
 
     /// Why the wanted state is out of reach although no rollout has failed.
-    fn dead_end(&self, ready: usize) -> Option<Cause> {
+    fn why_unattainable(&self, ready: usize) -> Option<Cause> {
         let good = || self.decisions.iter().filter(|decision| decision.is_good());
         if good().next().is_none() {
             return self.shortfall.clone().filter(|_| ready == 0);
         }
         let source_changed = good().filter_map(on_node).find(|cause| cause.reason == reason::SOURCE_CHANGED);
         let hopeless =
-            |decision: &Decision| decision.trouble.is_some() && !decision.node.has_fault(Fault::Passing);
+            |decision: &Decision| decision.trouble.is_some() && !decision.node.has_fault(Fault::Transient);
         source_changed.or_else(|| good().find_map(on_node).filter(|_| ready == 0 && good().all(hopeless)))
     }
 
@@ -201,7 +202,7 @@ impl Findings<'_> {
         self.record
             .probation
             .as_ref()
-            .map(|it| format!("; on probation until {:.0}", it.until.0))
+            .map(|probation| format!("; on probation until {:.0}", probation.until.0))
             .unwrap_or_default()
     }
 

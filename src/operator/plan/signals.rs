@@ -10,7 +10,8 @@ use super::facts::Facts;
 use super::observed::{Contact, NodeView, Warning};
 use crate::api::{Cause, NodeProblems, Period, reason};
 
-/// Type, bad status, and seconds that it must last. Those that count at once never heal by themselves.
+/// Each entry is a condition's type, its bad status, and the seconds that it must last to count. Those with
+/// 0 seconds are not expected to heal by themselves.
 pub const DEFAULT_CONDITIONS: &[(&str, &str, u64)] = &[
     // The kubelet and the node controller
     ("Ready", "Unknown", 0),
@@ -52,7 +53,7 @@ const EVENT_COUNT: u32 = 3;
 const EVENT_WINDOW: Duration = Duration::from_secs(600);
 
 const HOST_SILENCE: Duration = Duration::from_secs(3);
-/// Longer, since a busy pod is also slow to answer.
+/// This is longer than `HOST_SILENCE`, since a busy pod is also slow to answer.
 const POD_SILENCE: Duration = Duration::from_secs(10);
 
 #[derive(Debug, PartialEq)]
@@ -69,7 +70,8 @@ pub struct Signals<'a> {
     /// Since when a replica on another node than the operator's has answered, which shows that the pod
     /// network works from here.
     network_works_since: Option<Timestamp>,
-    /// Several replicas are silent and none beyond the operator's node answers.
+    /// Whether the operator itself seems cut off: several replicas are silent, and none on another node
+    /// answers.
     cut_off: bool,
     own_node: Option<&'a str>,
 }
@@ -113,7 +115,7 @@ impl<'a> Signals<'a> {
         }
     }
 
-    /// The strongest of what the node itself reports.
+    /// The strongest sign of trouble in the node's own conditions and events.
     pub fn reported(&self, view: &NodeView, clock: &Clock) -> Option<Signal> {
         let conditions = view.node.conditions.iter().filter_map(|condition| {
             let after = self.conditions.get(&(condition.kind.as_str(), condition.status.as_str()))?;
@@ -144,8 +146,8 @@ impl<'a> Signals<'a> {
         if self.cut_off || !node.status()?.reached || Some(node.name()) == self.own_node {
             return None;
         }
-        // After a network block is lifted, replicas are heard again one by one. So silence is timed
-        // from when another replica answered, or the last to be heard would be blamed.
+        // After a network block is lifted, replicas answer again one by one. So silence is timed from when
+        // another replica first answered. Otherwise the last one to answer would be blamed.
         let silent_alone = self.network_works_since.map(|since| since.max(view.probe.contact_since));
         let message = if host_down && clock.has_passed(view.probe.contact_since, HOST_SILENCE) {
             "neither the replica nor its node answers, while other nodes do"
@@ -158,7 +160,8 @@ impl<'a> Signals<'a> {
     }
 }
 
-/// An event keeps only its first and last time, so one that began earlier is taken as evenly spread.
+/// How often an event occurred within `EVENT_WINDOW`. An event records only its first and last time, so if
+/// it began before the window, its occurrences are taken to be evenly spread.
 fn occurrences_in_window(warning: &Warning, clock: &Clock) -> u32 {
     if clock.has_passed(warning.last, EVENT_WINDOW) {
         0

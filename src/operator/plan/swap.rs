@@ -11,7 +11,7 @@ use super::replica::{Replica, ReplicaCounts};
 use crate::api::{NodeSince, RolloutRecord};
 use crate::contract::{Config, FailureReason, Fault};
 
-/// For kube-proxy to drop the endpoint, and for keep-alive clients to be sent elsewhere.
+/// How long a drain lasts. It lets kube-proxy drop the endpoint, and keep-alive clients move elsewhere.
 const DRAIN_TIME: Duration = Duration::from_secs(2);
 /// If a server has not heard by now that it is out of traffic, its kubelet is stuck.
 const DRAIN_LIMIT: Duration = Duration::from_secs(15);
@@ -21,9 +21,11 @@ const MOST_DOUBLINGS: u32 = 5;
 
 /// What a rollout's phase asks of the replicas.
 pub struct Goal {
-    /// What every replica serves that `target` does not name. It has no models until a revision is settled.
+    /// The config of every replica that `target` does not name. It has no models until a revision is
+    /// settled.
     pub settled: Config,
-    /// The same, for the replicas that are to download the candidate meanwhile.
+    /// The settled config with a prefetch added, for the replicas that are to download the candidate
+    /// meanwhile.
     pub prefetching: Option<Subset>,
     pub target: Target,
     /// The nodes that keep the config that they have, unless `target` names them.
@@ -43,7 +45,7 @@ pub enum Target {
         config: Config,
         unload_first: bool,
     },
-    /// These take it in waves.
+    /// These replicas take the candidate in waves.
     Spreading(Subset),
 }
 
@@ -68,7 +70,8 @@ impl Goal {
         config.revision != self.settled.revision
     }
 
-    /// A way back must not be refused because recent requests suit the revision that it replaces.
+    /// Whether `config` is a rollback, which skips replay. Recent requests may suit only the revision that
+    /// it replaces, and that must not block it.
     fn is_trusted(&self, config: &Config) -> bool {
         if self.is_candidate(config) { self.is_rollback } else { !self.on_probation }
     }
@@ -90,7 +93,7 @@ pub struct Assignment<'a> {
 
 /// How far one replica is with the config that it should have.
 #[derive(Clone, Copy, PartialEq)]
-enum Step {
+enum LoadState {
     /// It has yet to be given the config, or must be given it again.
     Due,
     Loading,
@@ -129,21 +132,22 @@ pub fn assign<'a>(
     };
     let others = (0..replicas.len()).filter(|&index| canary.is_none_or(|(canary, _)| index != canary));
     let others = others.filter(|&index| !goal.is_postponed(replicas[index].node.name()));
-    let steps: Vec<_> =
-        others.map(|index| (index, swapper.follow(index, swapper.config_for(index)))).collect();
+    let states: Vec<_> =
+        others.map(|index| (index, swapper.track(index, swapper.config_for(index)))).collect();
     let (forward, back): (Vec<_>, Vec<_>) =
-        steps.iter().partition(|&&(index, _)| goal.is_candidate(swapper.config_for(index)));
+        states.iter().partition(|&&(index, _)| goal.is_candidate(swapper.config_for(index)));
     swapper.swap_in_traffic(&forward, true);
     swapper.swap_in_traffic(&back, false);
 
     // One replica at a time may be out of traffic, and the canary goes first.
     if let Some((index, config)) = canary {
-        let step = swapper.follow(index, config);
-        swapper.swap_drained(index, config, step);
+        let state = swapper.track(index, config);
+        swapper.swap_drained(index, config, state);
     } else if !matches!(goal.target, Target::Canary { .. }) {
-        match swapper.next_to_drain(&steps) {
-            Some((index, step)) => swapper.swap_drained(index, swapper.config_for(index), step),
-            // A rollback during probation has no more room than the rollout had.
+        match swapper.next_to_drain(&states) {
+            Some((index, state)) => swapper.swap_drained(index, swapper.config_for(index), state),
+            // Keep unloading first until the rollout and its probation are over, since a rollback has no
+            // more memory than the rollout had.
             None => swapper.swaps.unload_first &= !matches!(goal.target, Target::None) || goal.on_probation,
         }
     }
@@ -165,42 +169,42 @@ impl<'a> Swapper<'a, '_> {
     }
 
     /// Finds how far a replica is with `config`, and has it try again after a crash where that may help.
-    fn follow(&mut self, index: usize, config: &'a Config) -> Step {
+    fn track(&mut self, index: usize, config: &'a Config) -> LoadState {
         let replica = self.replicas[index];
-        let (node, held) = (replica.node, &replica.node.current.config);
+        let (node, current) = (replica.node, &replica.node.current.config);
         if config.models.is_empty() || node.serves_revision(&config.revision) {
             self.swaps.assignments[index].config = Cow::Borrowed(config);
-            return Step::Done;
+            return LoadState::Done;
         }
-        if (&held.revision, &held.models, held.keep_interface, &held.replay)
+        if (&current.revision, &current.models, current.keep_interface, &current.replay)
             != (&config.revision, &config.models, config.keep_interface, &config.replay)
         {
-            return Step::Due;
+            return LoadState::Due;
         }
         // A restarted server reports its crash before it has loaded the settled revision again.
         let is_settled = !self.goal.is_candidate(config);
         let has_old_model = node.serving().is_some() || (!is_settled && !self.goal.settled.models.is_empty());
         match crash::remedy(replica, self.counts, has_old_model, self.clock) {
             Some(Remedy::Wait) => {}
-            Some(Remedy::Retry) => self.give(index, config, held.unload_first),
+            Some(Remedy::Retry) => self.give(index, config, current.unload_first),
             Some(Remedy::UnloadFirst) => {
                 self.swaps.unload_first = true;
-                return Step::Due;
+                return LoadState::Due;
             }
-            // Other nodes serve this revision, so the crash may have been a passing one of this node's.
+            // Other nodes serve this revision, so the crash may have been a transient problem of this node.
             Some(_) if is_settled && self.has_backed_off(replica) => self.give(index, config, false),
             None if self.deserves_another_try(replica, config) => self.give(index, config, false),
             // It returns to traffic, where its retries must not unload the model that it serves.
-            None if held.unload_first && node.has_fault(Fault::Node) => {
+            None if current.unload_first && node.has_fault(Fault::Node) => {
                 self.swaps.assignments[index].config.to_mut().unload_first = false;
             }
             _ => {}
         }
-        Step::Loading
+        LoadState::Loading
     }
 
-    /// A server that has gone back to its previous revision by itself stays there. If the rollout has not
-    /// taken that as proof against `config`, the server is told to return to it.
+    /// Whether to give `config` again to a server that rolled back from it. Such a server stays on its
+    /// previous revision, so it must be told to retry if the rollout has not blamed `config`.
     fn deserves_another_try(&self, replica: Replica, config: &Config) -> bool {
         let (Some(failure), Some(view)) = (replica.node.failure(), replica.node.pod()) else { return false };
         let has_waited = |time| self.clock.has_passed(view.probe.failure_since, time);
@@ -223,7 +227,8 @@ impl<'a> Swapper<'a, '_> {
             && node.pod().is_some_and(|view| self.clock.has_passed(view.probe.failure_since, backoff))
     }
 
-    /// A server tries a config that failed again only if something in it differs, so `attempt` is raised.
+    /// Assigns `config` to a replica. A server retries a failed config only if something in it differs, so
+    /// `attempt` is raised after a failure.
     fn give(&mut self, index: usize, config: &Config, unload_first: bool) {
         let failure = self.replicas[index].node.report().and_then(|report| report.failure.as_ref());
         let failure = failure.filter(|failure| failure.revision == config.revision);
@@ -239,9 +244,9 @@ impl<'a> Swapper<'a, '_> {
     }
 
     /// Gives their config to the replicas that can go on serving while they load it.
-    fn swap_in_traffic(&mut self, steps: &[(usize, Step)], in_waves: bool) {
-        let mut room = if in_waves { self.room_in_wave(steps) } else { usize::MAX };
-        for &(index, _) in steps.iter().filter(|(_, step)| *step == Step::Due) {
+    fn swap_in_traffic(&mut self, states: &[(usize, LoadState)], in_waves: bool) {
+        let mut room = if in_waves { self.room_in_wave(states) } else { usize::MAX };
+        for &(index, _) in states.iter().filter(|(_, state)| *state == LoadState::Due) {
             let (replica, config) = (self.replicas[index], self.config_for(index));
             if !replica.node.is_ready() && replica.node.current.config.revision != config.revision {
                 self.give(index, config, false);
@@ -253,51 +258,52 @@ impl<'a> Swapper<'a, '_> {
     }
 
     /// Each wave is as large as all before it, up to a quarter of the replicas.
-    fn room_in_wave(&self, steps: &[(usize, Step)]) -> usize {
-        let done = steps.iter().filter(|(_, step)| *step == Step::Done).count();
-        let loading = steps.iter().filter(|&&(index, step)| {
+    fn room_in_wave(&self, states: &[(usize, LoadState)]) -> usize {
+        let done = states.iter().filter(|(_, state)| *state == LoadState::Done).count();
+        let loading = states.iter().filter(|&&(index, state)| {
             let node = self.replicas[index].node;
-            step == Step::Loading
+            state == LoadState::Loading
                 && node.is_fit()
                 && !node.down
                 && node.has_started()
                 && !node.has_fault(Fault::Node)
-                && !node.has_fault(Fault::Passing)
+                && !node.has_fault(Fault::Transient)
                 && !node.is_unresponsive(self.clock)
         });
-        done.min(steps.len() / 4).max(1).saturating_sub(loading.count())
+        done.min(states.len() / 4).max(1).saturating_sub(loading.count())
     }
 
     /// The replica that is draining already, or else the next that has to.
-    fn next_to_drain(&self, steps: &[(usize, Step)]) -> Option<(usize, Step)> {
-        let in_line = steps.iter().copied().filter(|&(index, step)| {
+    fn next_to_drain(&self, states: &[(usize, LoadState)]) -> Option<(usize, LoadState)> {
+        let in_line = states.iter().copied().filter(|&(index, state)| {
             let (replica, config) = (self.replicas[index], &self.swaps.assignments[index].config);
             let node = replica.node;
-            // A failure is of the config that it had. If this pass gives it another, it tries afresh.
+            // A reported failure belongs to the replica's current config. It does not count if this pass
+            // assigns a new one.
             let is_given_anew = (&config.revision, config.attempt)
                 != (&node.current.config.revision, node.current.config.attempt);
             let has_given_up =
                 !is_given_anew && (node.has_fault(Fault::Node) || node.has_fault(Fault::Revision));
-            match step {
-                Step::Due => {
+            match state {
+                LoadState::Due => {
                     self.must_drain(replica)
                         && (node.is_ready() || (!is_given_anew && node.failure().is_some()))
                 }
-                Step::Loading => config.unload_first && !node.down && !has_given_up,
-                Step::Done => false,
+                LoadState::Loading => config.unload_first && !node.down && !has_given_up,
+                LoadState::Done => false,
             }
         });
         let current = self.was_draining.map(|draining| draining.node.as_str());
-        in_line.min_by_key(|&(index, step)| {
-            (Some(self.replicas[index].node.name()) != current, step == Step::Due)
+        in_line.min_by_key(|&(index, state)| {
+            (Some(self.replicas[index].node.name()) != current, state == LoadState::Due)
         })
     }
 
     /// Takes one replica out of traffic, if another serves, and gives it `config` once it is out.
-    fn swap_drained(&mut self, index: usize, config: &Config, step: Step) {
+    fn swap_drained(&mut self, index: usize, config: &Config, state: LoadState) {
         let replica = self.replicas[index];
         let node = replica.node;
-        let continues = step != Step::Due || !node.current.traffic;
+        let continues = state != LoadState::Due || !node.current.traffic;
         let known = self.was_draining.filter(|draining| draining.node == node.name() && continues).cloned();
         let draining =
             known.unwrap_or_else(|| NodeSince { node: node.name().into(), since: self.clock.stamp() });
@@ -307,18 +313,18 @@ impl<'a> Swapper<'a, '_> {
         let is_receiving = node.progress().is_some_and(|progress| progress.fetched_bytes > 0);
         let has_failed = node.failure().is_some_and(|failure| failure.reason != FailureReason::Crashed);
         let assignment = &mut self.swaps.assignments[index];
-        let only_waits = step == Step::Loading
+        let only_waits = state == LoadState::Loading
             && (node.agent_refusal().is_some()
                 || (has_failed && !is_receiving && !assignment.config.unload_first));
         let others_serve = self.counts.others_serve(replica);
         assignment.drained = others_serve && !only_waits;
-        if step != Step::Due {
+        if state != LoadState::Due {
             return;
         }
 
         let is_drained = || {
-            let knows =
-                node.contact() == Contact::Answering && node.report().is_some_and(|it| !it.in_traffic);
+            let knows = node.contact() == Contact::Answering
+                && node.report().is_some_and(|report| !report.in_traffic);
             !node.current.traffic
                 && self.clock.has_passed(since, if knows { DRAIN_TIME } else { DRAIN_LIMIT })
         };

@@ -17,7 +17,7 @@ pub fn route(replicas: &[Replica], assignments: &[Assignment]) -> Vec<bool> {
     };
     let mut traffic: Vec<_> = replicas.iter().enumerate().map(belongs).collect();
 
-    // If that would leave the Service with nothing that answers, every replica that can goes in.
+    // If that would leave no working replica in the Service, add every replica that can serve.
     let can_serve = |replica: &Replica| replica.outlook() >= Availability::Unconfirmed;
     if !replicas.iter().zip(&traffic).any(|(replica, &is_in)| is_in && can_serve(replica)) {
         replicas.iter().zip(&mut traffic).for_each(|(replica, is_in)| *is_in |= can_serve(replica));

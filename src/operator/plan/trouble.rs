@@ -12,7 +12,7 @@ use super::observed::{Observed, PodView};
 use crate::api::{Cause, Mode, ModelServerSpec, PodTarget, labels, reason};
 use crate::contract::{Failure, FailureReason};
 
-/// Events keep whole seconds.
+/// An event's times are in whole seconds.
 const EVENT_PRECISION: Duration = Duration::from_secs(1);
 /// How long a replica may be without a pod, while no other gets one either, before that is reported.
 const POD_CREATION_TIME: Duration = Duration::from_secs(30);

@@ -1,4 +1,4 @@
-//! One question to a replica or to its node. Each takes a new connection, as a new client would.
+//! Single probes of a replica or of its node. Each opens a new connection, as a new client would.
 
 use std::net::SocketAddr;
 
@@ -40,8 +40,8 @@ pub async fn status(http: &reqwest::Client, address: SocketAddr, identity: &str)
     Reply::Status(Box::new(status))
 }
 
-/// Whether a host is there. A closed port shows that as well as an open one.
-pub async fn knock(address: SocketAddr) -> bool {
+/// Whether a host is reachable. A refused connection shows that as well as an accepted one.
+pub async fn host_answers(address: SocketAddr) -> bool {
     match timeout(CONNECT_TIMEOUT, TcpStream::connect(address)).await {
         Ok(Ok(_)) => true,
         Ok(Err(error)) => was_refused(&error),
@@ -69,6 +69,6 @@ mod tests {
         server.abort();
         assert!(server.await.is_err());
         assert_eq!(status(&http, address, "new").await, Reply::Refused);
-        assert!(knock(address).await);
+        assert!(host_answers(address).await);
     }
 }

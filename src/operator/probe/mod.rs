@@ -1,7 +1,8 @@
 //! Asks replicas for their status, with one task for each node.
 //!
-//! At rest a node's replicas are asked in turn, one a round, which is enough to notice the node's
-//! death. All are asked while their server changes, or while any of them does not answer.
+//! Normally each round asks one of a node's replicas, in turn, which is enough to notice that the node has
+//! died. A replica is asked every round while its ModelServer is changing, or while any replica on its node
+//! does not answer.
 
 mod ask;
 
@@ -23,13 +24,14 @@ use super::plan::observed::{Contact, Probe};
 use ask::Reply;
 pub use ask::client;
 
-const ROUND_AT_REST: Duration = Duration::from_secs(1);
-const ROUND_IN_MOTION: Duration = Duration::from_millis(250);
+const SLOW_ROUND: Duration = Duration::from_secs(1);
+const FAST_ROUND: Duration = Duration::from_millis(250);
 /// Rounds grow longer on a large fleet, so that the cost of probing has a bound.
 const ROUNDS_A_SECOND: u32 = 250;
 const NODES_AT_ONCE: usize = 128;
-/// How many other nodes are tried before silence is put down to the operator's own network.
-const WITNESSES: usize = 3;
+/// How many other nodes' kubelets are tried when a node is silent. If none answers, the operator's own
+/// network is blamed.
+const REFERENCE_KUBELETS: usize = 3;
 
 #[derive(Clone, Debug, PartialEq)]
 struct Target {
@@ -38,9 +40,10 @@ struct Target {
     identity: String,
     address: SocketAddr,
     kubelet: Option<SocketAddr>,
-    /// A change of either starts a round at once.
+    /// This is never read. It is here so that a change in readiness, like one in `probe_often`, starts a
+    /// round at once.
     ready: bool,
-    in_motion: bool,
+    probe_often: bool,
 }
 
 pub struct Prober {
@@ -53,28 +56,29 @@ struct Shared {
     http: reqwest::Client,
     updates: mpsc::Sender<Update>,
     metrics: Arc<Metrics>,
-    places: Semaphore,
+    permits: Semaphore,
     node_count: AtomicUsize,
-    /// Kubelets of ready nodes other than the operator's own.
-    witnesses: Mutex<Vec<SocketAddr>>,
+    /// Kubelets of ready nodes other than the operator's own. An answer from one shows that the operator's
+    /// network works.
+    reference_kubelets: Mutex<Vec<SocketAddr>>,
 }
 
 impl Prober {
     pub fn new(http: reqwest::Client, updates: mpsc::Sender<Update>, metrics: Arc<Metrics>) -> Self {
-        let places = Semaphore::new(NODES_AT_ONCE);
+        let permits = Semaphore::new(NODES_AT_ONCE);
         let shared = Shared {
             http,
             updates,
             metrics,
-            places,
+            permits,
             node_count: AtomicUsize::new(0),
-            witnesses: Mutex::default(),
+            reference_kubelets: Mutex::default(),
         };
         Self { shared: Arc::new(shared), nodes: HashMap::new() }
     }
 
     /// Sets which of a server's pods are probed.
-    pub fn aim(&mut self, store: &Store, server: &Key, in_motion: bool) {
+    pub fn set_targets(&mut self, store: &Store, server: &Key, probe_often: bool) {
         let mut wanted: BTreeMap<&str, Vec<Target>> = BTreeMap::new();
         let exists = store.servers.get(server).is_some();
         for pod in
@@ -88,7 +92,7 @@ impl Prober {
                 kubelet: store.nodes.get(&Key::new("", &pod.node)).and_then(|node| node.kubelet),
                 ready: pod.ready,
                 address,
-                in_motion,
+                probe_often,
             });
         }
         self.nodes.retain(|node, targets| {
@@ -101,7 +105,8 @@ impl Prober {
                 }
                 differs
             });
-            // A second task for the node could record a pod before the first had forgotten it.
+            // Keep an idle task while its node exists. A replacement could record a pod before the old task
+            // had forgotten it.
             !targets.borrow().is_empty() || store.nodes.get(&Key::new("", node)).is_some()
         });
         for (node, wanted) in wanted {
@@ -113,23 +118,25 @@ impl Prober {
         self.shared.node_count.store(probed, Ordering::Relaxed);
     }
 
-    pub fn choose_witnesses(&self, store: &Store, own_node: Option<&str>) {
+    pub fn choose_reference_kubelets(&self, store: &Store, own_node: Option<&str>) {
         let nodes = store.nodes.iter().map(|(_, node)| node);
-        let fit: Vec<_> = nodes
+        let kubelets: Vec<_> = nodes
             .filter(|node| node.is_ready() && Some(node.name.as_str()) != own_node)
             .filter_map(|node| node.kubelet)
             .collect();
-        // Neighbours by name often share a rack. One more is kept, as the suspect may be among them.
-        let step = (fit.len() / (WITNESSES + 1)).max(1);
-        *self.shared.witnesses.lock() = fit.into_iter().step_by(step).take(WITNESSES + 1).collect();
+        // Spread the choice, since nodes with neighbouring names often share a rack. Keep one extra, as the
+        // silent node may be among them.
+        let step = (kubelets.len() / (REFERENCE_KUBELETS + 1)).max(1);
+        *self.shared.reference_kubelets.lock() =
+            kubelets.into_iter().step_by(step).take(REFERENCE_KUBELETS + 1).collect();
     }
 }
 
-async fn follow_node(shared: Arc<Shared>, mut aimed: watch::Receiver<Vec<Target>>) {
+async fn follow_node(shared: Arc<Shared>, mut wanted: watch::Receiver<Vec<Target>>) {
     let mut known: HashMap<String, Probe> = HashMap::new();
-    for turn in 0.. {
-        let ended = aimed.has_changed().is_err();
-        let targets = if ended { Vec::new() } else { aimed.borrow_and_update().clone() };
+    for round in 0.. {
+        let ended = wanted.has_changed().is_err();
+        let targets = if ended { Vec::new() } else { wanted.borrow_and_update().clone() };
         let gone: Vec<_> =
             known.extract_if(|uid, _| targets.iter().all(|target| target.uid != *uid)).collect();
         for (uid, _) in gone {
@@ -139,43 +146,42 @@ async fn follow_node(shared: Arc<Shared>, mut aimed: watch::Receiver<Vec<Target>
             return;
         }
         if targets.is_empty() {
-            drop(aimed.changed().await);
+            drop(wanted.changed().await);
             continue;
         }
 
         let began = Instant::now();
-        Box::pin(shared.round(&targets, &mut known, turn)).await;
-        let base =
-            if targets.iter().any(|target| target.in_motion) { ROUND_IN_MOTION } else { ROUND_AT_REST };
+        Box::pin(shared.round(&targets, &mut known, round)).await;
+        let base = if targets.iter().any(|target| target.probe_often) { FAST_ROUND } else { SLOW_ROUND };
         let share = Duration::from_secs(shared.node_count.load(Ordering::Relaxed) as u64) / ROUNDS_A_SECOND;
-        drop(timeout_at(began + base.max(share), aimed.changed()).await);
+        drop(timeout_at(began + base.max(share), wanted.changed()).await);
     }
 }
 
 impl Shared {
-    async fn round(&self, targets: &[Target], known: &mut HashMap<String, Probe>, turn: usize) {
+    async fn round(&self, targets: &[Target], known: &mut HashMap<String, Probe>, round: usize) {
         let unsettled = targets
             .iter()
             .any(|target| known.get(&target.uid).is_none_or(|probe| probe.contact != Contact::Answering));
-        let place = self.places.acquire().await;
+        let permit = self.permits.acquire().await;
         let began = Timestamp::now();
         let replies = join_all(targets.iter().enumerate().map(|(index, target)| async move {
-            let due = unsettled || target.in_motion || index == turn % targets.len();
+            let due = unsettled || target.probe_often || index == round % targets.len();
             if due { Some(ask::status(&self.http, target.address, &target.identity).await) } else { None }
         }))
         .await;
         let silence = replies.iter().flatten().all(|reply| *reply == Reply::Silent);
         let host_down = silence && self.host_is_down(targets.first().and_then(|target| target.kubelet)).await;
-        drop(place);
+        drop(permit);
 
         for (target, reply) in targets.iter().zip(replies) {
             if let Some(reply) = &reply {
                 self.metrics.probes.with_label_values(&[reply.label()]).inc();
             }
-            // What is true of the host is true of the replicas that were not asked.
+            // If the host is down, the replicas that were not asked in this round count as silent too.
             let Some(reply) = reply.or(host_down.then_some(Reply::Silent)) else { continue };
             let probe = known.entry(target.uid.clone()).or_default();
-            if learn(probe, reply, host_down, began) {
+            if record_reply(probe, reply, host_down, began) {
                 let (server, uid, probe) = (target.server.clone(), target.uid.clone(), probe.clone());
                 drop(self.updates.send(Box::new(move |store| store.record_probe(server, uid, probe))).await);
             }
@@ -183,24 +189,31 @@ impl Shared {
     }
 
     async fn host_is_down(&self, kubelet: Option<SocketAddr>) -> bool {
-        let Some(suspect) = kubelet else { return false };
-        if ask::knock(suspect).await {
+        let Some(kubelet) = kubelet else { return false };
+        if ask::host_answers(kubelet).await {
             return false;
         }
-        let witnesses: Vec<_> =
-            self.witnesses.lock().iter().copied().filter(|&other| other != suspect).take(WITNESSES).collect();
-        let answers: Vec<_> = witnesses.into_iter().map(|address| Box::pin(ask::knock(address))).collect();
+        let reference_kubelets: Vec<_> = self
+            .reference_kubelets
+            .lock()
+            .iter()
+            .copied()
+            .filter(|&other| other != kubelet)
+            .take(REFERENCE_KUBELETS)
+            .collect();
+        let answers: Vec<_> =
+            reference_kubelets.into_iter().map(|address| Box::pin(ask::host_answers(address))).collect();
         futures::StreamExt::any(futures::stream::FuturesUnordered::from_iter(answers), std::future::ready)
             .await
     }
 }
 
 /// Returns whether the reply changes what is known.
-fn learn(probe: &mut Probe, reply: Reply, host_down: bool, at: Timestamp) -> bool {
+fn record_reply(probe: &mut Probe, reply: Reply, host_down: bool, at: Timestamp) -> bool {
     let (contact, report) = match reply {
         Reply::Status(status) => (Contact::Answering, Some(*status)),
         Reply::Refused => (Contact::Refusing, None),
-        // A replica that cannot be heard most likely serves what it did.
+        // Keep the last report, since a silent replica most likely still serves the same revision.
         Reply::Silent => (Contact::Silent { host_down }, probe.report.clone()),
     };
     probe.record(contact, report, at)

@@ -1,4 +1,5 @@
-//! Which node tries a revision first. It stays the same unless it cannot give a verdict.
+//! Which node tries a revision first. The canary changes only if its node cannot show whether the revision
+//! works.
 
 use std::time::Duration;
 
@@ -29,9 +30,9 @@ pub fn change(rollout: &Rollout, inputs: &Inputs) -> Option<Event> {
         let others = (inputs.replicas.iter().filter(|replica| is_able(replica)))
             .filter(|replica| !passed_over.iter().any(|node| node == replica.node.name()))
             .filter(|replica| replica.node.contact() == Contact::Answering || rollout.settled.is_none());
-        let best = others.min_by_key(|it| {
-            let lacks_sample = start::lacks_sample(it.node, &replacements).is_some();
-            (!it.serves(), lacks_sample, it.node.contact() != Contact::Answering)
+        let best = others.min_by_key(|replica| {
+            let lacks_sample = start::lacks_sample(replica.node, &replacements).is_some();
+            (!replica.serves(), lacks_sample, replica.node.contact() != Contact::Answering)
         })?;
         Some(NodeSince { node: best.node.name().to_owned(), since: inputs.clock.stamp() })
     };
@@ -45,14 +46,15 @@ pub fn change(rollout: &Rollout, inputs: &Inputs) -> Option<Event> {
         return (canary != candidate.canary).then_some(Event::CanaryChanged { canary, passed_over });
     };
     let node = current.node;
-    let prefetch_fault =
-        node.prefetched(&candidate.revision).and_then(|it| Some(it.failure.as_ref()?.reason.fault()));
+    let prefetch_fault = node
+        .prefetched(&candidate.revision)
+        .and_then(|prefetched| Some(prefetched.failure.as_ref()?.reason.fault()));
     let has_fault = |fault| {
         prefetch_fault == Some(fault)
             || (node.current.config.revision == candidate.revision && node.has_fault(fault))
     };
     let is_hindered = has_fault(Fault::Node)
-        || (has_fault(Fault::Passing) && inputs.clock.has_passed(record.since.0, SOURCE_PATIENCE));
+        || (has_fault(Fault::Transient) && inputs.clock.has_passed(record.since.0, SOURCE_PATIENCE));
     if !is_hindered || candidate.passed_over.len() >= MOST_PASSED_OVER {
         return None;
     }

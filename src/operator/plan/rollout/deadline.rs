@@ -1,4 +1,4 @@
-//! `rollout.deadline`: how long a replica may hold the candidate without getting any further.
+//! `rollout.deadline`: how long a replica that was given the candidate may go without progress.
 
 use std::time::Duration;
 
@@ -12,8 +12,8 @@ use crate::operator::plan::observed::Contact;
 
 const DEFAULT_DEADLINE: Duration = Duration::from_secs(600);
 
-/// The replicas that the rollout waits for. One that cannot be heard, or whose node is at fault, says
-/// nothing about the candidate.
+/// The replicas that the rollout waits for. One that does not answer probes, or whose node is at fault,
+/// says nothing about the candidate.
 fn awaited<'a>(rollout: &Rollout, inputs: &Inputs<'a>) -> impl Iterator<Item = &'a Assessed<'a>> {
     inputs.given_candidate(rollout).map(|replica| replica.node).filter(|node| {
         node.contact() == Contact::Answering
@@ -26,8 +26,11 @@ fn awaited<'a>(rollout: &Rollout, inputs: &Inputs<'a>) -> impl Iterator<Item = &
 
 /// Restarts the clock whenever one more replica serves the candidate, and stops it while none is awaited.
 pub fn progress(rollout: &Rollout, inputs: &Inputs) -> Option<Event> {
-    let serving =
-        inputs.replicas.iter().filter(|it| it.node.serves_revision(&inputs.wanted.revision)).count();
+    let serving = inputs
+        .replicas
+        .iter()
+        .filter(|replica| replica.node.serves_revision(&inputs.wanted.revision))
+        .count();
     let replicas = u32::try_from(serving).unwrap_or(u32::MAX);
     let known = &rollout.candidate.progress;
     let mark = awaited(rollout, inputs).next().map(|_| {
@@ -54,9 +57,11 @@ pub fn exceeded(rollout: &Rollout, inputs: &Inputs) -> Option<Verdict> {
             (None, None) if is_late(probe.progress_since) => {
                 ("waiting for the server to take it up".into(), true)
             }
-            // The replica serves meanwhile and keeps asking, so the rollout goes on when the source is back.
+            // This does not stall the rollout. The replica keeps serving and retrying, so the rollout goes
+            // on when the source is back.
             (progress, Some(failure))
-                if progress.is_none_or(|it| it.fetched_bytes == 0) && is_late(probe.failure_since) =>
+                if progress.is_none_or(|progress| progress.fetched_bytes == 0)
+                    && is_late(probe.failure_since) =>
             {
                 (format!("retrying ({})", failure.message), false)
             }

@@ -21,11 +21,12 @@ pub fn next(rollout: &Rollout, inputs: &Inputs) -> Option<Event> {
 
     let failed = || {
         // With no revision to return to, there is nothing to gain by stopping.
-        let failure =
-            failure::of_candidate(rollout, inputs).filter(|it| it.stalls && rollout.settled.is_some())?;
+        let failure = failure::of_candidate(rollout, inputs)
+            .filter(|verdict| verdict.stalls && rollout.settled.is_some())?;
         Some(Event::Failed(retry::stall(failure, inputs)))
     };
-    // The retry of a crash is called off if what allowed it is gone before any replica has begun.
+    // The retry of a crashed revision is cancelled if its precondition, such as a second replica, is lost
+    // before any replica has been given the candidate.
     let called_off = || {
         let crash =
             candidate.earlier_crash.as_ref().filter(|_| inputs.given_candidate(rollout).next().is_none())?;
@@ -49,7 +50,7 @@ pub fn next(rollout: &Rollout, inputs: &Inputs) -> Option<Event> {
                 Some(Event::Unblocked)
             }
             Some(since) => stages::hold_has_ended(rollout, since.0, inputs).then_some(Event::HoldEnded),
-            // This hold is between two windows, and not after a stage.
+            // The rollout is holding because the window closed, and not because a stage ended.
             None => stages::window_is_open(rollout, inputs).then_some(Event::Unblocked),
         }),
         Phase::Stalled => {
@@ -70,7 +71,8 @@ fn while_pending(rollout: &Rollout, inputs: &Inputs) -> Option<Event> {
     if stages::window_is_open(rollout, inputs) {
         return start::model_without_sample(rollout, inputs).is_none().then_some(Event::Unblocked);
     }
-    // Meanwhile one node downloads the candidate. Its digests then let all the others do so.
+    // While the window is closed, one node downloads the candidate. Its digests become the pins, with which
+    // all the others then download it.
     if !rollout.candidate.pins.is_empty() {
         return None;
     }
@@ -89,7 +91,7 @@ fn canary_passed(rollout: &Rollout, inputs: &Inputs) -> Option<Event> {
     let compared = serving
         .models
         .iter()
-        .filter_map(|it| Some(format!("model {}: {}", it.name, it.comparison.as_ref()?)));
+        .filter_map(|model| Some(format!("model {}: {}", model.name, model.comparison.as_ref()?)));
     let comparison = Some(Vec::from_iter(compared).join("; ")).filter(|text| !text.is_empty());
     Some(Event::CanaryPassed {
         pins: pins::found(&serving.models, inputs.wanted, inputs.reload()),
@@ -108,7 +110,7 @@ fn while_spreading(rollout: &Rollout, inputs: &Inputs) -> Option<Event> {
         return Some(spread());
     }
     let (revision, nodes) = (&inputs.wanted.revision, || inputs.replicas.iter().map(|replica| replica.node));
-    // A replica that its own node keeps from the candidate is not waited for.
+    // The stage does not wait for a replica that cannot load the candidate because of its own node.
     let stage_is_done = nodes()
         .filter(|node| {
             node.is_fit() && !node.down && node.has_started() && stages::includes(rollout, node, inputs)

@@ -1,4 +1,4 @@
-//! Which of the replicas' failures are the candidate's own.
+//! Decides which of the replicas' failures to blame on the candidate.
 
 use super::{Inputs, Rollout, deadline, probation};
 use crate::api::{Cause, Phase};
@@ -7,7 +7,7 @@ use crate::operator::plan::crash::{self, Remedy};
 use crate::operator::plan::replica::Replica;
 use crate::operator::plan::trouble;
 
-/// A failure that is put down to a revision.
+/// A failure that is blamed on a revision.
 pub struct Verdict {
     pub cause: Cause,
     /// Whether it stalls the rollout. If not, the replica keeps trying, and status only reports it.
@@ -28,14 +28,15 @@ pub fn of_candidate(rollout: &Rollout, inputs: &Inputs) -> Option<Verdict> {
         if let Some(remedy) = remedy {
             cause.message.push_str(remedy.advice()?);
         }
-        // A late upload or Secret mends these, and no bytes were taken. So the canary keeps asking.
-        let may_pass = matches!(
+        // These can end without a change to the spec, as when a file or a Secret arrives late, and no model
+        // has been loaded yet. So the canary keeps retrying.
+        let may_be_temporary = matches!(
             failure,
             FailureReason::ModelNotFound | FailureReason::AccessDenied | FailureReason::ModelInUse
         );
         Some(Verdict {
             cause,
-            stalls: !(may_pass && rollout.phase == Phase::Canary),
+            stalls: !(may_be_temporary && rollout.phase == Phase::Canary),
             needs_second_replica: remedy == Some(Remedy::NeedsSecondReplica),
         })
     };
@@ -47,10 +48,10 @@ pub fn of_candidate(rollout: &Rollout, inputs: &Inputs) -> Option<Verdict> {
 /// A replica's failure with `revision`, if one such report is enough to blame the revision.
 pub fn reported(replica: Replica, revision: &str, inputs: &Inputs) -> Option<(FailureReason, Cause)> {
     let node = replica.node;
-    let (failure, view) = (node.failure().filter(|it| it.revision == revision)?, node.pod()?);
-    let may_be_the_nodes = failure.reason == FailureReason::CrashedInProbation
+    let (failure, view) = (node.failure().filter(|failure| failure.revision == revision)?, node.pod()?);
+    let may_be_node_fault = failure.reason == FailureReason::CrashedInProbation
         || (node.is_sick() && inputs.counts.has_others(replica));
-    if node.serves_revision(revision) || failure.reason.fault() != Fault::Revision || may_be_the_nodes {
+    if node.serves_revision(revision) || failure.reason.fault() != Fault::Revision || may_be_node_fault {
         return None;
     }
     let cause = trouble::of_failure(failure, view, &inputs.observed.server.spec);

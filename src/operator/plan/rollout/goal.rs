@@ -10,14 +10,20 @@ use crate::operator::plan::swap::{Goal, Subset, Target};
 
 pub fn of(rollout: &Rollout, inputs: &Inputs) -> Goal {
     let candidate = &rollout.candidate;
-    let settled =
-        rollout.settled_config.as_ref().map(|it| with_settings(it.clone(), inputs)).unwrap_or_default();
+    let settled = rollout
+        .settled_config
+        .as_ref()
+        .map(|config| with_settings(config.clone(), inputs))
+        .unwrap_or_default();
     let target = match rollout.phase {
         Phase::Settled | Phase::Probation | Phase::Pending | Phase::Stalled => Target::None,
         Phase::Canary => Target::Canary {
             node: candidate.canary.as_ref().map(|canary| canary.node.clone()),
             config: canary_config(rollout, inputs),
-            unload_first: candidate.earlier_crash.as_ref().is_some_and(|it| retry::unloads_first(it, inputs)),
+            unload_first: candidate
+                .earlier_crash
+                .as_ref()
+                .is_some_and(|crash| retry::unloads_first(crash, inputs)),
         },
         Phase::Holding if !candidate.canary_passed => Target::None,
         Phase::Spreading | Phase::Holding => Target::Spreading(spreading(rollout, inputs)),
@@ -69,7 +75,8 @@ fn known_pins(rollout: &Rollout, inputs: &Inputs) -> Vec<Pin> {
     pins::still_valid(inputs.wanted, inputs.reload(), undone_to.flat_map(|entry| &entry.pins).chain(recent))
 }
 
-/// The canary alone is held to what callers rely on, since the others load the same bytes.
+/// Only the canary is checked against the settled interface and baselines, since the other replicas load
+/// the same bytes.
 fn canary_config(rollout: &Rollout, inputs: &Inputs) -> Config {
     let knows_baselines =
         inputs.canary(rollout).is_some_and(|canary| canary.node.contract_version() >= Some(1));
@@ -88,12 +95,12 @@ fn canary_config(rollout: &Rollout, inputs: &Inputs) -> Config {
 fn spreading(rollout: &Rollout, inputs: &Inputs) -> Subset {
     let may_swap = stages::window_is_open(rollout, inputs) && start::is_possible(rollout, inputs);
     let has_it = |node: &Assessed| {
-        // One that keeps failing to load it might otherwise succeed at any hour.
+        // A replica that is still retrying loses the candidate, or it might load it outside the window.
         let keeps_retrying =
-            node.serving().is_some() && node.failure().is_some_and(|it| start::is_retried(it));
+            node.serving().is_some() && node.failure().is_some_and(|failure| start::is_retried(failure));
         node.current.config.revision == inputs.wanted.revision && !keeps_retrying
     };
-    // A node that is down would take it up whenever it came back.
+    // A node that is down is not given the candidate, because it would load it whenever it came back.
     let nodes = inputs.replicas.iter().map(|replica| replica.node);
     let nodes = nodes
         .filter(|node| stages::includes(rollout, node, inputs) && ((may_swap && !node.down) || has_it(node)));

@@ -49,7 +49,8 @@ pub fn after(event: &Event, rollout: &Rollout, inputs: &Inputs) -> Vec<HistoryEn
         history.insert(0, HistoryEntry::begun(inputs.wanted.revision.clone(), now));
     }
     if history.len() > MOST_ENTRIES {
-        // However many revisions fail, the settled one and the one before it stay, as ways back.
+        // However many revisions fail, keep the settled one and the one before it, so that the user can
+        // roll back.
         let needed: Vec<_> =
             (0..history.len()).filter(|&index| is_settled(&history[index])).take(2).collect();
         let oldest = (0..history.len()).rfind(|index| !needed.contains(index));

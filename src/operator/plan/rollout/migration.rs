@@ -57,15 +57,15 @@ pub fn recall(observed: &Observed, wanted: &Config, clock: &Clock) -> RolloutRec
         pins: history::without_baselines(pins),
         ..HistoryEntry::begun(revision.clone(), clock.stamp())
     };
-    let candidate = record.candidate.as_ref().map(|it| HistoryEntry {
-        outcome: if it.stall.is_some() { Outcome::Stalled } else { Outcome::RollingOut },
-        cause: it.stall.as_ref().map(|stall| stall.cause.clone()),
-        ..begun(&it.revision, &it.pins)
+    let candidate = record.candidate.as_ref().map(|candidate| HistoryEntry {
+        outcome: if candidate.stall.is_some() { Outcome::Stalled } else { Outcome::RollingOut },
+        cause: candidate.stall.as_ref().map(|stall| stall.cause.clone()),
+        ..begun(&candidate.revision, &candidate.pins)
     });
     let settled = record
         .settled
         .as_ref()
-        .map(|it| HistoryEntry { outcome: Outcome::Settled, ..begun(&it.revision, &it.pins) });
+        .map(|settled| HistoryEntry { outcome: Outcome::Settled, ..begun(&settled.revision, &settled.pins) });
     record.history = candidate.into_iter().chain(settled).collect();
     record
 }

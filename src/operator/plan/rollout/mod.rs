@@ -35,7 +35,7 @@ use crate::api::{
 };
 use crate::contract::Config;
 
-/// More events than one pass can have. It bounds the loop, should two ever undo each other.
+/// This is more events than one pass can have. It ends the loop if two events ever undo each other.
 const MOST_EVENTS: usize = 64;
 
 /// The state of a rollout of models.
@@ -68,7 +68,8 @@ pub struct Inputs<'a> {
 pub struct Advanced {
     pub rollout: Rollout,
     pub goal: Goal,
-    /// Why the wanted revision is not being reached. Outside the phase Stalled, that can pass by itself.
+    /// Why the wanted revision is not being reached. Unless the phase is Stalled, the cause may go away by
+    /// itself.
     pub stalled: Option<Cause>,
     /// What the rollout waits for because the spec tells it to.
     pub hold: Option<Cause>,
@@ -124,19 +125,19 @@ impl Rollout {
     /// Whether `modelet rollout undo` asked for the wanted revision.
     fn is_undo(&self, inputs: &Inputs) -> bool {
         let request =
-            inputs.observed.server.annotations().get(labels::UNDO).and_then(|it| it.split_once('/'));
+            inputs.observed.server.annotations().get(labels::UNDO).and_then(|value| value.split_once('/'));
         let settled = self.settled.as_ref().map(|settled| settled.revision.as_str());
         request.is_some_and(|(to, from)| to == inputs.wanted.revision && Some(from) == settled)
     }
 
-    /// Whether the wanted revision is a way back: an undo, or a spec of the previous revision. A revision
-    /// that the user went back from is not one.
+    /// Whether the wanted revision is a rollback: an undo, or a spec that asks for the previous revision.
+    /// Returning to a revision that the user rolled back from is not a rollback.
     fn is_rollback(&self, inputs: &Inputs) -> bool {
         let is_wanted = |previous: &Settled| previous.revision == inputs.wanted.revision && !previous.undone;
         self.is_undo(inputs) || self.previous.as_ref().is_some_and(is_wanted)
     }
 
-    /// Whether stages, windows, replay and probation apply. The first revision and a way back skip them.
+    /// Whether stages, windows, replay and probation apply. The first revision and rollbacks skip them.
     fn is_gated(&self, inputs: &Inputs) -> bool {
         self.settled.is_some() && !self.is_rollback(inputs)
     }

@@ -25,7 +25,7 @@ pub enum Event {
         comparison: Option<String>,
     },
     Progressed(Option<ProgressMark>),
-    /// Every replica of the current stage serves the candidate, since then.
+    /// Every replica of the current stage has served the candidate since this time.
     StageDone(MicroTime),
     HoldEnded,
     /// Every replica that can serve the candidate does.
@@ -81,7 +81,7 @@ pub fn transition(mut rollout: Rollout, event: Event, wanted: &Config) -> Rollou
         (Spreading, Event::Spread { probation, is_rollback }) => {
             let config = pins::pinned(wanted, &candidate.pins);
             let replaced = rollout.settled.replace(pins::settle(&config, candidate.pins));
-            rollout.previous = replaced.map(|it| Settled { undone: is_rollback, ..pins::retire(it) });
+            rollout.previous = replaced.map(|old| Settled { undone: is_rollback, ..pins::retire(old) });
             rollout.previous_config = rollout.settled_config.replace(config);
             rollout.probation = probation;
             at_rest(&rollout.probation)
@@ -90,10 +90,14 @@ pub fn transition(mut rollout: Rollout, event: Event, wanted: &Config) -> Rollou
         (Pending | Canary | Spreading | Holding, Event::Failed(stall)) => stalled(stall),
         (Stalled, Event::Mended) => (
             Pending,
-            Candidate { earlier_crash: candidate.stall.filter(|it| retry::is_crash(&it.cause)), ..new() },
+            Candidate {
+                earlier_crash: candidate.stall.filter(|stall| retry::is_crash(&stall.cause)),
+                ..new()
+            },
         ),
 
-        // A probation goes on while a later revision is the candidate, so these come in any phase.
+        // A probation goes on while a later revision is the candidate, so these two events can occur in any
+        // phase.
         (_, Event::ProbationEnded) => {
             rollout.probation = None;
             if phase == Phase::Probation { at_rest(&None) } else { (phase, candidate) }

@@ -5,12 +5,12 @@ use crate::contract::{Config, ModelConfig, ServedModel};
 use crate::operator::plan::observed::Observed;
 use crate::operator::plan::replica::Replica;
 
-/// Names a model's entry in the spec, together with the value of modelet.dev/reload.
+/// A fingerprint of a model's entry in the spec, together with the value of modelet.dev/reload.
 pub fn entry(model: &ModelConfig, reload: Option<&String>) -> String {
     fingerprint(&(model, reload))
 }
 
-/// The pins of what a node has found for `wanted`.
+/// Makes pins from the digests that a node reported for the models of `wanted`.
 pub fn found(models: &[ServedModel], wanted: &Config, reload: Option<&String>) -> Vec<Pin> {
     let pins = models.iter().map(|served| Pin {
         name: served.name.clone(),
@@ -60,7 +60,8 @@ pub fn settle(config: &Config, pins: Vec<Pin>) -> Settled {
     }
 }
 
-/// No caller relies on a revision that has been replaced, so its baselines need no room in status.
+/// Drops the baselines of a replaced revision, to keep status small. No caller relies on that revision any
+/// more.
 pub fn retire(mut revision: Settled) -> Settled {
     revision.pins.iter_mut().for_each(|pin| pin.baseline = None);
     revision
@@ -69,7 +70,7 @@ pub fn retire(mut revision: Settled) -> Settled {
 /// A canary with an older image reports no baselines. They are filled in once a replica does.
 pub fn learn_baselines(settled: &mut Settled, replicas: &[Replica]) {
     for pin in settled.pins.iter_mut().filter(|pin| pin.baseline.is_none()) {
-        let mut served = replicas.iter().filter_map(|it| it.node.serving()).flat_map(|serving| {
+        let mut served = replicas.iter().filter_map(|replica| replica.node.serving()).flat_map(|serving| {
             serving
                 .models
                 .iter()

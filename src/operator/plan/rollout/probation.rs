@@ -16,8 +16,8 @@ use crate::api::{Cause, Period, Phase, Probation, ProbationCrash};
 use crate::contract::FailureReason;
 
 const DEFAULT_PROBATION: Duration = Duration::from_secs(600);
-/// Crashes on this many nodes roll a revision back. So do this many on one node, whose server runs the
-/// previous revision in between.
+/// A revision is rolled back when it has crashed on this many nodes, or `CRASHES_ON_ONE_NODE` times on one.
+/// Between its crashes, that node's server runs the previous revision.
 const CRASHED_NODES: usize = 2;
 const CRASHES_ON_ONE_NODE: usize = 3;
 
@@ -29,15 +29,15 @@ pub fn begin(rollout: &Rollout, inputs: &Inputs) -> Option<Probation> {
 }
 
 pub fn event(rollout: &Rollout, inputs: &Inputs) -> Option<Event> {
-    let has_way_back =
-        rollout.previous_config.is_some() && rollout.previous.as_ref().is_some_and(|it| !it.undone);
+    let has_way_back = rollout.previous_config.is_some()
+        && rollout.previous.as_ref().is_some_and(|previous| !previous.undone);
     let Some(revision) = rollout.settled.as_ref().map(|settled| &settled.revision).filter(|_| has_way_back)
     else {
         return rollout.probation.is_some().then_some(Event::ProbationEnded);
     };
-    // A server reports a failed probation only from within its own, so the report counts however late
-    // it is heard. A replica that takes the revision late may also fail its replay. Other failures to load
-    // are not about requests, and the revision has loaded elsewhere.
+    // A server reports a failed probation only during its own probation period, so the report counts
+    // however late it arrives. A failed replay counts too, from a replica that takes the revision late.
+    // Other load failures do not count: they are not about requests, and the revision has loaded elsewhere.
     let is_proof = |reason| {
         reason == FailureReason::ProbationFailed
             || (reason == FailureReason::ReplayFailed && rollout.probation.is_some())
@@ -54,16 +54,17 @@ pub fn event(rollout: &Rollout, inputs: &Inputs) -> Option<Event> {
         .then_some(Event::ProbationEnded)
 }
 
-/// The crashes on healthy nodes of the revisions that are being watched, with those now reported added.
+/// The recorded crashes, plus newly reported ones on healthy nodes. Only those of the candidate or of a
+/// revision on probation are kept.
 pub fn crashes(rollout: &Rollout, inputs: &Inputs) -> Vec<ProbationCrash> {
     let is_watched = |revision: &String| {
         (*revision == rollout.candidate.revision && rollout.phase != Phase::Stalled)
             || (rollout.probation.is_some()
-                && rollout.settled.as_ref().is_some_and(|it| it.revision == *revision))
+                && rollout.settled.as_ref().is_some_and(|settled| settled.revision == *revision))
     };
     let reported = inputs.replicas.iter().filter_map(|&replica| {
         let node = replica.node;
-        let failure = node.failure().filter(|it| it.reason == FailureReason::CrashedInProbation)?;
+        let failure = node.failure().filter(|failure| failure.reason == FailureReason::CrashedInProbation)?;
         let crash = node.pod()?.pod.crash.as_ref().filter(|_| !node.is_sick())?;
         Some(ProbationCrash {
             revision: failure.revision.clone(),
@@ -73,7 +74,7 @@ pub fn crashes(rollout: &Rollout, inputs: &Inputs) -> Vec<ProbationCrash> {
         })
     });
     let mut crashes = Vec::new();
-    for crash in rollout.crashes.iter().cloned().chain(reported).filter(|it| is_watched(&it.revision)) {
+    for crash in rollout.crashes.iter().cloned().chain(reported).filter(|crash| is_watched(&crash.revision)) {
         if !crashes.contains(&crash) {
             crashes.push(crash);
         }

@@ -7,7 +7,8 @@ use crate::operator::plan::trouble;
 
 /// Why the wanted revision is not being reached.
 pub fn obstacle(rollout: &Rollout, inputs: &Inputs) -> Option<Cause> {
-    let (wanted, settled) = (&inputs.wanted.revision, rollout.settled.as_ref().map(|it| &it.revision));
+    let (wanted, settled) =
+        (&inputs.wanted.revision, rollout.settled.as_ref().map(|settled| &settled.revision));
     let invalid_window = || stages::window_opens(rollout, inputs).err();
     let (cause, outcome) = match rollout.phase {
         Phase::Settled | Phase::Probation => return None,

@@ -22,8 +22,8 @@ pub fn could_be_mended(stall: &Stall, inputs: &Inputs) -> bool {
     if !is_crash(&stall.cause) {
         return has_changed;
     }
-    // Another crash takes its replica down. More memory is the user's answer to this very failure, but
-    // any other reason to retry must wait until a second replica serves.
+    // Another crash would take its replica down. A higher memory limit addresses the crash directly, so it
+    // allows a retry at once. Any other retry waits until a second replica serves.
     has_more_memory(stall, pod) || ((has_changed || stall.needs_second_replica) && inputs.counts.serving > 1)
 }
 

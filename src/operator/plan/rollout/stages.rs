@@ -27,8 +27,8 @@ pub fn includes(rollout: &Rollout, node: &Assessed, inputs: &Inputs) -> bool {
     reached.is_none_or(|reached| reached.iter().any(matches))
 }
 
-/// Whether no replica so far could be the canary. Such a stage is not skipped but still holds, so that a
-/// mistyped selector does not send a revision to every node unasked.
+/// Whether the stages reached so far have no replica that could be the canary. An empty stage still holds,
+/// so that a mistyped selector does not send a revision to every node.
 pub fn is_empty(rollout: &Rollout, inputs: &Inputs) -> bool {
     let mut nodes = inputs.replicas.iter().map(|replica| replica.node);
     current(rollout, inputs).is_some()
@@ -65,7 +65,7 @@ pub fn window_opens(rollout: &Rollout, inputs: &Inputs) -> Result<Option<Timesta
             WindowState::Open { until } => (until, true),
             WindowState::Closed { opens } => (opens, false),
         };
-    // Asking the clock has the plan made again at that time.
+    // This call registers a wake time, so that the plan is made again when the window opens or closes.
     inputs.clock.has_passed(changes, Duration::ZERO);
     Ok((!is_open).then_some(changes))
 }
@@ -74,7 +74,7 @@ pub fn window_is_open(rollout: &Rollout, inputs: &Inputs) -> bool {
     window_opens(rollout, inputs) == Ok(None)
 }
 
-/// The replicas that missed a rollout, as by being cut off, and now have to wait for the next window.
+/// The replicas that missed a rollout, for example by being unreachable, and now wait for the next window.
 pub fn awaiting_next_window<'a>(rollout: &Rollout, inputs: &Inputs<'a>) -> Vec<&'a str> {
     let came_by_rollout = rollout.previous.as_ref().is_some_and(|previous| !previous.undone);
     let Some(settled) =

@@ -19,8 +19,8 @@ fn a_wave_draws_on_few_sources_and_each_knows_its_readers() {
     world.run_until(|world| readers(world) == 8);
     let (sources, readers): (Vec<_>, Vec<_>) =
         files(&world).into_iter().partition(|file| file.sources.is_empty());
-    let drawn_on = BTreeSet::from_iter(readers.iter().flat_map(|file| &file.sources).map(|peer| &peer.key));
-    assert_eq!(drawn_on.len(), 3, "eight replicas have it, and one group of sources serves eight readers");
+    let in_use = BTreeSet::from_iter(readers.iter().flat_map(|file| &file.sources).map(|peer| &peer.key));
+    assert_eq!(in_use.len(), 3, "eight replicas have it, and one group of sources serves eight readers");
     assert!(sources.len() == 3 && sources.iter().all(|file| file.readers.len() == 8));
 }
 

@@ -79,8 +79,8 @@ impl Before {
             quarantined: quarantined(world),
             revisions: specs.map(|spec| (spec.node.clone(), spec.config.revision.clone())).collect(),
             held_stage: candidate
-                .filter(|it| it.held_since.is_some())
-                .map(|it| (it.revision.clone(), it.stage)),
+                .filter(|candidate| candidate.held_since.is_some())
+                .map(|candidate| (candidate.revision.clone(), candidate.stage)),
         }
     }
 
@@ -145,7 +145,7 @@ impl Before {
                 assert!(is_needed || host.last_deadlock.is_none_or(is_over), "{name} was released early");
             }
             if let Some(quarantine) =
-                world.quarantine(name).filter(|it| it.cause.reason == reason::UNREACHABLE)
+                world.quarantine(name).filter(|quarantine| quarantine.cause.reason == reason::UNREACHABLE)
             {
                 let has_stayed_off = host.off_since.is_some_and(|off| off <= quarantine.since.0);
                 let has_pod = world.pods.iter().any(|pod| pod.view.node == *name);
@@ -186,7 +186,7 @@ fn quarantines_stay_within_the_limit(world: &World) {
 
 fn an_unchanged_model_keeps_its_bytes(world: &mut World) {
     let Some(config) =
-        world.config_map.as_ref().filter(|it| it.revision == world.server.wanted_config().revision)
+        world.config_map.as_ref().filter(|config| config.revision == world.server.wanted_config().revision)
     else {
         return;
     };
@@ -236,7 +236,7 @@ fn one_node_tries_a_revision(world: &World) {
         .rollout
         .candidate
         .as_ref()
-        .and_then(|it| it.canary.as_ref())
+        .and_then(|candidate| candidate.canary.as_ref())
         .filter(|_| world.phase() == Phase::Canary);
     let others = world
         .replicas
@@ -254,10 +254,13 @@ fn no_node_is_early(world: &World, revisions_before: &BTreeMap<String, String>) 
     let (Some(candidate), Some(settled)) = (&status.rollout.candidate, &status.rollout.settled) else {
         return;
     };
-    let is_way_back =
-        status.rollout.previous.as_ref().is_some_and(|it| it.revision == candidate.revision && !it.undone)
-            || world.server.annotations().get(labels::UNDO)
-                == Some(&format!("{}/{}", candidate.revision, settled.revision));
+    let is_way_back = status
+        .rollout
+        .previous
+        .as_ref()
+        .is_some_and(|previous| previous.revision == candidate.revision && !previous.undone)
+        || world.server.annotations().get(labels::UNDO)
+            == Some(&format!("{}/{}", candidate.revision, settled.revision));
     for replica in world.replicas.values().map(|replica| &replica.spec).filter(|_| !is_way_back) {
         if replica.config.revision == candidate.revision
             && revisions_before.get(&replica.node) != Some(&candidate.revision)
@@ -275,17 +278,18 @@ fn no_node_is_early(world: &World, revisions_before: &BTreeMap<String, String>) 
 
 fn a_manual_hold_ends_only_when_asked(world: &World, stage_before: Option<(String, u32)>) {
     let Some((revision, stage)) = stage_before else { return };
-    let candidate = world.status().rollout.candidate.as_ref().filter(|it| it.revision == revision);
+    let candidate =
+        world.status().rollout.candidate.as_ref().filter(|candidate| candidate.revision == revision);
     let is_manual = world
         .server
         .spec
         .rollout
         .stages
         .get(stage as usize)
-        .is_some_and(|it| it.hold == Some(Hold("Manual".into())));
+        .is_some_and(|stage| stage.hold == Some(Hold("Manual".into())));
     let is_promoted =
-        world.server.annotations().get(labels::PROMOTE).is_some_and(|it| it.starts_with(&revision));
-    let has_moved_on = candidate.is_some_and(|it| it.stage > stage)
+        world.server.annotations().get(labels::PROMOTE).is_some_and(|value| value.starts_with(&revision));
+    let has_moved_on = candidate.is_some_and(|candidate| candidate.stage > stage)
         && !world.server.annotations().contains_key(labels::UNDO);
     assert!(!(is_manual && has_moved_on) || is_promoted, "stage {stage} was passed unasked");
 }

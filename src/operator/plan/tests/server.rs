@@ -87,9 +87,9 @@ impl Process {
             return if is(BRITTLE) { Ok(()) } else { Err(OutOfMemory) };
         }
         // A failed probation holds through edits of the config, until its revision or attempt changes.
-        let has_failed_probation = self.status.failure.as_ref().is_some_and(|it| {
-            matches!(it.reason, FailureReason::ProbationFailed | FailureReason::CrashedInProbation)
-                && (&it.revision, it.attempt) == (&config.revision, config.attempt)
+        let has_failed_probation = self.status.failure.as_ref().is_some_and(|failure| {
+            matches!(failure.reason, FailureReason::ProbationFailed | FailureReason::CrashedInProbation)
+                && (&failure.revision, failure.attempt) == (&config.revision, config.attempt)
         });
         if has_failed_probation {
             self.status.serving.clone_from(&self.last_good);
@@ -151,8 +151,8 @@ impl Process {
                 );
                 return Ok(());
             }
-            let is_judged =
-                !config.trusted && self.last_good.as_ref().is_some_and(|it| it.revision != config.revision);
+            let is_judged = !config.trusted
+                && self.last_good.as_ref().is_some_and(|good| good.revision != config.revision);
             if is_judged
                 && around.has_sample
                 && (is(NAN) || (is(INACCURATE) && config.replay.min_agreement > Some(0.5)))

@@ -231,8 +231,9 @@ impl World {
 
     /// The nodes whose server has a revision loaded.
     pub fn nodes_with(&self, revision: &str) -> Vec<&str> {
-        let has_it =
-            |pod: &&Pod| pod.process.status.serving.as_ref().is_some_and(|it| it.revision == revision);
+        let has_it = |pod: &&Pod| {
+            pod.process.status.serving.as_ref().is_some_and(|serving| serving.revision == revision)
+        };
         let mut nodes: Vec<_> = self.pods.iter().filter(has_it).map(|pod| pod.view.node.as_str()).collect();
         nodes.sort_unstable();
         nodes
