@@ -11,7 +11,8 @@ use super::key::Key;
 use crate::api::{AgentStatus, Cause, ModelReplica, ModelReplicaSpec, PodSettings};
 use crate::contract::{self, FailureReason};
 
-/// A ModelReplica that has not been parsed, so that no single one can fail the list or the watch.
+/// An unparsed ModelReplica, so that one which this agent cannot parse does not fail the whole list or
+/// watch.
 #[derive(Clone, Debug, Deserialize, kube::Resource)]
 #[resource(inherit = ModelReplica)]
 pub struct RawReplica {
@@ -36,7 +37,8 @@ pub enum Desired<'a> {
     Unknown,
     Gone,
     Wanted(Wanted<'a>),
-    /// The spec needs a later agent. The pod and its config stay as they are, and only traffic follows it.
+    /// The spec needs a later agent. The pod and its config stay as they are, and only the spec's `traffic`
+    /// is applied.
     Unsupported {
         owner: Option<&'a str>,
         traffic: bool,

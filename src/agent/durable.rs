@@ -9,8 +9,8 @@ use std::path::{Path, PathBuf};
 
 use crate::atomic_file::{self, SHARED, sync_folder_of};
 
-/// A file's name while it is being written. The kubelet skips names that start with a dot, and no Secret's
-/// key can be the same, since none may start with two.
+/// A file's name while it is being written. The kubelet skips names that start with a dot. The name cannot
+/// clash with a Secret's key, since no key may start with two dots.
 const DRAFT: &str = "..modelet-unfinished";
 
 /// Contents by file name.
@@ -89,8 +89,8 @@ pub fn write_folder(folder: &Path, files: &Files) -> Result<(), DiskError> {
     retain(folder, |name| files.contains_key(name))
 }
 
-/// Writes PEM files as one, with each name a link to it, so that they change together. A reader of PEM
-/// skips the sections that it does not want.
+/// Joins PEM files into one, and makes each file's name a link to it, so that they change together. A PEM
+/// reader skips the sections that it does not want.
 pub fn write_joined(folder: &Path, files: &Files) -> Result<(), DiskError> {
     const JOINED: &str = "all.pem";
     create_folder(folder)?;

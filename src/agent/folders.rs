@@ -28,7 +28,8 @@ const MANIFEST_PREFIX: &str = "modelet.";
 const MANIFEST_SUFFIX: &str = ".json";
 const CACHE_FOLDER: &str = "cache";
 const RECORD_FILE: &str = "record.json";
-/// Makes each rendering a new pod to the kubelet, which never retries one that it has rejected.
+/// Makes the kubelet see each rendered manifest as a new pod, since it never retries a pod that it has
+/// rejected.
 const NONCE_ANNOTATION: &str = "modelet.dev/nonce";
 const OWNER_ONLY: u32 = 0o700;
 

@@ -126,7 +126,8 @@ impl StaticReplica {
         let replica = self.folders.key.to_string();
         let was_draining = self.draining_since.take();
         if drain {
-            // A pod that is still wanted stays in traffic for as long as it cannot be replaced.
+            // Check the disk before draining. A pod that is still wanted should stay in traffic while it
+            // cannot be replaced.
             if was_draining.is_none() && observed.desired.wanted().is_some() {
                 self.folders.check_writable()?;
             }
@@ -162,9 +163,9 @@ impl StaticReplica {
         Ok(Outcome { refusal, is_idle })
     }
 
-    /// Writes the Secrets, and then the config that needs them, and returns the trouble with any Secret.
-    /// A Secret that was deleted or broken keeps its last files, as in any pod. If a Secret has no files
-    /// yet, the config is not written.
+    /// Writes the Secrets, and then the config that needs them. Returns what is wrong with a Secret, if
+    /// anything. A Secret that was deleted or broken keeps its last files, as in any pod. If a Secret has
+    /// no files yet, the config is not written.
     fn write_config(
         &self,
         settings: &Settings,

@@ -80,7 +80,8 @@ impl FromStr for Cron {
 }
 
 impl Cron {
-    /// A regular expression for schedules. It cannot see a falling range, or a date that never comes.
+    /// A regular expression for schedules. It does not catch a backward range such as 5-1, or a date that
+    /// does not exist.
     pub fn pattern() -> String {
         let macros = MACROS.map(|(name, _)| name).join("|");
         format!("^({macros}|(?i: *{} *))$", FIELDS.each_ref().map(Field::pattern).join(" +"))
@@ -102,7 +103,8 @@ impl Cron {
     fn fires_on(&self, date: Date) -> bool {
         let day = self.days.contains(date.day());
         let weekday = self.weekdays.contains(date.weekday().to_sunday_zero_offset());
-        // When both kinds of day are restricted, cron fires on either.
+        // When both the day of the month and the day of the week are restricted, cron fires if either
+        // matches.
         let is_either = !self.days.is_wildcard && !self.weekdays.is_wildcard;
         self.months.contains(date.month()) && if is_either { day || weekday } else { day && weekday }
     }

@@ -4,8 +4,8 @@ use std::time::Duration;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
-/// A length of time as a user writes it. It stays text, so that no one resource can fail a whole
-/// list to parse.
+/// A length of time as a user writes it. It is kept as text, so that one resource with a bad value cannot
+/// make a whole list fail to parse.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Period(pub String);
 

@@ -22,13 +22,13 @@ pub const RELOAD: &str = "modelet.dev/reload";
 /// A ModelServer annotation that ends holds. `REVISION` lets that revision past its stages up to the first
 /// Manual one, and `REVISION/N` past stages 1 to N.
 pub const PROMOTE: &str = "modelet.dev/promote";
-/// A ModelServer annotation, `TO/FROM`. While revision FROM is settled, a spec of revision TO is a way back:
-/// it gets the bytes that it had, and waits for no stage, window or gate.
+/// A ModelServer annotation, `TO/FROM`. While revision FROM is settled, a spec that asks for revision TO is
+/// a rollback: TO gets the bytes that it had before, and waits for no stage, window or replay limit.
 pub const UNDO: &str = "modelet.dev/undo";
 /// A ModelServer annotation. Each new value ends the quarantine of the nodes that are clear.
 pub const END_QUARANTINE: &str = "modelet.dev/end-quarantine";
 
-/// A kubelet cannot set labels in this domain, so a node cannot draw a pod and its Secrets to itself.
+/// A kubelet cannot set labels in this domain, so a node cannot label itself to get a pod and its Secrets.
 const PLACEMENT_DOMAIN: &str = ".modelet.node-restriction.kubernetes.io/";
 
 /// The node label that asks for a ModelServer's DaemonSet pod.

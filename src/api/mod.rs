@@ -46,7 +46,8 @@ pub fn crds() -> [CustomResourceDefinition; 2] {
     [model_server::crd(), ModelReplica::crd()]
 }
 
-/// The watcher lists afresh after this, as it must after any quiet spell.
+/// Whether a watch has expired. That is normal after a quiet spell, and the watcher then lists again by
+/// itself.
 pub fn is_expired_watch(error: &watcher::Error) -> bool {
     matches!(error, watcher::Error::WatchError(status) if status.code == http::StatusCode::GONE)
 }

@@ -67,8 +67,8 @@ impl ModelReplicaSpec {
     }
 }
 
-/// The agent writes `agent`, and the operator the rest. No field has a default in the schema,
-/// which would make each a writer of the other's.
+/// The agent writes `agent`, and the operator writes the rest. No field has a default in the schema,
+/// because a default would make each of them write the other's fields.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct ModelReplicaStatus {

@@ -93,7 +93,8 @@ pub struct HostFolders<'a> {
     /// Holds the config file, `secrets/NAME/`, `access/token` and `tls/`.
     pub config: &'a Path,
     pub cache: &'a Path,
-    /// Holds the traffic and peers files. It is in memory, so a read-only disk cannot freeze them.
+    /// Holds the traffic and peers files. It is in memory, so they can be updated even if the disk is
+    /// read-only.
     pub live: &'a Path,
 }
 
@@ -122,7 +123,7 @@ pub fn static_pod(namespace: &str, server: &str, settings: &PodSettings, folders
     Pod { metadata, spec: Some(spec), status: None }
 }
 
-/// Pods are born in traffic, so that they serve while the operator is down.
+/// New pods have the traffic label from the start, so that they serve while the operator is down.
 fn metadata(server: &str, settings: &PodSettings) -> ObjectMeta {
     let mut all = labels::owned_by(server);
     all.insert(labels::MODE.into(), settings.mode.name().into());

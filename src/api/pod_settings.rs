@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{Mode, Resources, fingerprint};
 use crate::contract::is_default;
 
-/// Everything that takes a new pod to change.
+/// The settings that can be changed only by replacing the pod.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct PodSettings {

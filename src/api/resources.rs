@@ -141,7 +141,7 @@ pub fn parse_quantity(text: &str) -> Option<f64> {
     Some(number.parse::<f64>().ok()? * scale)
 }
 
-/// An amount of a node. What is left of an overcommitted one is negative.
+/// An amount of a node's resources. The free amount of an overcommitted node is negative.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Footprint {
     pub millicores: i64,

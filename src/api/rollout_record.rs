@@ -78,7 +78,7 @@ pub struct PodTarget {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Settled {
     pub revision: String,
-    /// Of the whole config, to tell a true copy of it from an edited one.
+    /// A fingerprint of the revision's models, which tells a true copy of its config from an edited one.
     pub fingerprint: String,
     pub pins: Vec<Pin>,
     /// It was replaced by a return to an earlier revision.

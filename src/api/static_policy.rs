@@ -1,5 +1,5 @@
-//! What the administrator allows static pods. The operator checks it to explain a refusal early,
-//! and the agent checks it again because it trusts no one else to have.
+//! What the administrator allows static pods to do. The operator checks this to explain a refusal early.
+//! The agent checks it again, because it does not trust that anyone else has.
 
 use super::{Cause, PodSettings, reason};
 

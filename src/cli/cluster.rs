@@ -44,7 +44,7 @@ pub enum ReadError {
 }
 
 impl ReadError {
-    /// A list is not found only if its whole resource is unknown.
+    /// Converts the error of a list request. Such a request gets a 404 only if the CRD is not installed.
     pub fn of_list(error: kube::Error) -> Self {
         if has_code(&error, http::StatusCode::NOT_FOUND) { Self::NotInstalled } else { Self::Cluster(error) }
     }
@@ -54,7 +54,8 @@ pub fn has_code(error: &kube::Error, code: http::StatusCode) -> bool {
     matches!(error, kube::Error::Api(status) if status.code == code)
 }
 
-/// A message may quote a model file or a web server, which must not steer the terminal.
+/// Replaces control characters. A message may quote a model file or a web server, and those must not be
+/// able to send escape sequences to the terminal.
 pub fn printable(text: &str) -> String {
     text.replace(char::is_control, " ")
 }

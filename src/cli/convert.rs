@@ -11,7 +11,7 @@ use super::model_arguments::ModelArguments;
 use crate::convert::{self, Options};
 use crate::model;
 
-/// Protobuf parsers take no more.
+/// Protobuf parsers refuse a larger message.
 const MAX_ONNX_BYTES: usize = i32::MAX as usize;
 
 #[derive(clap::Args)]

@@ -4,8 +4,8 @@ use std::io::{IsTerminal, stderr};
 
 use tracing_subscriber::EnvFilter;
 
-/// Libraries speak only of trouble, and modelet also of changes. Nothing is logged for a request.
-/// The Kubernetes client would repeat each error that it returns.
+/// Libraries log only warnings and errors, while modelet also logs changes. Nothing is logged for a
+/// request. The Kubernetes client is silenced, because it would log each error that it also returns.
 const DEFAULT_FILTER: &str = "warn,modelet=info,kube_client=off";
 
 #[derive(Clone, Copy, Default, clap::ValueEnum)]

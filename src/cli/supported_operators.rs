@@ -17,7 +17,7 @@ pub(super) fn run() -> Outcome {
     )?)
 }
 
-/// A row for each initial.
+/// A table with one row for each first letter.
 fn table(names: impl IntoIterator<Item = &'static str>) -> String {
     let mut rows = BTreeMap::<_, BTreeSet<_>>::new();
     for name in names {

@@ -1,4 +1,4 @@
-//! A summary of what a model's callers rely on, to which the model's successor is held.
+//! A summary of what a model's callers rely on. The model that replaces it is checked against this.
 //!
 //! It is kept in a ModelServer's status and sent in configs, so its size is bounded whatever the model.
 //! It holds no floats, which the API server may write back in another form.

@@ -17,7 +17,7 @@ pub struct Config {
     /// A name for this set of models, which status repeats.
     #[serde(default, skip_serializing_if = "is_default")]
     pub revision: String,
-    /// Raised to have a revision that failed or crashed tried again.
+    /// Raise this to retry a revision that failed or crashed.
     #[serde(default, skip_serializing_if = "is_default")]
     pub attempt: u32,
     /// Refuse a model whose tensors would break the callers of the one it replaces.

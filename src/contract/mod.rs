@@ -30,7 +30,7 @@ pub fn check_version(needed: u32) -> Result<(), ImageTooOld> {
 
 /// Routes of the status port.
 pub const STATUS_PATH: &str = "/status";
-/// The most of an answer that is read, since another program may hold the port.
+/// The most bytes of a status response that are read, since another program may hold the port.
 pub const LARGEST_STATUS: usize = 256 << 10;
 /// For the kubelet: the process is alive.
 pub const LIVENESS_PATH: &str = "/livez";

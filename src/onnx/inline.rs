@@ -6,7 +6,8 @@ use std::mem::take;
 use super::OnnxError;
 use super::editable::{Attribute, Function, Graph, Model, Node};
 
-/// A function may call itself, or call another so often that a small file would fill the memory.
+/// Limits on inlining. A function may call itself, or call another so often that a small file would fill
+/// the memory.
 const MAX_DEPTH: usize = 64;
 const MAX_NODES: usize = 1 << 20;
 
@@ -55,7 +56,8 @@ struct Call<'a> {
     function: &'a Function,
     /// The caller's name for each of the function's inputs and outputs. It is empty for an absent input.
     arguments: HashMap<&'a str, &'a str>,
-    /// Sets the function's other values apart from those of every other call.
+    /// A prefix for the names of the function's other values, so that they differ from those of every other
+    /// call.
     prefix: String,
 }
 
@@ -72,7 +74,8 @@ impl<'a> Call<'a> {
     fn body(&self) -> Vec<Node> {
         let mut nodes = self.function.node.clone();
         nodes.iter_mut().for_each(|node| self.bind(node));
-        // No node writes an output that is also an input, or that the function returns twice.
+        // No node writes an output that is also an input, or the second copy of one that the function
+        // returns twice. An Identity node is added for those.
         for (name, given) in self.function.output.iter().zip(&self.node.output) {
             let value = self.name_of(name);
             if !given.is_empty() && value != *given {

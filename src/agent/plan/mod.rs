@@ -166,8 +166,8 @@ impl Planner<'_> {
         self.observed.status.as_ref().filter(|status| Some(&status.identity) != record.earlier_pod.as_ref())
     }
 
-    /// The record, after a look at a new pod: one that serves becomes the last good one, and one that has
-    /// failed gives way to the last good one. This works without the API server.
+    /// Updates the record from the state of a new pod. If the pod serves, it becomes the last good one. If
+    /// it has failed, the last good one is restored. This works without the API server.
     fn verified_record(&self) -> Option<Record> {
         let mut record = self.observed.record.clone()?;
         if !record.is_unverified() {

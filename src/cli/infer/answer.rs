@@ -49,7 +49,7 @@ pub fn readable(reply: &str) -> Result<String> {
     Ok(text + if is_cut { "--json prints every value" } else { "" })
 }
 
-/// In a long row of scores, this is what people look for.
+/// The largest value of a row and its position, which is what people look for in a long row of scores.
 fn largest(row: &[Value]) -> Option<String> {
     let numbers = row.iter().enumerate().filter_map(|(index, value)| Some((index, value.as_f64()?)));
     let (index, _) = numbers.rev().max_by(|a, b| a.1.total_cmp(&b.1))?;

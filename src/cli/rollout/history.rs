@@ -25,7 +25,8 @@ pub fn describe(server: &ModelServer, specs: &[RevisionSpec]) -> String {
     record.history.iter().enumerate().map(paragraph).collect::<Vec<_>>().join("\n")
 }
 
-/// A revision may have been rolled out several times. Only the last time that it settled has a role.
+/// Marks the current and the previous revision. If one was rolled out several times, only the last entry in
+/// which it settled is marked.
 fn role(record: &RolloutRecord, index: usize) -> &'static str {
     let roles = [(&record.settled, " (current)"), (&record.previous, " (previous)")];
     let last_settled = |revision: &str| {

@@ -18,7 +18,8 @@ use super::Outcome;
 use super::cluster::{ReadError, Scope, has_code, printable};
 use crate::api::{HISTORY_FILE, KeptRevisions, ModelServer, RevisionSpec};
 
-/// The operator's status writes also change the resourceVersion, and are frequent during a rollout.
+/// An undo is retried on a conflict, because the operator's frequent status writes also change the
+/// resourceVersion.
 const UNDO_ATTEMPTS: usize = 10;
 
 /// Show a ModelServer's revisions, end a hold, or go back
@@ -139,7 +140,7 @@ async fn write(client: &Client, name: &str, change: &Change) -> kube::Result<()>
     servers.patch(name, &params, &Patch::Merge(&change.patch)).await.map(drop)
 }
 
-/// The operator's account of a ModelServer, to end a sentence with.
+/// The ModelServer's status message, to end a sentence with.
 fn status_message(server: &ModelServer) -> String {
     let message =
         server.status.as_ref().map(|status| status.message.as_str()).filter(|text| !text.is_empty());

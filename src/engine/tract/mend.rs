@@ -1,4 +1,4 @@
-//! Changes to a graph that make tract read it as ONNX means it, or refuse it.
+//! Rewrites a graph so that tract either runs it as ONNX specifies or refuses it.
 
 use tract_onnx::model::OnnxOpRegister;
 use tract_onnx::tract_core::ops::cast::cast;
@@ -92,8 +92,8 @@ impl Expansion for Retype {
     }
 }
 
-/// Takes a slice's starts, ends and steps, and passes on the steps. tract would leave an axis uncut if
-/// its step is not 1 and its bounds are unknown when the plan is made.
+/// Checks a Slice's starts, ends and steps, and outputs the steps. Without it, tract would leave an axis
+/// uncut if its step is not 1 and its bounds are unknown when the plan is made.
 #[derive(Clone, Debug)]
 struct SliceSteps;
 

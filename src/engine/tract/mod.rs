@@ -56,8 +56,8 @@ impl Engine for Tract {
 fn classify(error: TractError) -> EngineError {
     error.downcast().unwrap_or_else(|error: TractError| {
         let why = describe(&error);
-        // tract plans a graph whose shapes depend on its inputs' values, and fails only when it runs it.
-        // It has a type for one of the two ways in which it then fails.
+        // If a graph's shapes depend on its inputs' values, tract plans it and fails only at run time. That
+        // failure takes two forms. One has an error type, and the other is recognized by its text.
         let lacks_a_symbol = matches!(error.downcast_ref(), Some(TooEarly::UndeterminedSymbol(_)));
         if lacks_a_symbol || why.contains("SymbolScope") {
             EngineError::Failed(format!("a shape depends on the values of the inputs: {why}"))

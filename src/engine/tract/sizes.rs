@@ -12,7 +12,7 @@ pub(super) struct Sizes {
     extents: Vec<(usize, usize, Symbol)>,
     /// Bytes of each tensor that follows from shapes and constants alone.
     formulas: Vec<TDim>,
-    /// Symbols hold their scope weakly.
+    /// Kept alive here, because symbols hold only a weak reference to their scope.
     _scope: SymbolScope,
 }
 

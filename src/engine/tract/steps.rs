@@ -33,7 +33,8 @@ fn output_bytes(node: &TypedNode, inputs: &[TValue], symbols: &SymbolValues) -> 
         Some(shape) => {
             shape.iter().fold(fact.datum_type.size_of(), |bytes, &extent| bytes.saturating_mul(extent))
         }
-        // Where the size depends on the inputs' values, as NonZero's does, it is of the order of theirs.
+        // Where the output's size depends on the inputs' values, as NonZero's does, the inputs' size is the
+        // estimate.
         None => {
             fact.mem_size().eval_to_i64(symbols).map_or_else(|_| bytes_in(inputs), |bytes| bytes as usize)
         }

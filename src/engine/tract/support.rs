@@ -108,7 +108,8 @@ pub(super) fn check(model: &pb::ModelProto) -> Result<(), String> {
 fn refusal(node: &pb::NodeProto, opset: i64) -> Option<String> {
     let operator = qualified_name(node);
     let Some(allowed) = allowed_attributes(&operator) else { return Some(operator) };
-    // Exporters of tabular models declare whichever opset first had these.
+    // Exporters of tabular models declare the oldest opset that has these operators, so they are allowed in
+    // any opset.
     let never_changed = matches!(operator.as_str(), "Identity" | "Cast" | "Concat" | "Reshape");
     if is_standard_domain(&node.domain) && !OPSETS.contains(&opset) && !never_changed {
         return Some(format!("{operator} of opset {opset}"));
@@ -129,7 +130,7 @@ fn refusal(node: &pb::NodeProto, opset: i64) -> Option<String> {
     Some(format!("{operator} with {detail}"))
 }
 
-/// Where tract would run, and answer differently from ONNX Runtime.
+/// The cases in which tract would run a node but answer differently from ONNX Runtime.
 fn known_difference(node: &pb::NodeProto, opset: i64) -> Option<&'static str> {
     let has_input = |index: usize| node.input.get(index).is_some_and(|name| !name.is_empty());
     let activations_other_than = |usual: &[&str]| {

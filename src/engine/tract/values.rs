@@ -18,7 +18,7 @@ pub(super) fn from_tract(tensor: &tract::Tensor, datatype: DataType) -> TractRes
         Ok(tensor.try_as_plain_ram()?.as_slice::<T>()?.to_vec())
     }
     if tensor.datum_type() == DatumType::TDim {
-        // tract holds whatever might be a shape in a type of its own.
+        // tract uses a symbolic type of its own for any tensor that might be a shape.
         return from_tract(tensor.cast_to::<i64>()?.as_ref(), datatype);
     }
     let mut data = Data::zeros(datatype, 0);

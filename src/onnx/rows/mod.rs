@@ -1,7 +1,8 @@
 //! Proves that each row of a graph's outputs depends on the same row of its inputs alone.
 //!
-//! Every value is either a constant or has the rows as its first axis. An operator passes only if
-//! `rules` lists it and its operands keep it off that axis. Whatever is not proven is dependent.
+//! Every value must either be a constant or have the rows as its first axis. An operator is accepted only
+//! if `rules` lists it and, with these operands, it does not work across that axis. If there is no proof,
+//! the rows count as dependent.
 
 mod rules;
 #[cfg(test)]
@@ -55,7 +56,7 @@ fn prove(model: &pb::ModelProto, inputs: &[TensorSpec]) -> Option<()> {
             }
             _ => rules::apply(node, &operands)?,
         };
-        // An output that the rule leaves out stays unknown, and fails whatever reads it.
+        // An output that the rule leaves out stays unknown, so the proof fails at any node that reads it.
         values.extend(node.output.iter().map(String::as_str).zip(results));
     }
     require(

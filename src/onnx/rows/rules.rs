@@ -4,7 +4,7 @@ use super::{Row, Value, require};
 use crate::onnx::{attribute, int_attribute, integers, pb, qualified_name};
 use crate::tensor::element_count;
 
-/// They read one element of each operand, after broadcasting.
+/// Operators that compute each output element from one element of each operand, after broadcasting.
 #[rustfmt::skip]
 const ELEMENTWISE: &[&str] = &[
     "Abs", "Add", "And", "BitwiseAnd", "BitwiseNot", "BitwiseOr", "BitwiseXor", "Cast", "Ceil", "Celu", "Clip",
@@ -16,7 +16,7 @@ const ELEMENTWISE: &[&str] = &[
     "ai.onnx.ml.LabelEncoder",
 ];
 
-/// They give a constant when they are given constants.
+/// Operators that give a constant when they are given constants.
 const FOLDABLE: &[&str] =
     &["Concat", "Flatten", "Gather", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"];
 
@@ -172,7 +172,8 @@ impl<'a> Step<'_, 'a> {
         Some(result)
     }
 
-    /// Either a table looked up by rows, or fixed positions within each row.
+    /// Accepts a lookup in a constant table with the rows as indices, or a pick of fixed positions within
+    /// each row.
     fn gather(&self) -> Option<Row> {
         if let Some(indices) = self.row(1) {
             require(self.int("axis", 0) == 0)?;
@@ -257,7 +258,8 @@ impl<'a> Step<'_, 'a> {
         within_row(self.int("axis", default), rank)
     }
 
-    /// An attribute in older opsets and an operand in newer ones. None at all means every axis.
+    /// The axes that a node names, which are an attribute in older opsets and an operand in newer ones.
+    /// `None` if it names none, which ONNX takes to mean every axis.
     fn listed_axes(&self, operand: usize) -> Option<Vec<i64>> {
         let axes =
             attribute(self.node, "axes").map(|axes| axes.ints.clone()).or_else(|| self.integers(operand));

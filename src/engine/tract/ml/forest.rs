@@ -167,7 +167,8 @@ fn read_nodes(node: &NodeProto, position: impl Fn(i64, i64) -> TractResult<u32>)
     Ok(nodes)
 }
 
-/// Whether every path reaches a leaf. Removing nodes that nothing leads to must remove them all.
+/// Whether every path reaches a leaf. That is so if repeatedly removing the nodes that nothing leads to
+/// removes them all.
 fn always_ends(nodes: &[Node]) -> bool {
     let children = |index: usize| {
         nodes[index].next.into_iter().map(|next| next as usize).filter(move |&next| next != index)

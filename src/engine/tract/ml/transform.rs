@@ -31,7 +31,7 @@ impl Transform {
     pub(super) fn apply(self, scores: &mut [f32]) {
         match self {
             Self::Probit => scores.iter_mut().for_each(|score| *score = probit(*score)),
-            // ONNX Runtime applies nothing else to a regressor's lone score.
+            // ONNX Runtime applies only Probit to a regressor's single score.
             _ if scores.len() == 1 => {}
             Self::None => {}
             Self::Logistic => scores.iter_mut().for_each(|score| *score = logistic(*score)),
