@@ -96,8 +96,7 @@ fn spreading(rollout: &Rollout, inputs: &Inputs) -> Subset {
     let may_swap = stages::window_is_open(rollout, inputs) && start::is_possible(rollout, inputs);
     let has_it = |node: &Assessed| {
         // A replica that is still retrying loses the candidate, or it might load it outside the window.
-        let keeps_retrying =
-            node.serving().is_some() && node.failure().is_some_and(|failure| start::is_retried(failure));
+        let keeps_retrying = node.serving().is_some() && node.failure().is_some_and(start::is_retried);
         node.current.config.revision == inputs.wanted.revision && !keeps_retrying
     };
     // A node that is down is not given the candidate, because it would load it whenever it came back.
