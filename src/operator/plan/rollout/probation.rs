@@ -29,9 +29,9 @@ pub fn begin(rollout: &Rollout, inputs: &Inputs) -> Option<Probation> {
 }
 
 pub fn event(rollout: &Rollout, inputs: &Inputs) -> Option<Event> {
-    let has_way_back = rollout.previous_config.is_some()
+    let can_roll_back = rollout.previous_config.is_some()
         && rollout.previous.as_ref().is_some_and(|previous| !previous.undone);
-    let Some(revision) = rollout.settled.as_ref().map(|settled| &settled.revision).filter(|_| has_way_back)
+    let Some(revision) = rollout.settled.as_ref().map(|settled| &settled.revision).filter(|_| can_roll_back)
     else {
         return rollout.probation.is_some().then_some(Event::ProbationEnded);
     };

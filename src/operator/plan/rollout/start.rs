@@ -50,7 +50,8 @@ fn model_in_use(rollout: &Rollout, inputs: &Inputs) -> Option<Cause> {
     let is_wanted = |name: &String| inputs.wanted.models.iter().any(|model| model.name == *name);
     let pins = &rollout.settled.as_ref()?.pins;
     pins.iter().map(|pin| &pin.name).filter(|name| !is_wanted(name)).find_map(|name| {
-        let is_called = |node: &&Assessed| !node.down && node.model(name).is_some_and(|model| model.recently_called);
+        let is_called =
+            |node: &&Assessed| !node.down && node.model(name).is_some_and(|model| model.recently_called);
         let node = inputs.replicas.iter().map(|replica| replica.node).find(is_called)?.name();
         let message = format!(
             "model {name} would be removed, but it is still being called; the rollout starts after five minutes \

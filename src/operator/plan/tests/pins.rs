@@ -101,7 +101,7 @@ fn a_model_that_is_called_on_any_node_is_removed_only_once_it_is_idle_or_that_is
     }
 }
 
-/// Takes out of the status what release 0.1.0 did not store.
+/// Removes from the status the fields that release 0.1.0 did not store.
 fn as_released(world: &mut World) {
     let record = &mut world.server.status.as_mut().unwrap().rollout;
     (record.phase, record.previous, record.history) = (None, None, Vec::new());

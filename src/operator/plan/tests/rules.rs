@@ -1,4 +1,4 @@
-//! What no pass may do, whatever came before it.
+//! The invariants that every pass must keep, whatever came before it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -254,14 +254,14 @@ fn no_node_is_early(world: &World, revisions_before: &BTreeMap<String, String>) 
     let (Some(candidate), Some(settled)) = (&status.rollout.candidate, &status.rollout.settled) else {
         return;
     };
-    let is_way_back = status
+    let is_rollback = status
         .rollout
         .previous
         .as_ref()
         .is_some_and(|previous| previous.revision == candidate.revision && !previous.undone)
         || world.server.annotations().get(labels::UNDO)
             == Some(&format!("{}/{}", candidate.revision, settled.revision));
-    for replica in world.replicas.values().map(|replica| &replica.spec).filter(|_| !is_way_back) {
+    for replica in world.replicas.values().map(|replica| &replica.spec).filter(|_| !is_rollback) {
         if replica.config.revision == candidate.revision
             && revisions_before.get(&replica.node) != Some(&candidate.revision)
         {

@@ -1,4 +1,4 @@
-//! Stages, windows and the way back.
+//! Stages, windows and rollbacks.
 
 use super::kubernetes::OLD_IMAGE;
 use super::server::{BROKEN, MISSING};
@@ -154,7 +154,7 @@ fn undo_returns_to_any_settled_revision_with_its_bytes_and_waits_for_nothing() {
     world.run(12);
     assert_eq!((world.phase(), digests(&world)), (Phase::Settled, bytes));
 
-    // What was undone is no way back, so it takes its stages again.
+    // Returning to a revision that was undone is not a rollback, so it goes through its stages again.
     world.set_model("third");
     world.run(200);
     assert_eq!(world.nodes_with(&world.wanted()), ["n0"]);

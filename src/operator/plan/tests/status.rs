@@ -1,4 +1,4 @@
-//! Status must say what is so.
+//! Status must match the real state of the cluster.
 
 use super::kubernetes::BAD_IMAGE;
 use super::world::{RECOVER_AFTER, World};
