@@ -166,8 +166,8 @@ impl Planner<'_> {
         self.observed.status.as_ref().filter(|status| Some(&status.identity) != record.earlier_pod.as_ref())
     }
 
-    /// The record, after a look at a new pod: one that serves becomes the last good one, and one that has
-    /// failed gives way to the last good one. This works without the API server.
+    /// Updates the record from the state of a new pod. If the pod serves, it becomes the last good one. If
+    /// it has failed, the last good one is restored. This works without the API server.
     fn verified_record(&self) -> Option<Record> {
         let mut record = self.observed.record.clone()?;
         if !record.is_unverified() {
@@ -201,7 +201,7 @@ impl Planner<'_> {
     fn why_failed(&self, status: Option<&Status>) -> Option<String> {
         match status {
             Some(Status { failure: Some(failure), .. }) => {
-                let is_final = failure.reason.fault() != Fault::Passing || self.is_overdue();
+                let is_final = failure.reason.fault() != Fault::Transient || self.is_overdue();
                 is_final.then(|| format!("failed ({}: {})", failure.reason, failure.message))
             }
             // A large model may take any time to load.
