@@ -185,11 +185,14 @@ fn quarantines_stay_within_the_limit(world: &World) {
 }
 
 fn an_unchanged_model_keeps_its_bytes(world: &mut World) {
-    let Some(config) =
-        world.config_map.as_ref().filter(|config| config.revision == world.server.wanted_config().revision)
-    else {
+    let Some(config) = &world.config_map else { return };
+    if config.revision != world.wanted() {
+        // A model that was rolled back has no callers left, and may be pinned afresh.
+        let is_served =
+            |digest: &String| config.models.iter().any(|model| model.sha256.as_ref() == Some(digest));
+        world.memory.settled.retain(|_, digest| is_served(digest));
         return;
-    };
+    }
     let reload = world.server.annotations().get(labels::RELOAD);
     let pins = config.models.iter().map(|model| {
         ((model.name.clone(), model.uri.clone(), reload.cloned()), model.sha256.clone().unwrap())
