@@ -10,8 +10,7 @@ use prometheus::{
     TextEncoder,
 };
 
-use super::state::{Revision, Served};
-use crate::contract::FailureReason;
+use crate::contract::{FailureReason, ServedModel};
 use crate::metrics::register;
 
 const BUCKETS: [f64; 18] = [
@@ -214,20 +213,27 @@ impl Metrics {
         self.probation_reviews.with_label_values(&[model, outcome]).inc();
     }
 
-    pub fn render(&self, serving: Option<&Revision>) -> String {
+    pub fn render<'a>(&self, models: impl Iterator<Item = ModelGauges<'a>>) -> String {
         let _one_at_a_time = self.scrape.lock();
         self.info.reset();
         self.queue_depth.reset();
         self.open_sequences.reset();
-        for Served { report, runner, .. } in serving.iter().flat_map(|revision| &revision.models) {
+        for ModelGauges { report, queue_depth, open_sequences } in models {
             self.info.with_label_values(&[&report.name, &report.digest, &report.engine]).set(1);
-            self.queue_depth.with_label_values(&[&report.name]).set(runner.queue_depth() as i64);
-            self.open_sequences.with_label_values(&[&report.name]).set(runner.open_sequences() as i64);
+            self.queue_depth.with_label_values(&[&report.name]).set(queue_depth as i64);
+            self.open_sequences.with_label_values(&[&report.name]).set(open_sequences as i64);
         }
         TextEncoder::new()
             .encode_to_string(&self.registry.gather())
             .expect("gathered families are never empty")
     }
+}
+
+/// What a scrape reads from one served model.
+pub struct ModelGauges<'a> {
+    pub report: &'a ServedModel,
+    pub queue_depth: usize,
+    pub open_sequences: usize,
 }
 
 impl ModelMetrics {

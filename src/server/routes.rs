@@ -7,6 +7,7 @@ use http::StatusCode;
 
 use super::error::{ApiError, quote};
 use super::grpc::Grpc;
+use super::metrics::ModelGauges;
 use super::rest;
 use super::state::Server;
 use super::wire::http::{Request, Response, json, refusal, reply};
@@ -54,7 +55,13 @@ impl Routes {
             }
             STATUS_PATH if self.has_status => json(StatusCode::OK, &server.status()),
             METRICS_PATH if self.has_status => {
-                let text = server.metrics.render(server.revision().as_deref());
+                let revision = server.revision();
+                let models = revision.iter().flat_map(|revision| &revision.models);
+                let text = server.metrics.render(models.map(|served| ModelGauges {
+                    report: &served.report,
+                    queue_depth: served.runner.queue_depth(),
+                    open_sequences: served.runner.open_sequences(),
+                }));
                 reply(StatusCode::OK, prometheus::TEXT_FORMAT, text)
             }
             _ => match &self.grpc {
