@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use super::requests::needed_by_arrivals;
+use super::requests::{held_by_requests, needed_by_arrivals};
 use super::{headroom, limit, limit_passed_by};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(5);
@@ -28,6 +28,7 @@ static LEDGER: Mutex<Ledger> = Mutex::new(Ledger {
     reserved_bytes: 0,
     awaited_bytes: 0,
     large_runs: 0,
+    run_bytes: 0,
     loads: 0,
     load_bytes: 0,
     priority_is_taken: false,
@@ -37,10 +38,12 @@ static LEDGER: Mutex<Ledger> = Mutex::new(Ledger {
 struct Ledger {
     /// What runs were granted or await, and is perhaps not yet counted by the kernel.
     reserved_bytes: usize,
-    /// The part of that which a run is still waiting for.
+    /// The part of that which runs are still waiting for.
     awaited_bytes: usize,
     /// Requests' runs that have grown by [`CHECK_EVERY`] or more.
     large_runs: usize,
+    /// What those runs hold, each to within [`CHECK_EVERY`].
+    run_bytes: usize,
     loads: usize,
     /// What loads expect to need. Some of it may be in use already.
     load_bytes: usize,
@@ -120,11 +123,44 @@ pub(super) fn granted_bytes() -> usize {
     ledger.reserved_bytes - ledger.awaited_bytes
 }
 
+pub(super) fn has_large_runs_or_loads() -> bool {
+    let ledger = LEDGER.lock();
+    ledger.large_runs > 0 || ledger.loads > 0
+}
+
+/// A reservation that has not been granted yet. Modest runs and arriving requests need not leave room for it.
+struct Awaited(usize);
+
+impl Awaited {
+    fn new(bytes: usize) -> Self {
+        let mut ledger = LEDGER.lock();
+        ledger.reserved_bytes += bytes;
+        ledger.awaited_bytes += bytes;
+        Self(bytes)
+    }
+
+    fn grant(mut self) -> Reservation {
+        let bytes = std::mem::take(&mut self.0);
+        LEDGER.lock().awaited_bytes -= bytes;
+        Reservation { bytes, is_for_load: false }
+    }
+}
+
+impl Drop for Awaited {
+    fn drop(&mut self) {
+        let mut ledger = LEDGER.lock();
+        ledger.reserved_bytes -= self.0;
+        ledger.awaited_bytes -= self.0;
+    }
+}
+
 /// One run's use of memory.
 #[derive(Default)]
 pub struct Meter {
     is_for_load: bool,
     held_bytes: Cell<usize>,
+    /// This run's part of the ledger's `run_bytes`.
+    reported_bytes: Cell<usize>,
     /// How much the run has grown since the cgroup was last looked at.
     unchecked_bytes: Cell<usize>,
     is_large: Cell<bool>,
@@ -155,26 +191,50 @@ impl Meter {
             let passed = limit_passed_by(bytes);
             return passed.map_or(Ok(Reservation::default()), |limit| Err(Shortage::OverLimit { limit }));
         }
-        let reservation = Reservation::new(bytes, false);
+        let is_modest = limit().is_none_or(|limit| self.held_bytes.get() <= headroom(limit));
+        if is_modest {
+            // Ordinary traffic is held up neither by a run that waits, nor by a load's estimate of its need.
+            let reservation = Reservation::new(bytes, false);
+            if limit_passed_by(granted_bytes() + needed_by_arrivals()).is_none() {
+                return Ok(reservation);
+            }
+        }
+        let awaited = Awaited::new(bytes.min(limit().unwrap_or_default()));
         loop {
             // The ledger is read before the cgroup, so bytes that pass from one to the other are not missed.
             let ledger = *LEDGER.lock();
-            // A load's need is only an estimate, which must not hold up ordinary traffic during a swap.
-            let is_modest = limit().is_none_or(|limit| self.held_bytes.get() <= headroom(limit));
             let for_loads = if is_modest { 0 } else { ledger.load_bytes };
             let wanted = ledger.reserved_bytes + for_loads + needed_by_arrivals();
-            let Some(limit) = limit_passed_by(wanted) else { return Ok(reservation) };
+            let Some(limit) = limit_passed_by(wanted) else { return Ok(awaited.grant()) };
             if ledger.loads > 0 || gives_up() || !self.take_priority() {
                 return Err(Shortage::Contended);
             }
-            if ledger.large_runs > 1 || ledger.reserved_bytes > reservation.bytes {
+            let has_rivals = ledger.large_runs > 1 || ledger.reserved_bytes > awaited.0;
+            if has_rivals && self.would_fit_alone(bytes, &ledger) {
                 self.last_waited.set(Some(Instant::now()));
             } else if self.last_waited.get().is_none_or(|then| then.elapsed() > SENDING_TIME) {
                 return Err(Shortage::OverLimit { limit });
             }
-            LEDGER.lock().awaited_bytes = reservation.bytes;
             sleep(POLL_INTERVAL);
-            LEDGER.lock().awaited_bytes = 0;
+        }
+    }
+
+    /// Whether `bytes` could fit once the other runs and the requests have freed all that they hold.
+    fn would_fit_alone(&self, bytes: usize, ledger: &Ledger) -> bool {
+        let unreported = ledger.large_runs.saturating_sub(1).saturating_mul(*CHECK_EVERY);
+        let of_others = ledger.run_bytes - self.reported_bytes.get() + unreported + held_by_requests();
+        bytes <= of_others || limit_passed_by(bytes - of_others).is_none()
+    }
+
+    /// Brings the ledger up to date, if what a large run holds has changed by much.
+    fn report(&self) {
+        if self.is_large.get() {
+            // No more than the limit, so that the ledger's sum cannot overflow.
+            let held = self.held_bytes.get().min(limit().unwrap_or_default());
+            if held.abs_diff(self.reported_bytes.get()) >= *CHECK_EVERY {
+                let mut ledger = LEDGER.lock();
+                ledger.run_bytes = ledger.run_bytes - self.reported_bytes.replace(held) + held;
+            }
         }
     }
 
@@ -185,18 +245,22 @@ impl Meter {
         if self.unchecked_bytes.get() >= *CHECK_EVERY && !self.is_for_load && !self.is_large.replace(true) {
             LEDGER.lock().large_runs += 1;
         }
+        self.report();
     }
 
     pub fn count_freed(&self, bytes: usize) {
         self.held_bytes.update(|held| held.saturating_sub(bytes));
         self.unchecked_bytes.update(|unchecked| unchecked.saturating_sub(bytes));
+        self.report();
     }
 
     /// Waits until no load is under way and this run has priority. The run must hold no memory.
     pub fn wait_for_priority(&self, gives_up: impl Fn() -> bool) {
         self.held_bytes.set(0);
         if self.is_large.replace(false) {
-            LEDGER.lock().large_runs -= 1;
+            let mut ledger = LEDGER.lock();
+            ledger.large_runs -= 1;
+            ledger.run_bytes -= self.reported_bytes.take();
         }
         let has_loads = || LEDGER.lock().loads > 0;
         while !gives_up() && (has_loads() || !self.take_priority()) {
@@ -216,6 +280,7 @@ impl Drop for Meter {
         if self.is_large.get() || self.has_priority.get() {
             let mut ledger = LEDGER.lock();
             ledger.large_runs -= usize::from(self.is_large.get());
+            ledger.run_bytes -= self.reported_bytes.get();
             ledger.priority_is_taken &= !self.has_priority.get();
         }
     }

@@ -2,8 +2,8 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use super::meter::{CHECK_EVERY, granted_bytes};
-use super::{headroom, limit_passed_by};
+use super::meter::{CHECK_EVERY, Shortage, granted_bytes, has_large_runs_or_loads};
+use super::{headroom, is_swapping, limit_passed_by};
 
 static HELD_BYTES: AtomicUsize = AtomicUsize::new(0);
 /// The part of that which has not yet been read into tensors.
@@ -28,13 +28,20 @@ impl RequestMemory {
         }
     }
 
-    /// Whether there is room for the request, now that it has grown from `before` bytes. It looks at the
+    /// Checks that there is room for the request, now that it has grown from `before` bytes. It looks at the
     /// cgroup only now and then.
-    pub fn fits_after_growing(&self, before: usize) -> bool {
-        self.is_parsed
-            || self.bytes == 0
-            || self.bytes / *CHECK_EVERY <= before / *CHECK_EVERY
-            || limit_passed_by(granted_bytes() + needed_by_arrivals()).is_none()
+    pub fn check_growth(&self, before: usize) -> Result<(), Shortage> {
+        if self.is_parsed || self.bytes == 0 || self.bytes / *CHECK_EVERY <= before / *CHECK_EVERY {
+            return Ok(());
+        }
+        // Asked before and after the cgroup is read, since other work may end or begin meanwhile.
+        let is_alone = || held_by_requests() == self.bytes && !has_large_runs_or_loads() && !is_swapping();
+        let was_alone = is_alone();
+        match limit_passed_by(granted_bytes() + needed_by_arrivals()) {
+            None => Ok(()),
+            Some(limit) if was_alone && is_alone() => Err(Shortage::OverLimit { limit }),
+            Some(_) => Err(Shortage::Contended),
+        }
     }
 
     /// Says that the request is now tensors, which the kernel counts.
@@ -56,9 +63,13 @@ pub(super) fn needed_by_arrivals() -> usize {
     2 * ARRIVING_BYTES.load(Ordering::SeqCst)
 }
 
+pub(super) fn held_by_requests() -> usize {
+    HELD_BYTES.load(Ordering::SeqCst)
+}
+
 /// Whether the requests other than one of `own_bytes` hold a good part of `limit`.
 pub fn other_requests_hold_much(own_bytes: usize, limit: usize) -> bool {
-    HELD_BYTES.load(Ordering::SeqCst).saturating_sub(counted(own_bytes)) >= headroom(limit) / 2
+    held_by_requests().saturating_sub(counted(own_bytes)) >= headroom(limit) / 2
 }
 
 fn counted(bytes: usize) -> usize {

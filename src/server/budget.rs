@@ -11,11 +11,12 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
+use prometheus::IntCounter;
 use tokio::sync::Notify;
 
 use super::caller::{Caller, Pace, UnreadAnswer};
 use super::error::{ApiError, Result};
-use crate::memory::RequestMemory;
+use crate::memory::{RequestMemory, Shortage};
 
 /// Requests may together hold this many times the limit for one.
 const LARGEST_REQUESTS_HELD: usize = 2;
@@ -32,6 +33,8 @@ pub struct Budget(Arc<Pool>);
 struct Pool {
     max_request_bytes: usize,
     held: AtomicUsize,
+    /// Counts the requests that cannot fit under the memory limit, if the budget is one model's.
+    over_memory_limit: Option<IntCounter>,
     /// By address. A small request that arrives in one piece never comes here.
     transfers: Mutex<BTreeMap<usize, Arc<Transfer>>>,
 }
@@ -75,7 +78,12 @@ impl UploadWatch {
 
 impl Budget {
     pub fn new(max_request_bytes: usize) -> Self {
-        Self(Arc::new(Pool { max_request_bytes, held: AtomicUsize::new(0), transfers: Mutex::default() }))
+        Self::counting(max_request_bytes, None)
+    }
+
+    pub fn counting(max_request_bytes: usize, over_memory_limit: Option<IntCounter>) -> Self {
+        let (held, transfers) = Default::default();
+        Self(Arc::new(Pool { max_request_bytes, held, over_memory_limit, transfers }))
     }
 
     pub fn share(&self) -> Share {
@@ -153,7 +161,13 @@ impl Share {
         let before = self.bytes;
         let limit = self.pool.max_request_bytes.saturating_mul(LARGEST_REQUESTS_HELD);
         let excess = self.count(bytes).saturating_sub(limit);
-        if !self.memory.fits_after_growing(before)
+        let room = self.memory.check_growth(before);
+        if let Err(Shortage::OverLimit { limit }) = room {
+            self.count(before);
+            self.pool.over_memory_limit.iter().for_each(IntCounter::inc);
+            return Err(ApiError::OverMemoryLimit(limit));
+        }
+        if room.is_err()
             || (bytes > before
                 && excess > 0
                 && !self.pool.make_room(excess, self.transfer.as_deref(), Instant::now()))

@@ -136,8 +136,9 @@ async fn answer(server: &Server, access: Result<()>, message: Message) -> Answer
         Err(error) => (String::new(), false, (Err(error), None)),
     };
     let outcome = server.call(Protocol::Grpc, access, runner, move |mut ticket| async move {
-        ticket.share.hold(bytes.len())?;
+        // Given back first, or the request would seem to compete with itself for memory.
         drop(share);
+        ticket.share.hold(bytes.len())?;
         // The steps of a sequence must reach the model in the order that their stream gave them.
         let is_heavy = bytes.len() > if is_raw { HEAVY_COPIED_BYTES } else { HEAVY_PARSED_BYTES }
             && !ticket.runner.model().is_stateful();

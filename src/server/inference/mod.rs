@@ -79,6 +79,7 @@ impl Runner {
         sample: Arc<Sample>,
         limits: Limits,
     ) -> Self {
+        let budget = Budget::counting(limits.max_request_bytes, Some(metrics.over_memory_limit.clone()));
         let threads = model.concurrent_calls(limits.threads);
         let executor = Arc::new(Executor::new(&name, model, metrics, sample));
         Self {
@@ -91,7 +92,7 @@ impl Runner {
             quick_jobs: Mutex::default(),
             sequences: Arc::new(Sequences::new(limits.max_sequences, limits.sequence_idle)),
             start_sweeping: Once::new(),
-            budget: Budget::new(limits.max_request_bytes),
+            budget,
         }
     }
 
