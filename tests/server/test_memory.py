@@ -1,17 +1,22 @@
 """A server under a memory limit answers or refuses each request, and is never killed."""
 
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
+from select import select
 
 import numpy as np
 import pytest
 import tritonclient.grpc
+from onnx import TensorProto
+from onnx.helper import make_graph
 from onnx.helper import make_node as node
+from onnx.numpy_helper import from_array
 from toys import make_input, request, scaler
 from tritonclient.utils import InferenceServerException
 
 from support.cgroups import limited
 from support.graphs import ENGINES, build, declared, floats
+from support.serving import Reply
 
 LIMIT = 256 << 20
 WIDTH = 1 << 14
@@ -62,6 +67,42 @@ def square_of_length():
         node("MatMul", ["mask", "x"], ["y"]),
     ]
     return build(nodes, [floats("x", None, 1)], [floats("y", None, 1)], {"one": np.float32(1)})
+
+
+def endless():
+    """Keeps a copy of x, and loops as many times as x's largest element says."""
+    turn = make_graph(
+        [node("Identity", ["goes_on"], ["still"]), node("Neg", ["carried"], ["next"])],
+        "turn",
+        [declared("turn", 0), declared("goes_on", True), floats("carried")],
+        [declared("still", True), floats("next")],
+    )
+    nodes = [
+        node("Relu", ["x"], ["copy"]),
+        node("ReduceMax", ["copy"], ["most"], keepdims=0),
+        node("Cast", ["most"], ["turns"], to=TensorProto.INT64),
+        node("Loop", ["turns", "", "most"], ["y"], body=turn),
+    ]
+    return build(nodes, [floats("x", None)], [floats("y")])
+
+
+def counting(nodes, constants=None, in_branch=False):
+    """Answers how many elements are in `found`, which `nodes` make from x."""
+    nodes = [
+        *nodes,
+        node("Size", ["found"], ["size"]),
+        node("Cast", ["size"], ["count"], to=TensorProto.FLOAT),
+    ]
+    if in_branch:
+        branch = make_graph(nodes, "branch", [], [floats("count")])
+        nodes = [
+            node("ReduceMax", ["x"], ["most"], keepdims=0),
+            node("Cast", ["most"], ["any"], to=TensorProto.BOOL),
+            node("If", ["any"], ["y"], then_branch=branch, else_branch=branch),
+        ]
+    else:
+        nodes.append(node("Identity", ["count"], ["y"]))
+    return build(nodes, [floats("x", None)], [floats("y")], constants)
 
 
 def entries(site, engine, **models):
@@ -156,6 +197,101 @@ def test_large_requests_for_many_models_at_once_stay_within_the_limit(serve):
     with ThreadPoolExecutor(24) as callers:
         assert set(callers.map(status, names * 4)) <= {200, 503}
     server.until(lambda: status("m0") == 200)
+
+
+def test_a_request_that_can_never_be_admitted_is_told_the_limit(serve):
+    # The engine computes the table once, as it loads the model, so the file stays small.
+    nodes = [
+        node("Range", ["zero", "length", "one"], ["table"]),
+        node("ReduceMax", ["x"], ["most"], keepdims=0),
+        node("Cast", ["most"], ["index"], to=TensorProto.INT64),
+        node("Gather", ["table", "index"], ["y"]),
+    ]
+    bounds = dict(zip(["zero", "length", "one"], np.float32([0, 40 << 20, 1]), strict=True))
+    model = build(nodes, [floats("x", None)], [floats("y")], bounds)
+    server = serve("onnxruntime", f"--max-request-bytes={LIMIT // 4}", m=model)
+    # The swap that brought the model ends a moment after the model serves.
+    server.until(lambda: ask(server, np.ones(15 << 20, "f")).status != 503)
+    assert_names_the_limit(ask(server, np.ones(15 << 20, "f")))
+    assert server.metric("engine_errors_total", kind="memory") == 2
+    assert answer(ask(server, [7])) == [7]
+
+
+def test_a_run_that_can_never_fit_does_not_wait_for_a_long_one(serve):
+    server = serve("onnxruntime", "--threads=2", m=all_pairs(), other=all_pairs(), long=endless())
+    with closing(server.send("/v2/models/long/infer", np.full(400_000, 1e15, "f").tobytes(), BARE)):
+        server.until_busy()
+        assert_names_the_limit(ask(server, np.ones(8100)))
+        assert set(answer(ask(server, np.ones(1000), "other"))) == {1000}
+        assert server.metric("timeouts_total") == 0
+
+
+def test_a_run_that_waits_for_memory_does_not_hold_up_modest_ones(serve):
+    holder = endless()
+    holder.graph.node[-1].output[0] = "last"
+    holder.graph.node.insert(0, node("Tile", ["x", "times"], ["held"]))
+    holder.graph.node[1].input[0] = "held"
+    holder.graph.node.extend(
+        [node("Add", ["copy", "last"], ["sum"]), node("ReduceMax", ["sum"], ["y"], keepdims=0)]
+    )
+    holder.graph.initializer.append(from_array(np.array([32_000]), "times"))
+    server = serve("onnxruntime", "--threads=2", m=sum_below(), other=all_pairs(), long=holder)
+    with closing(server.send("/v2/models/long/infer", np.full(600, 1e15, "f").tobytes(), BARE)):
+        server.until_busy()
+        server.until_busy()
+        waiting = server.send("/v2/models/m/infer", request(23_000_000, datatype="INT64"))
+        server.until_busy()
+        assert set(answer(ask(server, np.ones(1000), "other"))) == {1000}
+        assert not select([waiting.sock], [], [], 0)[0], "the large run is still waiting"
+    assert Reply.on(waiting).data == [sum(range(23_000_000))]
+
+
+MASK = [
+    node("Cast", ["x"], ["bytes"], to=TensorProto.UINT8),
+    node("Unsqueeze", ["bytes", "axes"], ["column"]),
+    node("Expand", ["column", "shape"], ["mask"]),
+    node("NonZero", ["mask"], ["found"]),
+]
+MASK_SHAPE = {"axes": [1], "shape": [1, 1, 1, 2000]}
+SORT = [
+    node("Tile", ["x", "times"], ["all"]),
+    node("Shape", ["all"], ["length"]),
+    node("Div", ["length", "parts"], ["k"]),
+    node("TopK", ["all", "k"], ["found", "places"]),
+]
+BOXES = [
+    node("Unsqueeze", ["x", "axes"], ["corner"]),
+    node("Expand", ["corner", "corners"], ["boxes"]),
+    node("Expand", ["x", "classes"], ["scores"]),
+    node("NonMaxSuppression", ["boxes", "scores", "most"], ["found"]),
+]
+
+
+@pytest.mark.parametrize(
+    ("model", "too_large", "count_for_three"),
+    [
+        (counting(MASK, MASK_SHAPE), np.ones(4000), 24_000),
+        (counting(MASK, MASK_SHAPE, in_branch=True), np.ones(4000), 24_000),
+        (counting([node("Unique", ["x"], ["found"])]), np.arange(2_500_000), 3),
+        (counting([node("Unique", ["x"], ["found"], axis=0)]), np.arange(2_500_000), 3),
+        (counting(SORT, {"times": [1000], "parts": [20]}), np.ones(20_000), 150),
+        (
+            counting(BOXES, {"axes": [1], "corners": [1, 1, 4], "classes": [1, 200_000, 1], "most": [99]}),
+            np.ones(50),
+            1_800_000,
+        ),
+    ],
+    ids=["NonZero", "NonZero in a branch", "Unique", "Unique slices", "TopK", "NonMaxSuppression"],
+)
+def test_an_operators_own_working_memory_is_bounded_too(serve, model, too_large, count_for_three):
+    server = serve("onnxruntime", "--threads=2", m=model)
+    assert_names_the_limit(ask(server, too_large))
+    assert answer(ask(server, [1, 2, 3])) == [count_for_three]
+
+
+def test_a_large_mask_that_is_mostly_zeros_fits(serve):
+    server = serve("onnxruntime", m=counting(MASK, MASK_SHAPE))
+    assert answer(ask(server, np.arange(4000) == 7)) == [8000]
 
 
 def test_large_runs_make_room_for_a_load(site, serve):

@@ -1,7 +1,6 @@
 """A new revision that fails live requests is rolled back, unless the previous one would fail them too."""
 
 import json
-import platform
 import random
 import signal
 
@@ -164,11 +163,12 @@ def test_a_death_in_probation_brings_the_previous_revision_back_until_the_attemp
     assert (version(server.serving("r2")), server.status["failure"]) == (2, None)
 
 
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="only the x86 instruction set traps on division")
 def test_a_model_that_crashes_on_a_new_kind_of_input_is_not_served_again(site):
-    server = swapped_to(site, faulty.crashing(2, above=LARGE))
+    server = swapped_to(site, faulty.hanging(2, above=LARGE))
+    waiting = server.send("/v2/models/m/infer", request([2 * LARGE]))
+    server.crash_during_a_run()
     with pytest.raises(ConnectionError):
-        version(server, 2 * LARGE)
+        waiting.getresponse()
     assert server.process.wait(60) == -signal.SIGFPE
     assert version(site.serve().serving("r1"), 2 * LARGE) == 1
 

@@ -1,6 +1,5 @@
 """A new model answers the requests that the old one lately answered, before it takes any of its own."""
 
-import platform
 import re
 import signal
 
@@ -52,10 +51,11 @@ def test_a_bad_model_never_answers_a_caller(site, server, model, gates, evidence
     assert server.metric("replays_total", outcome="failed") == 1
 
 
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="only the x86 instruction set traps on division")
 def test_a_model_that_crashes_on_the_sample_is_not_served_after_the_restart(site, server):
     ask(server, [500])
-    site.want("r2", faulty.crashing(2))
+    site.want("r2", faulty.hanging(2))
+    server.until(lambda: server.metric("model_loads_total") == 2)
+    server.crash_during_a_run()
     assert server.process.wait(60) == -signal.SIGFPE
     server = site.serve()
     assert (server.failure("r2")["reason"], version(server.serving("r1"))) == ("Crashed", 1)

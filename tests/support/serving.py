@@ -73,6 +73,21 @@ class Server:
         self.process.kill()
         self.process.wait()
 
+    def until_busy(self):
+        """Waits until the server has computed for a fifth of a second more, as it does in an endless run."""
+
+        def seconds():
+            fields = Path(f"/proc/{self.process.pid}/stat").read_text().rpartition(")")[2].split()
+            return int(fields[11]) / os.sysconf("SC_CLK_TCK")
+
+        before = seconds()
+        self.until(lambda: seconds() >= before + 0.2, "a run")
+
+    def crash_during_a_run(self):
+        """Ends the process as a fault in an engine would."""
+        self.until_busy()
+        self.process.send_signal(signal.SIGFPE)
+
     @contextmanager
     def paused(self):
         self.process.send_signal(signal.SIGSTOP)

@@ -60,19 +60,6 @@ def hanging(version: int, above: float = WARM_UP) -> bytes:
     return slow(version, above, turns=1 << 62)
 
 
-def crashing(version: int, above: float = WARM_UP) -> bytes:
-    """Ends the process on x86, where ONNX Runtime traps when it divides the lowest integer by -1."""
-    nodes = [
-        node("Where", ["is_above", "lowest", "zero"], ["dividend"]),
-        node("Where", ["is_above", "minus_one", "one"], ["divisor"]),
-        node("Div", ["dividend", "divisor"], ["quotient"]),
-        node("Cast", ["quotient"], ["nothing"], to=TensorProto.FLOAT),
-        node("Add", ["sum", "nothing"], ["y"]),
-    ]
-    lowest, zero, one, minus_one = np.array([-(1 << 31), 0, 1, -1], np.int32)
-    return _adder(version, above, nodes, lowest=lowest, zero=zero, one=one, minus_one=minus_one)
-
-
 def _adder(version: int, above: float, nodes: Sequence[NodeProto], **constants: object) -> bytes:
     """`nodes` make y from `sum`, which is the right answer, and from the mask `is_above`."""
     constants |= {"version": np.float32(version), "above": np.float32(above)}

@@ -12,7 +12,7 @@ use ort::sys::{OrtAllocator, OrtMemoryInfo};
 
 use super::values::call;
 use crate::engine::{EngineError, Run};
-use crate::memory::Block;
+use crate::memory::{Block, Reservation};
 
 /// The library's kernels rely on this alignment, and may read this far past a buffer's end.
 const ALIGNMENT: usize = 64;
@@ -45,6 +45,16 @@ thread_local! {
 struct Call<'a> {
     run: &'a Run,
     refusal: Cell<Option<EngineError>>,
+    /// What [`reserve_scratch`] was last granted, and how many bytes that is.
+    scratch: Cell<Option<(Reservation, usize)>>,
+}
+
+impl Call<'_> {
+    fn release_scratch(&self) {
+        if let (Some((_reservation, bytes)), Some(meter)) = (self.scratch.take(), self.run.meter()) {
+            meter.count_freed(bytes);
+        }
+    }
 }
 
 /// Lies just before each buffer, and says how to free it.
@@ -91,14 +101,29 @@ pub(super) fn metered<T>(run: &Run, work: impl FnOnce() -> T) -> (T, Option<Engi
             CURRENT.set(ptr::null());
         }
     }
-    let call = Call { run, refusal: Cell::new(None) };
+    let call = Call { run, refusal: Cell::new(None), scratch: Cell::new(None) };
     let _clear = Clear;
     CURRENT.set(ptr::from_ref(&call).cast());
-    (work(), call.refusal.take())
+    let outcome = work();
+    call.release_scratch();
+    (outcome, call.refusal.take())
+}
+
+/// Reserves working memory that an operator is about to take from elsewhere than this allocator.
+///
+/// The reservation lasts until the run next allocates. By then the operator has written to that memory, so
+/// the cgroup counts it. `bytes` is not called for a quick run.
+pub(super) fn reserve_scratch(bytes: impl FnOnce() -> usize) -> ort::Result<()> {
+    with_current(|call| {
+        let Some(call) = call.filter(|call| call.run.meter().is_some()) else { return Ok(()) };
+        call.release_scratch();
+        let bytes = bytes();
+        call.scratch.set(Some((call.run.reserve(|| bytes).map_err(fail_run)?, bytes)));
+        Ok(())
+    })
 }
 
 /// For our own operators: the error to give the library, so that `metered` returns this one with its type.
-#[cfg(target_arch = "x86_64")]
 pub(super) fn fail_run(error: EngineError) -> ort::Error {
     let for_library = ort::Error::new(error.to_string());
     with_current(|call| call.map(|call| call.refusal.set(Some(error))));
@@ -112,7 +137,10 @@ fn with_current<T>(work: impl FnOnce(Option<&Call>) -> T) -> T {
 
 extern "system-unwind" fn allocate(_: *mut OrtAllocator, bytes: usize) -> *mut c_void {
     let buffer = with_current(|call| match call {
-        Some(call) => for_run(call.run, bytes).map_err(|error| call.refusal.set(Some(error))).ok(),
+        Some(call) => {
+            call.release_scratch();
+            for_run(call.run, bytes).map_err(|error| call.refusal.set(Some(error))).ok()
+        }
         // Weights, and the scratch space of the library's own threads, where an exception would be fatal.
         None => from_malloc(bytes),
     });

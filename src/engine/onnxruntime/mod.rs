@@ -4,6 +4,7 @@ mod allocator;
 #[cfg(target_arch = "x86_64")]
 mod chains;
 mod edit;
+mod guards;
 mod library;
 mod open;
 mod optimizers;

@@ -1,4 +1,4 @@
-//! Rewrites a graph where that makes it exact or faster, and opens a session on it.
+//! Rewrites a graph where that makes it exact, safe or faster, and opens a session on it.
 
 use ort::session::Session;
 use ort::session::builder::{GraphOptimizationLevel, SessionBuilder};
@@ -8,7 +8,7 @@ use prost::Message;
 use super::chains;
 use super::optimizers::Optimizers;
 use super::unsigned::{self, Fusion};
-use super::{tune, weights};
+use super::{guards, tune, weights};
 use crate::onnx::Graph;
 
 pub(super) fn open(builder: SessionBuilder, mut graph: Graph, threads: usize) -> ort::Result<Session> {
@@ -39,11 +39,15 @@ pub(super) fn open(builder: SessionBuilder, mut graph: Graph, threads: usize) ->
     let may_saturate =
         cfg!(target_arch = "x86_64") && !tune::has_vnni() && unsigned::applies_to(&graph.proto);
     let has_external_data = graph.has_external_data();
-    if !may_saturate && !has_external_data {
+    let hazards = guards::find(&graph.proto);
+    if !may_saturate && !has_external_data && hazards.is_empty() {
         return commit_as_it_is(builder, graph);
     }
 
     let mut model = graph.into_editable().map_err(ort::Error::wrap)?;
+    if !hazards.is_empty() {
+        builder = builder.with_operators(guards::install(&mut model, &hazards, threads)?)?;
+    }
     if may_saturate {
         // The library quantizes float weights between two quantized layers, to signed bytes. This makes
         // those unsigned too.

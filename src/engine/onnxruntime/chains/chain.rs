@@ -97,6 +97,12 @@ impl<A: Arithmetic> Chain<A> {
         Ok(())
     }
 
+    /// The most memory that [`Self::run`] takes for this many rows of the output.
+    pub(super) fn scratch_bytes(&self, extents: &[[usize; 2]], rows: usize) -> usize {
+        let sizes = self.buffer_sizes(extents, rows.min(self.tallest_band(extents)));
+        sizes.iter().sum::<usize>().saturating_mul(size_of::<Vector>())
+    }
+
     /// The most rows of the output that can be made at once within `BAND_BYTES`, and at least one.
     fn tallest_band(&self, extents: &[[usize; 2]]) -> usize {
         let last = *self.last_band.lock();

@@ -117,6 +117,9 @@ fn compute<A: Arithmetic>(chain: &Chain<A>, threads: usize, call: &ComputeContex
             jobs.push((image, start..start + target.len() / pitch, Mutex::new(target)));
         }
     }
+    allocator::reserve_scratch(|| {
+        chain.scratch_bytes(&extents, share).saturating_mul(jobs.len().min(threads))
+    })?;
     let failure = Mutex::new(None);
     call.par_for(jobs.len(), 0, |index| {
         let (image, rows, target) = &jobs[index];

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use super::operators::{Operand, QUANTIZE, known};
+use crate::engine::onnxruntime::guards;
 use crate::onnx::editable::{Graph, Node};
 use crate::onnx::pb::TensorProto;
 use crate::onnx::pb::tensor_proto::DataType;
@@ -93,6 +94,9 @@ impl Types {
     fn output(&self, node: &Node, position: usize, returned: &[Option<Type>]) -> Option<Type> {
         let like = |input: usize| self.of(node.operand(input)?);
         let named = |attribute| Some(Type::of_code(node.attribute(attribute)?.i.filter(|&i| i != 0)? as i32));
+        if node.domain == guards::DOMAIN {
+            return like(0);
+        }
         match (known(&node.domain, &node.op_type)?, position) {
             ("If" | "Scan", _) => *returned.get(position)?,
             ("Loop", _) => *returned.get(position + 1)?,
