@@ -27,6 +27,8 @@ pub const PROMOTE: &str = "modelet.dev/promote";
 pub const UNDO: &str = "modelet.dev/undo";
 /// A ModelServer annotation. Each new value ends the quarantine of the nodes that are clear.
 pub const END_QUARANTINE: &str = "modelet.dev/end-quarantine";
+/// The annotations of a ModelServer that the planner reads. The operator drops all others on arrival.
+pub const SERVER_ANNOTATIONS: [&str; 4] = [RELOAD, PROMOTE, UNDO, END_QUARANTINE];
 
 /// A kubelet cannot set labels in this domain, so a node cannot label itself to get a pod and its Secrets.
 const PLACEMENT_DOMAIN: &str = ".modelet.node-restriction.kubernetes.io/";

@@ -83,6 +83,7 @@ def test_upgrades_drop_no_request_and_a_bad_image_stops_at_one_node(
         )
 
         helm_upgrade("--set=image.tag=next")
+        assert server.get()["status"]["wantedImage"].endswith(":next"), "helm returned before status was true"
         eventually(lambda: images(server) == images(static) == {"next"}, "the new image", timeout=180)
         server.settle(nodes)
         static.settle(1)

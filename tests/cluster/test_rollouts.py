@@ -165,7 +165,8 @@ def test_pods_roll_ahead_of_the_model_that_needs_them_and_a_bad_pod_is_taken_bac
         namespace.secret("login", {"token": "secret"})
         namespace.kubectl("delete", "secret", "former")
         model = store.model(2) | {"credentialsSecretName": "login"}
-        server.patch(models=[model])
+        # The former Secret stays in the pods until the probation is over.
+        server.patch(models=[model], rollout={"probation": "5s"})
         eventually(lambda: store.downloads[model["uri"]], "the new model's download", timeout=120)
         assert not set(server.containers().values()) & set(first_pods.values())
         eventually(

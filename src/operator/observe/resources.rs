@@ -12,7 +12,9 @@ impl Watched for ModelServer {
     fn into_row(self) -> Option<Self> {
         let ObjectMeta { name, namespace, uid, generation, mut annotations, deletion_timestamp, .. } =
             self.metadata;
-        annotations.get_or_insert_default().retain(|key, _| key == labels::RELOAD);
+        annotations
+            .get_or_insert_default()
+            .retain(|key, _| labels::SERVER_ANNOTATIONS.contains(&key.as_str()));
         let metadata = ObjectMeta { name, namespace, uid, generation, annotations, ..Default::default() };
         deletion_timestamp.is_none().then_some(Self { metadata, ..self })
     }

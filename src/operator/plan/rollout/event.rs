@@ -1,5 +1,7 @@
 //! What has happened to a rollout, by what its replicas report.
 
+use std::collections::BTreeMap;
+
 use super::phase::Event;
 use super::{Inputs, Rollout, canary, deadline, failure, pins, probation, retry, stages, start};
 use crate::api::Phase;
@@ -88,11 +90,15 @@ fn canary_passed(rollout: &Rollout, inputs: &Inputs) -> Option<Event> {
     if serving.revision != inputs.wanted.revision {
         return None;
     }
-    let compared = serving
-        .models
-        .iter()
-        .filter_map(|model| Some(format!("model {}: {}", model.name, model.comparison.as_ref()?)));
-    let comparison = Some(Vec::from_iter(compared).join("; ")).filter(|text| !text.is_empty());
+    let mut compared: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
+    for model in &serving.models {
+        if let Some(comparison) = &model.comparison {
+            compared.entry(comparison).or_default().push(&model.name);
+        }
+    }
+    let phrases =
+        compared.iter().map(|(comparison, names)| format!("model {}: {comparison}", names.join(", ")));
+    let comparison = Some(Vec::from_iter(phrases).join("; ")).filter(|text| !text.is_empty());
     Some(Event::CanaryPassed {
         pins: pins::found(&serving.models, inputs.wanted, inputs.reload()),
         comparison: comparison
