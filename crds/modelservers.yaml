@@ -803,7 +803,7 @@ spec:
                     nullable: true
                     properties:
                       fingerprint:
-                        description: Of the whole config, to tell a true copy of it from an edited one.
+                        description: A fingerprint of the revision's models, which tells a true copy of its config from an edited one.
                         type: string
                       pins:
                         items:
@@ -938,7 +938,7 @@ spec:
                     nullable: true
                     properties:
                       fingerprint:
-                        description: Of the whole config, to tell a true copy of it from an edited one.
+                        description: A fingerprint of the revision's models, which tells a true copy of its config from an edited one.
                         type: string
                       pins:
                         items:

@@ -72,8 +72,7 @@ spec:
                   the first revision.
                 properties:
                   attempt:
-                    description: Raised to have a revision that failed or crashed
-                      tried again.
+                    description: Raise this to retry a revision that failed or crashed.
                     format: uint32
                     minimum: 0
                     type: integer
@@ -588,8 +587,8 @@ spec:
             type: object
           status:
             description: |-
-              The agent writes `agent`, and the operator the rest. No field has a default in the schema,
-              which would make each a writer of the other's.
+              The agent writes `agent`, and the operator writes the rest. No field has a default in the schema,
+              because a default would make each of them write the other's fields.
             nullable: true
             properties:
               agent:
@@ -1673,8 +1672,8 @@ spec:
                     nullable: true
                     properties:
                       fingerprint:
-                        description: Of the whole config, to tell a true copy of it
-                          from an edited one.
+                        description: A fingerprint of the revision's models, which
+                          tells a true copy of its config from an edited one.
                         type: string
                       pins:
                         items:
@@ -1818,8 +1817,8 @@ spec:
                     nullable: true
                     properties:
                       fingerprint:
-                        description: Of the whole config, to tell a true copy of it
-                          from an edited one.
+                        description: A fingerprint of the revision's models, which
+                          tells a true copy of its config from an edited one.
                         type: string
                       pins:
                         items:

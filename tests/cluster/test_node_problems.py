@@ -217,13 +217,14 @@ def test_a_cut_off_operator_evicts_nothing_and_a_dead_one_is_succeeded(cluster, 
     assert [server.version_on(node) for node in others] == [2, 2]
 
 
-@pytest.mark.disruptive
-def test_status_shows_when_a_quarantine_ends_and_an_annotation_ends_it(cluster, namespace, store):
-    server = namespace.model_server(models=[store.model(1)])
+def test_status_shows_when_a_quarantine_ends_and_an_annotation_ends_it(cluster, namespace, store, problem):
+    server = namespace.model_server(
+        models=[store.model(1)], nodeProblems=watching(problem) | {"recoverAfter": "1h"}
+    )
     first, *others = server.settle()
-    cluster.set_condition(first, "KernelDeadlock", "True")
+    cluster.set_condition(first, problem, "True")
     wait_for_service(server, *others)
-    cluster.set_condition(first, "KernelDeadlock", "False")
+    cluster.set_condition(first, problem, "False")
     eventually(lambda: "in quarantine until" in server.replicas()[first]["status"]["message"], "its end")
     assert server.replicas()[first]["status"]["inTraffic"] is False
     namespace.kubectl("annotate", "modelserver", server.name, "modelet.dev/end-quarantine=now")

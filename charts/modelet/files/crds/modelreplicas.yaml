@@ -53,7 +53,7 @@ spec:
                 description: What to serve. It has no models until a canary has served the first revision.
                 properties:
                   attempt:
-                    description: Raised to have a revision that failed or crashed tried again.
+                    description: Raise this to retry a revision that failed or crashed.
                     format: uint32
                     minimum: 0.0
                     type: integer
@@ -506,8 +506,8 @@ spec:
             type: object
           status:
             description: |-
-              The agent writes `agent`, and the operator the rest. No field has a default in the schema,
-              which would make each a writer of the other's.
+              The agent writes `agent`, and the operator writes the rest. No field has a default in the schema,
+              because a default would make each of them write the other's fields.
             nullable: true
             properties:
               agent:
