@@ -125,3 +125,11 @@ fn a_traffic_write_that_keeps_failing_does_not_end_the_plan() {
     assert!(!batch.preempt(&traffic(&["a"], &["b"])));
     assert!(batch.preempt(&traffic(&["a"], &["b", "c"])));
 }
+
+#[test]
+fn every_notice_is_sent_however_many_there_are() {
+    let (mut plan, count) = (plan(), 2 * MAX_WRITES_PER_GROUP);
+    let others = run(&mut Batch::new(self::plan(), None)).matches("Event").count() - plan.notices.len();
+    plan.notices = vec![Notice { cause: Cause::new("Moved", ""), kind: NoticeKind::Move }; count];
+    assert_eq!(run(&mut Batch::new(plan, None)).matches("Event").count(), others + count);
+}

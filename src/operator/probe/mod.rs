@@ -218,3 +218,60 @@ fn record_reply(probe: &mut Probe, reply: Reply, host_down: bool, at: Timestamp)
     };
     probe.record(contact, report, at)
 }
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::api::core::v1::{Node, Pod};
+    use serde_json::{from_value, json};
+
+    use super::*;
+    use crate::api::pod::{CONTAINER_NAME, STATUS_PORT_NAME};
+    use crate::api::{ModelServer, labels};
+
+    fn running_pod(port: u16) -> Pod {
+        let owner = json!({"apiVersion": "apps/v1", "kind": "DaemonSet", "name": "m", "uid": "owner"});
+        let pod = json!({
+            "metadata": {
+                "name": "m-1", "uid": "pod", "creationTimestamp": "2020-01-01T00:00:00Z", "ownerReferences": [owner],
+                "labels": {labels::SERVER: "m", labels::POD_HASH: "hash"},
+            },
+            "spec": {
+                "nodeName": "n1",
+                "containers": [{"name": CONTAINER_NAME, "ports": [{"name": STATUS_PORT_NAME, "containerPort": port}]}],
+            },
+            "status": {"podIP": "127.0.0.1", "containerStatuses": [{"name": CONTAINER_NAME, "state": {"running": {}}}]},
+        });
+        from_value(pod).unwrap()
+    }
+
+    #[tokio::test]
+    async fn a_pod_that_leaves_the_targets_and_returns_at_once_keeps_its_probe() {
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let (mut store, key) = (Store::default(), Key::new("", "m"));
+        store.record::<Node>(from_value(json!({"metadata": {"name": "n1"}})).unwrap());
+        store.record(ModelServer::new("m", Default::default()));
+        store.record(running_pod(listener.local_addr().unwrap().port()));
+        let (asked, mut requests) = mpsc::unbounded_channel();
+        let status = move || {
+            asked.send(()).unwrap();
+            std::future::ready(r#"{"identity": "pod"}"#)
+        };
+        let routes = axum::Router::new().route(crate::contract::STATUS_PATH, axum::routing::get(status));
+        tokio::spawn(axum::serve(listener, routes).into_future());
+
+        let (sender, mut updates) = mpsc::channel(8);
+        let mut prober = Prober::new(client().unwrap(), sender, Arc::new(Metrics::new()));
+        prober.set_targets(&store, &key, true);
+        updates.recv().await.unwrap()(&mut store);
+        assert_eq!(store.pods_of(&key).next().unwrap().probe.contact, Contact::Answering);
+
+        let mut without_pod = Store::default();
+        without_pod.record::<Node>(from_value(json!({"metadata": {"name": "n1"}})).unwrap());
+        prober.set_targets(&without_pod, &key, true);
+        prober.set_targets(&store, &key, true);
+        for _ in 0..3 {
+            requests.recv().await.unwrap();
+        }
+        assert!(updates.try_recv().is_err(), "the probe was forgotten, or recorded by a second task");
+    }
+}
