@@ -2599,7 +2599,7 @@ spec:
           pair[0].?metadata.labels.orValue({}).all(k, k == 'modelet.dev/traffic'
             || pair[1].?metadata.labels[?k] == pair[0].?metadata.labels[?k]))
         && [[object, oldObject], [oldObject, object]].all(pair,
-          pair[0].?metadata.annotations.orValue({}).all(k, k in ['modelet.dev/config', 'modelet.dev/peers']
+          pair[0].?metadata.annotations.orValue({}).all(k, k in ['modelet.dev/config', 'modelet.dev/config-sent', 'modelet.dev/peers']
             || pair[1].?metadata.annotations[?k] == pair[0].?metadata.annotations[?k]))
 ---
 # Source: modelet/templates/policies.yaml

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from lab import eventually, models
+from lab import eventually, models, rollouts
 from lab.cluster import CommandFailed, run
 
 MIB = 1 << 20
@@ -79,6 +79,8 @@ def test_a_revision_that_fails_on_the_last_node_is_taken_back_from_the_others(cl
     del store.files["v1.onnx"]  # The way back must lie in the caches.
     to_peers = ["-s", server.pod_address(last).ip, "-p", "tcp", "--dport", "9090"]
     with cluster.blocking(last, *to_peers, verdict="REJECT"), server.load() as load:
+        # If only the last node had a sample, it would be the canary.
+        rollouts.wait_for_samples(server)
         # The source changes after the first node has read it, and the last node has no other.
         model = store.model(2, ballast=MIB)
         store.bytes_per_second = MIB / 60

@@ -50,7 +50,7 @@ spec:
         || oldObject.metadata.?labels[?'modelet.dev/server'].hasValue()
         && {{ include "modelet.sameSpecAndOwners" . | indent 8 | trim }}
         && {{ include "modelet.unchanged" (dict "field" "metadata.labels" "except" "k == 'modelet.dev/traffic'") | indent 8 | trim }}
-        && {{ include "modelet.unchanged" (dict "field" "metadata.annotations" "except" "k in ['modelet.dev/config', 'modelet.dev/peers']") | indent 8 | trim }}
+        && {{ include "modelet.unchanged" (dict "field" "metadata.annotations" "except" "k in ['modelet.dev/config', 'modelet.dev/config-sent', 'modelet.dev/peers']") | indent 8 | trim }}
 {{ include "modelet.enforce" "modelet-operator-pods" }}
 ---
 apiVersion: admissionregistration.k8s.io/v1

@@ -99,6 +99,7 @@ fn server_pod(pod: &Pod, spec: &PodSpec, footprint: Footprint) -> Option<(String
         status_address: status_address(spec, status),
         in_traffic: pod.labels().get(labels::TRAFFIC).is_some_and(|value| value == labels::TRAFFIC_ON),
         config_annotation: pod.annotations().get(labels::CONFIG).cloned(),
+        config_sent: pod.annotations().get(labels::CONFIG_SENT).and_then(|time| time.parse().ok()),
         peers_annotation: pod.annotations().get(labels::PEERS).cloned(),
         blocked: blocked(status, container),
         crash: container.and_then(|container| crash(container, spec)),

@@ -1,16 +1,20 @@
 //! The writes that take ModelReplicas, nodes and pods from what was observed to what was decided.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use kube::ResourceExt;
 
 use super::clock::Clock;
 use super::decision::Decision;
 use super::notices::{self, Notice};
-use super::observed::{Observed, PodView};
+use super::observed::{Contact, Observed, PodView};
 use super::{peers, replica_status};
 use crate::api::{Mode, ModelReplicaSpec, ModelReplicaStatus, RolloutRecord, labels};
 use crate::contract::Config;
+
+/// A config reaches its server in a second, and on a large fleet a probe shows that within four more.
+const RESEND_AFTER: Duration = Duration::from_secs(6);
 
 /// Every list is empty when all is as it should be.
 #[derive(Debug, Default, PartialEq)]
@@ -84,7 +88,7 @@ pub fn between(
                     needs_annotation(view, &decision.config, settled).then(|| texts.of(&decision.config));
                 let peers =
                     peer_files.get(pod.name.as_str()).and_then(|file| serde_json::to_string(file).ok());
-                let edits: BTreeMap<_, _> = [
+                let mut edits: BTreeMap<_, _> = [
                     (labels::CONFIG, pod.config_annotation.as_deref(), config),
                     (labels::PEERS, pod.peers_annotation.as_deref(), peers.as_deref()),
                 ]
@@ -92,6 +96,9 @@ pub fn between(
                 .filter(|(_, current, wanted)| current != wanted)
                 .map(|(key, _, wanted)| (key, wanted.map(String::from)))
                 .collect();
+                if edits.contains_key(labels::CONFIG) || has_missed(view, &decision.config, clock) {
+                    edits.insert(labels::CONFIG_SENT, Some(clock.now().to_string()));
+                }
                 if !edits.is_empty() {
                     changes.annotations.push((reference(), edits));
                 }
@@ -120,6 +127,25 @@ fn needs_annotation(view: &PodView, config: &Config, settled: &Config) -> bool {
     view.pod.config_annotation.is_some()
         || config != settled
         || mounted.is_some_and(|revision| revision != settled.revision)
+}
+
+/// A busy kubelet can project the annotations as they were before a change, and mends that only at its
+/// next sync, a minute later. Any further change to the pod makes it sync at once.
+fn has_missed(view: &PodView, config: &Config, clock: &Clock) -> bool {
+    let (Some(sent), Some(report), Contact::Answering) =
+        (view.pod.config_sent, &view.probe.report, view.probe.contact)
+    else {
+        return false;
+    };
+    let revision = &config.revision;
+    let has_it = config.models.is_empty()
+        || report.serving.as_ref().is_some_and(|serving| serving.revision == *revision)
+        || report.progress.as_ref().is_some_and(|progress| progress.revision == *revision)
+        || report
+            .failure
+            .as_ref()
+            .is_some_and(|failure| (&failure.revision, failure.attempt) == (revision, config.attempt));
+    !has_it && clock.has_passed(sent, RESEND_AFTER)
 }
 
 /// Configs as JSON. A fleet's pods share a few, so each is serialized once.

@@ -133,6 +133,7 @@ pub struct ServerPod {
     pub status_address: Option<SocketAddr>,
     pub in_traffic: bool,
     pub config_annotation: Option<String>,
+    pub config_sent: Option<Timestamp>,
     pub peers_annotation: Option<String>,
     /// Why it does not start.
     pub blocked: Option<Cause>,

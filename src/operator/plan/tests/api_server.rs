@@ -81,13 +81,18 @@ impl World {
                 drop(if wanted { all.insert(label, String::new()) } else { all.remove(&label) });
             }
             Write::Annotations { pod, edits } => {
-                let pod = self.pod(&pod.name);
+                let is_missed =
+                    edits.contains_key(labels::CONFIG) && std::mem::take(&mut self.kubelet_misses_a_change);
+                let pod = self.pods.iter_mut().find(|known| known.view.name == pod.name).unwrap();
                 for (key, value) in edits {
-                    *(if key == labels::CONFIG {
-                        &mut pod.config_annotation
-                    } else {
-                        &mut pod.peers_annotation
-                    }) = value;
+                    match key {
+                        labels::CONFIG => pod.view.config_annotation = value,
+                        labels::CONFIG_SENT => pod.view.config_sent = value.map(|time| time.parse().unwrap()),
+                        _ => pod.view.peers_annotation = value,
+                    }
+                }
+                if !is_missed {
+                    pod.projected.clone_from(&pod.view.config_annotation);
                 }
             }
             Write::Event(notice) => self.notices.push(notice),

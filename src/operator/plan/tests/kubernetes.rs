@@ -121,6 +121,7 @@ impl World {
             view,
             settings,
             mounted,
+            projected: None,
             process: Process::default(),
             probe: Default::default(),
             ends: None,
@@ -157,7 +158,7 @@ impl World {
                 pod.view.ready = false;
                 continue;
             }
-            let (config, in_traffic) = match (pod.view.mode, &pod.view.config_annotation) {
+            let (config, in_traffic) = match (pod.view.mode, &pod.projected) {
                 (Mode::StaticPod, _) => {
                     if !host.disk_full {
                         pod.mounted = spec.map(|spec| spec.config.clone()).unwrap_or_default();

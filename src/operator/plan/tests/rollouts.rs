@@ -250,3 +250,14 @@ fn a_node_that_refused_a_static_pod_has_its_old_one_back_before_another_goes_dow
     world.run(30);
     assert!(world.pods.iter().all(|pod| pod.settings.image == "v1") && world.outage == 0);
 }
+
+#[test]
+fn a_config_that_the_kubelet_misses_is_sent_again() {
+    let mut world = World::serving(2, None);
+    world.kubelet_misses_a_change = true;
+    world.set_model("second");
+    world.run(8);
+    assert_eq!(nodes_that_tried(&world), 0);
+    world.run(12);
+    assert!(world.holds(reason::UP_TO_DATE));
+}

@@ -42,6 +42,8 @@ pub struct Pod {
     pub settings: PodSettings,
     /// The config file. A kubelet may take any time to show a DaemonSet's pod a new ConfigMap.
     pub mounted: Config,
+    /// The config annotation, as the kubelet shows it to the server.
+    pub projected: Option<String>,
     pub process: Process,
     pub probe: Probe,
     pub ends: Option<Timestamp>,
@@ -70,6 +72,7 @@ pub struct World {
     pub failing_writes: u16,
     pub writes: usize,
     pub daemon_set_controller_stuck: bool,
+    pub kubelet_misses_a_change: bool,
     pub memory: rules::Memory,
     pub notices: Vec<Notice>,
     /// Seconds in which no pod behind the Service could answer.
@@ -135,6 +138,7 @@ impl World {
             failing_writes: 0,
             writes: 0,
             daemon_set_controller_stuck: false,
+            kubelet_misses_a_change: false,
             memory: rules::Memory::default(),
             notices: Vec::new(),
             outage: 0,
