@@ -116,18 +116,20 @@ def overheads(bench: Bench, name: str) -> dict[str, float]:
     }
     if bench.baseline:
         contenders["baseline"] = bench.baseline, {}
-    with ExitStack() as stack:
-        started = {}
+    rates: dict[str, list[float]] = {who: [] for who in contenders}
+    # Each round has new processes, since two of the same build can differ by more than is measured here.
+    for _ in range(bench.rounds):
         for who, (binary, settings) in contenders.items():
-            folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-            config = folder / "config.json"
-            config.write_text(
-                json.dumps({"models": [{"name": "m", "uri": str(bench.path(name))}], **settings})
-            )
-            server = servers.modelet(binary, ONE_CORE, "--config", config, "--cache-dir", folder / "cache")
-            started[who] = stack.enter_context(server)
-        speeds, _ = alternate(bench, name, started, Load(GENERATOR, bench.seconds), {})
-    return {who: speed.per_second for who, speed in speeds.items()}
+            with tempfile.TemporaryDirectory() as folder:
+                config, model = Path(folder, "config.json"), {"name": "m", "uri": str(bench.path(name))}
+                config.write_text(json.dumps({"models": [model], **settings}))
+                with servers.modelet(binary, ONE_CORE, "--config", config, "--cache-dir", folder) as server:
+                    rates[who].append(
+                        Load(GENERATOR, bench.seconds).apply(server, WORKLOADS[name]).per_second
+                    )
+    for who, rounds in rates.items():
+        print(f"{who}: {' '.join(f'{rate:.0f}' for rate in sorted(rounds))}", file=sys.stderr)
+    return {who: statistics.median(rounds) for who, rounds in rates.items()}
 
 
 def start_seconds(start: Start) -> float:
