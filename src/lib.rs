@@ -18,4 +18,5 @@ mod operator;
 mod server;
 mod source;
 mod status_client;
+mod task;
 mod tensor;

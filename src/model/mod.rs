@@ -5,6 +5,7 @@ pub mod check;
 mod file;
 pub mod npy;
 mod runs;
+mod task;
 mod warm_up;
 
 use std::path::{Path, PathBuf};
@@ -12,6 +13,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 pub use file::read_graph;
+pub use task::{Network, Setting, Task, TaskOptions};
 pub use warm_up::WarmUp;
 
 use self::runs::Runs;
@@ -90,6 +92,7 @@ pub struct Model {
     profile: Profile,
     kind: Kind,
     engine: Box<dyn Engine>,
+    task: Option<Box<dyn Task>>,
     has_answered: AtomicBool,
     runs: Runs,
     /// Last, so that it is dropped after the engine.
@@ -135,6 +138,7 @@ impl Model {
             profile: graph.profile(),
             kind,
             engine: kind.load(graph, threads)?,
+            task: None,
             has_answered: AtomicBool::new(false),
             runs: Runs::default(),
             _memory: ReturnsMemory,
@@ -142,8 +146,22 @@ impl Model {
         model.try_out().map(|()| model)
     }
 
+    /// Puts a task between the model's callers and its graph.
+    pub fn with_task(self, task: Box<dyn Task>) -> Self {
+        Self { task: Some(task), ..self }
+    }
+
+    pub fn task(&self) -> Option<&dyn Task> {
+        self.task.as_deref()
+    }
+
+    pub fn network(&self) -> Network<'_> {
+        Network(self)
+    }
+
+    /// What callers see: the task's tensors if there is a task, and otherwise the graph's.
     pub fn interface(&self) -> &Interface {
-        &self.signature.interface
+        self.task().map_or(&self.signature.interface, Task::interface)
     }
 
     pub fn engine(&self) -> &'static str {
@@ -166,7 +184,7 @@ impl Model {
     /// Whether the graph proves that requests may be joined along their first axis, and the
     /// answers split along theirs, with no row affecting another.
     pub fn rows_are_independent(&self) -> bool {
-        self.profile.rows_are_independent
+        self.task.is_none() && self.profile.rows_are_independent
     }
 
     /// Answers within the bounds of `run`, and returns the state that follows `state`. Tensors are in the
@@ -177,7 +195,21 @@ impl Model {
         state: &State,
         run: &Run,
     ) -> Result<(Vec<Tensor>, State), RunError> {
+        self.answer_with(inputs, &TaskOptions::default(), state, run)
+    }
+
+    /// As [`Self::answer`], with a request's options for the model's task.
+    pub fn answer_with(
+        &self,
+        inputs: &[Tensor],
+        options: &TaskOptions,
+        state: &State,
+        run: &Run,
+    ) -> Result<(Vec<Tensor>, State), RunError> {
         self.validate(inputs)?;
+        if let Some(task) = self.task() {
+            return Ok((task.answer(inputs, options, self.network(), run)?, State::default()));
+        }
         if state.0.len() != self.signature.state.len() {
             return Err(RunError::Engine("the state belongs to another model".to_owned()));
         }
@@ -217,7 +249,7 @@ impl Model {
             .engine
             .run(inputs, &state.0, run)
             .map_err(|error| run.check_stop().err().unwrap_or(error))?;
-        let next = outputs.split_off(self.interface().outputs.len());
+        let next = outputs.split_off(self.signature.interface.outputs.len());
         if !self.has_answered.load(Ordering::Relaxed) {
             self.has_answered.store(true, Ordering::Relaxed);
         }

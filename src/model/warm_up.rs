@@ -3,7 +3,7 @@
 use half::{bf16, f16};
 
 use super::Model;
-use crate::engine::EngineError;
+use crate::engine::{EngineError, Run};
 use crate::onnx::Signature;
 use crate::tensor::{Data, DataType, Tensor, TensorSpec, element_count};
 
@@ -25,6 +25,12 @@ pub enum WarmUp {
 impl Model {
     /// Repeats the trial run of loading, because engines lay out their memory on the second call.
     pub fn warm_up(&self) -> Result<WarmUp, EngineError> {
+        if let Some(task) = self.task() {
+            return Ok(match self.answer(&task.example(), &self.initial_state(), &Run::for_load()) {
+                Ok(_) => WarmUp::Answered,
+                Err(error) => WarmUp::Rejected { why: error.to_string(), inputs_were_valid: true },
+            });
+        }
         // A loop's length depends on its inputs, so made-up ones might never end it.
         if self.profile.operators.contains_key("Loop") {
             return Ok(WarmUp::Skipped);

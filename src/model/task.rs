@@ -1,0 +1,78 @@
+//! What a model needs of a task, which turns text or pictures into a graph's tensors, and its outputs into
+//! answers. The tasks themselves are in [`crate::task`].
+
+use super::{Model, RunError};
+use crate::contract::TaskName;
+use crate::engine::Run;
+use crate::tensor::{Interface, Tensor};
+
+pub trait Task: Send + Sync {
+    fn name(&self) -> TaskName;
+
+    /// What callers see instead of the graph's tensors. Each tensor has a row for each text or picture.
+    fn interface(&self) -> &Interface;
+
+    /// How the task prepares and reads the graph's tensors, for people to read.
+    fn settings(&self) -> &[Setting];
+
+    /// Inputs that a sound model answers, for its warm-up.
+    fn example(&self) -> Vec<Tensor>;
+
+    /// Answers inputs that fit [`Self::interface`]. No row's answer depends on another row.
+    fn answer(
+        &self,
+        inputs: &[Tensor],
+        options: &TaskOptions,
+        network: Network<'_>,
+        run: &Run,
+    ) -> Result<Vec<Tensor>, RunError>;
+}
+
+/// A model's graph, without the task around it.
+#[derive(Clone, Copy)]
+pub struct Network<'a>(pub(super) &'a Model);
+
+impl<'a> Network<'a> {
+    pub fn interface(self) -> &'a Interface {
+        &self.0.signature.interface
+    }
+
+    /// Whether the graph proves that no row of a batch affects another.
+    pub fn rows_are_independent(self) -> bool {
+        self.0.profile.rows_are_independent
+    }
+
+    /// Tensors are in the order of [`Self::interface`].
+    pub fn run(self, inputs: &[Tensor], run: &Run) -> Result<Vec<Tensor>, RunError> {
+        Ok(self.0.call_within(inputs, &self.0.initial_state(), run)?.0)
+    }
+}
+
+/// What one request asks of a task, beside its text or pictures.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct TaskOptions {
+    /// One of the prompts that the model's files name.
+    pub prompt_name: Option<String>,
+    /// Refuse a text that is too long, instead of cutting it.
+    pub refuse_long_text: bool,
+    /// Keep only this many of an embedding's dimensions.
+    pub dimensions: Option<usize>,
+    /// Overrides whether embeddings are scaled to a length of 1.
+    pub normalize: Option<bool>,
+    /// Answer with the graph's own scores, instead of scores from 0 to 1.
+    pub raw_scores: bool,
+    /// Leave out detections with a lower score.
+    pub threshold: Option<f32>,
+    /// Keep only this many of the best detections.
+    pub top_k: Option<usize>,
+}
+
+/// One thing that a task does, and why.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Setting {
+    /// The spec's field where there is one, such as `text.pooling`.
+    pub name: String,
+    pub value: String,
+    /// Where it was read, such as `1_Pooling/config.json` or `the spec`.
+    pub origin: String,
+}
