@@ -159,8 +159,9 @@ def test_default_signals_and_a_quarantine_that_outlasts_the_operator(cluster, na
         }
         cluster.kubectl("create", "-f", "-", stdin=json.dumps(event))
         try:
-            wait_for_service(server, third)
             eventually(lambda: state(server, second) == ("Quarantined", "IOError"))
+            # That leaves one replica of three, so the node whose problem has cleared is let back early.
+            wait_for_service(server, first, third)
         finally:
             cluster.kubectl("delete", "event", "disk-errors")
     assert not load.failures

@@ -194,7 +194,8 @@ def test_static_replicas_follow_node_problems_and_drains(cluster, static_namespa
     everywhere.settle()
     [drained] = one.settle(1)
 
-    cluster.kubectl("drain", drained, "--ignore-daemonsets", "--pod-selector=modelet.dev/server")
+    # An earlier test's pods may still be leaving, and kubectl refuses a pod whose DaemonSet is gone.
+    cluster.kubectl("drain", drained, "--ignore-daemonsets", "--pod-selector=modelet.dev/server in (all,one)")
     eventually(lambda: one.in_service() not in ([], [drained]) and not NodeFiles(one, drained).present())
     cluster.kubectl("uncordon", drained)
 
