@@ -12,6 +12,9 @@ const BATCHABLE_REQUEST: Duration = Duration::from_millis(2);
 const MAX_BATCH: usize = 16;
 /// The first runs of a shape also pay for planning and allocation.
 pub const SAMPLES_TO_TRUST: u32 = 3;
+/// How often a batch size that did not pay is passed over before it is tried again. Its first runs were on a
+/// worker, whose metering costs more than a small model's whole run, and any run may have been interrupted.
+const PASSES_BEFORE_RETRY: u32 = 256;
 const MAX_ENTRIES: usize = 1024;
 
 /// A hash of the shapes of a request's inputs.
@@ -23,6 +26,7 @@ pub struct Costs(HashMap<(Shapes, usize), Cost>);
 struct Cost {
     time: Duration,
     samples: u32,
+    passed_over: u32,
 }
 
 impl Costs {
@@ -32,7 +36,7 @@ impl Costs {
         if self.0.len() >= MAX_ENTRIES {
             self.0.clear();
         }
-        let cost = self.0.entry((shapes, count)).or_insert(Cost { time, samples: 0 });
+        let cost = self.0.entry((shapes, count)).or_insert(Cost { time, samples: 0, passed_over: 0 });
         cost.time = time.min(cost.time + cost.time / 8);
         cost.samples = cost.samples.saturating_add(1);
     }
@@ -48,14 +52,17 @@ impl Costs {
 
     /// How many of `waiting` like requests to run as one. A size is tried until it is known, and
     /// kept only if it beats running them singly.
-    pub fn batch_size(&self, shapes: Shapes, waiting: usize) -> usize {
+    pub fn batch_size(&mut self, shapes: Shapes, waiting: usize) -> usize {
         let count = waiting.min(MAX_BATCH);
-        let pays = count > 1
-            && self.known(shapes, 1).is_some_and(|single| {
-                single <= BATCHABLE_REQUEST
-                    && self.known(shapes, count).is_none_or(|batch| batch < single * count as u32)
-            });
-        if pays { count } else { 1 }
+        let single = self.known(shapes, 1).filter(|&single| count > 1 && single <= BATCHABLE_REQUEST);
+        let Some(single) = single else { return 1 };
+        match self.0.get_mut(&(shapes, count)) {
+            Some(batch) if batch.samples >= SAMPLES_TO_TRUST && batch.time >= single * count as u32 => {
+                batch.passed_over = (batch.passed_over + 1) % PASSES_BEFORE_RETRY;
+                if batch.passed_over == 0 { count } else { 1 }
+            }
+            _ => count,
+        }
     }
 }
 
@@ -96,5 +103,14 @@ mod tests {
         assert_eq!(measured(&[(1, 10), (4, 15)]).batch_size(7, 4), 4);
         assert_eq!(measured(&[(1, 10), (4, 45)]).batch_size(7, 4), 1);
         assert_eq!(measured(&[(1, 10_000)]).batch_size(7, 4), 1);
+    }
+
+    #[test]
+    fn a_batch_whose_first_runs_were_slow_gets_another_chance() {
+        let mut costs = measured(&[(1, 10), (4, 90)]);
+        let tries = (0..1024).filter(|_| costs.batch_size(7, 4) == 4).count();
+        assert!((1..=8).contains(&tries), "{tries}");
+        costs.record(7, 4, Duration::from_micros(15));
+        assert_eq!(costs.batch_size(7, 4), 4);
     }
 }
