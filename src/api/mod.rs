@@ -8,6 +8,7 @@ mod model_replica;
 mod model_server;
 pub mod pod;
 mod pod_settings;
+mod promotion;
 pub mod reason;
 #[cfg(test)]
 mod released_tests;
@@ -25,6 +26,7 @@ pub use model_replica::{
 };
 pub use model_server::{Mode, ModelServer, ModelServerSpec, ModelSpec, NodeProblems, ServiceType};
 pub use pod_settings::PodSettings;
+pub use promotion::Promotion;
 pub use resources::{Footprint, Resources, parse_quantity};
 pub use rollout_record::{
     Candidate, NodeSince, Phase, Pin, PodTarget, Probation, ProbationCrash, ProgressMark, RolloutRecord,

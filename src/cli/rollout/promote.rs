@@ -1,10 +1,9 @@
 //! What `modelet rollout promote` changes.
 
-use kube::ResourceExt;
 use serde_json::json;
 
 use super::{Change, status_message};
-use crate::api::{ModelServer, Phase, labels};
+use crate::api::{ModelServer, Phase, Promotion, labels};
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum Refusal {
@@ -30,7 +29,7 @@ pub fn decide(server: &ModelServer) -> Result<Change, Refusal> {
     };
 
     let stage = candidate.stage.saturating_add(1);
-    if last_promoted_stage(server, &revision).is_some_and(|promoted| promoted >= stage) {
+    if matches!(Promotion::of(server, &revision), Some(Promotion::PastStage(promoted)) if promoted >= stage) {
         return Err(Refusal::AlreadyPromoted { stage, message });
     }
     let when = if server.spec.rollout.window.is_some() { "while the window is open" } else { "now" };
@@ -38,8 +37,4 @@ pub fn decide(server: &ModelServer) -> Result<Change, Refusal> {
         patch: json!({"metadata": {"annotations": {labels::PROMOTE: format!("{revision}/{stage}")}}}),
         summary: format!("Promoted revision {revision} past stage {stage}. The next nodes take it {when}."),
     })
-}
-
-fn last_promoted_stage(server: &ModelServer, revision: &str) -> Option<u32> {
-    server.annotations().get(labels::PROMOTE)?.strip_prefix(revision)?.strip_prefix('/')?.parse().ok()
 }

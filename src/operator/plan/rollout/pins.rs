@@ -1,5 +1,6 @@
 //! Pins hold each model to the bytes that its canary served, for as long as its entry in the spec stays.
 
+use super::history::without_baselines;
 use crate::api::{Pin, Settled, fingerprint};
 use crate::contract::{Config, ModelConfig, ServedModel};
 use crate::operator::plan::observed::Observed;
@@ -62,9 +63,8 @@ pub fn settle(config: &Config, pins: Vec<Pin>) -> Settled {
 
 /// Drops the baselines of a replaced revision, to keep status small. No caller relies on that revision any
 /// more.
-pub fn retire(mut revision: Settled) -> Settled {
-    revision.pins.iter_mut().for_each(|pin| pin.baseline = None);
-    revision
+pub fn retire(revision: Settled) -> Settled {
+    Settled { pins: without_baselines(&revision.pins), ..revision }
 }
 
 /// A canary with an older image reports no baselines. They are filled in once a replica does.

@@ -3,10 +3,9 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use kube::ResourceExt;
 
 use super::{Inputs, Rollout};
-use crate::api::{Cause, Outcome, Stage, WindowState, labels, reason};
+use crate::api::{Cause, Outcome, Promotion, Stage, WindowState, reason};
 use crate::operator::plan::health::Assessed;
 
 fn all<'a>(rollout: &Rollout, inputs: &Inputs<'a>) -> &'a [Stage] {
@@ -45,13 +44,14 @@ pub fn hold_has_ended(rollout: &Rollout, since: Timestamp, inputs: &Inputs) -> b
 
 /// How many stages' holds the annotation modelet.dev/promote has ended.
 fn promoted_stages(rollout: &Rollout, inputs: &Inputs) -> u32 {
-    let Some(request) = inputs.observed.server.annotations().get(labels::PROMOTE) else { return 0 };
-    let Some(rest) = request.trim().strip_prefix(&inputs.wanted.revision) else { return 0 };
-    if !rest.is_empty() {
-        return rest.strip_prefix('/').and_then(|count| count.parse().ok()).unwrap_or(0);
-    }
     let is_manual = |stage: &Stage| stage.hold.as_ref().is_some_and(|hold| hold.duration().is_none());
-    all(rollout, inputs).iter().position(is_manual).map_or(u32::MAX, |index| index as u32 + 1)
+    match Promotion::of(inputs.observed.server, &inputs.wanted.revision) {
+        None => 0,
+        Some(Promotion::PastStage(stage)) => stage,
+        Some(Promotion::PastFirstManualStage) => {
+            all(rollout, inputs).iter().position(is_manual).map_or(u32::MAX, |index| index as u32 + 1)
+        }
+    }
 }
 
 /// When the window next opens, or `None` if it is open or there is none.
