@@ -52,6 +52,20 @@ pub struct TextSettings {
     /// Words that are put before each text, unless the request names another prompt.
     #[serde(default, skip_serializing_if = "is_default")]
     pub prompt: Option<String>,
+    /// Put each text into lower case.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub lowercase: Option<bool>,
+    /// How a classifier's or ranker's logits become scores.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub activation: Option<Activation>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Activation {
+    Softmax,
+    Sigmoid,
+    None,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, clap::ValueEnum)]

@@ -13,7 +13,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 pub use file::read_graph;
-pub use task::{Network, Setting, Task, TaskOptions};
+pub use task::{Aggregation, Network, Setting, Side, Task, TaskOptions};
 pub use warm_up::WarmUp;
 
 use self::runs::Runs;

@@ -1,8 +1,10 @@
 //! What a model needs of a task, which turns text or pictures into a graph's tensors, and its outputs into
 //! answers. The tasks themselves are in [`crate::task`].
 
+use serde::Deserialize;
+
 use super::{Model, RunError};
-use crate::contract::TaskName;
+use crate::contract::{Activation, TaskName};
 use crate::engine::Run;
 use crate::tensor::{Interface, Tensor};
 
@@ -42,6 +44,11 @@ impl<'a> Network<'a> {
         self.0.profile.rows_are_independent
     }
 
+    /// The names of the graph's operators.
+    pub fn operators(self) -> impl Iterator<Item = &'a str> {
+        self.0.profile.operators.keys().map(String::as_str)
+    }
+
     /// Tensors are in the order of [`Self::interface`].
     pub fn run(self, inputs: &[Tensor], run: &Run) -> Result<Vec<Tensor>, RunError> {
         Ok(self.0.call_within(inputs, &self.0.initial_state(), run)?.0)
@@ -55,6 +62,16 @@ pub struct TaskOptions {
     pub prompt_name: Option<String>,
     /// Refuse a text that is too long, instead of cutting it.
     pub refuse_long_text: bool,
+    /// Overrides which end of a long text is cut off.
+    pub truncation_side: Option<Side>,
+    /// Read only this many tokens of each text that is ranked.
+    pub max_tokens_per_text: Option<usize>,
+    /// Overrides how a text's logits become scores.
+    pub activation: Option<Activation>,
+    /// How tokens are grouped into entities.
+    pub aggregation: Aggregation,
+    /// The labels of entities to leave out, instead of `O`.
+    pub ignore_labels: Option<Vec<String>>,
     /// Keep only this many of an embedding's dimensions.
     pub dimensions: Option<usize>,
     /// Overrides whether embeddings are scaled to a length of 1.
@@ -65,6 +82,32 @@ pub struct TaskOptions {
     pub threshold: Option<f32>,
     /// Keep only this many of the best detections.
     pub top_k: Option<usize>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Side {
+    #[serde(alias = "Left")]
+    Left,
+    #[serde(alias = "Right")]
+    Right,
+}
+
+/// The aggregation strategies of transformers' pipeline.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Aggregation {
+    /// Each token is an entity.
+    None,
+    /// Neighbouring tokens with the same label are one entity, even if that divides a word.
+    #[default]
+    Simple,
+    /// As `Simple`, but a whole word takes the label of its first token.
+    First,
+    /// A word takes the label with the best average over its tokens.
+    Average,
+    /// A word takes the label of its most certain token.
+    Max,
 }
 
 /// One thing that a task does, and why.
