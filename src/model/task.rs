@@ -82,6 +82,8 @@ pub struct TaskOptions {
     pub threshold: Option<f32>,
     /// Keep only this many of the best detections.
     pub top_k: Option<usize>,
+    /// A large request runs in parts. This many rows came before these, which messages must count too.
+    pub first_row: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]

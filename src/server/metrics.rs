@@ -1,7 +1,7 @@
 //! The server's Prometheus metrics, which docs/metrics.md lists. Labels come from the config and
 //! from fixed sets, never from a request.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use http::StatusCode;
@@ -10,7 +10,7 @@ use prometheus::{
     TextEncoder,
 };
 
-use crate::contract::{FailureReason, ServedModel};
+use crate::contract::{FailureReason, ServedModel, TaskName};
 use crate::metrics::register;
 
 const BUCKETS: [f64; 18] = [
@@ -26,16 +26,22 @@ pub enum Protocol {
     Rest,
     Grpc,
     V1,
+    HuggingFace,
+    OpenAi,
+    Cohere,
 }
 
 impl Protocol {
-    const ALL: [Self; 3] = [Self::Rest, Self::Grpc, Self::V1];
+    const COUNT: usize = Self::Cohere as usize + 1;
 
     fn label(self) -> &'static str {
         match self {
             Self::Rest => "rest",
             Self::Grpc => "grpc",
             Self::V1 => "v1",
+            Self::HuggingFace => "huggingface",
+            Self::OpenAi => "openai",
+            Self::Cohere => "cohere",
         }
     }
 }
@@ -49,6 +55,7 @@ pub struct Metrics {
     executions: IntCounterVec,
     engine_errors: IntCounterVec,
     timeouts: IntCounterVec,
+    truncated_texts: IntCounterVec,
     loads: IntCounterVec,
     load_failures: IntCounterVec,
     replays: IntCounterVec,
@@ -66,7 +73,10 @@ pub struct Metrics {
 pub struct ModelMetrics {
     model: String,
     requests: IntCounterVec,
-    successes: [(IntCounter, Histogram); Protocol::ALL.len()],
+    request_time: HistogramVec,
+    truncated_texts: IntCounterVec,
+    /// By protocol. A model has no series for one that it cannot speak.
+    successes: [OnceLock<(IntCounter, Histogram)>; Protocol::COUNT],
     pub queue_time: Histogram,
     pub inference_time: Histogram,
     pub executions: IntCounter,
@@ -134,6 +144,11 @@ impl Metrics {
                 "Requests whose timeout passed.",
                 &["model", "stage"],
             ),
+            truncated_texts: counter(
+                "modelet_truncated_texts_total",
+                "Texts that were cut to the length that the model reads.",
+                &["model"],
+            ),
             loads: counter("modelet_model_loads_total", "Models loaded and warmed.", &["model"]),
             load_failures: counter(
                 "modelet_model_load_failures_total",
@@ -170,13 +185,12 @@ impl Metrics {
     }
 
     pub fn for_model(&self, model: &str) -> Arc<ModelMetrics> {
-        Arc::new(ModelMetrics {
+        let metrics = ModelMetrics {
             model: model.to_owned(),
             requests: self.requests.clone(),
-            successes: Protocol::ALL.map(|protocol| {
-                let answered = self.requests.with_label_values(&[model, protocol.label(), "200"]);
-                (answered, self.request_time.with_label_values(&[model, protocol.label()]))
-            }),
+            request_time: self.request_time.clone(),
+            truncated_texts: self.truncated_texts.clone(),
+            successes: Default::default(),
             queue_time: self.queue_time.with_label_values(&[model]),
             inference_time: self.inference_time.with_label_values(&[model]),
             executions: self.executions.with_label_values(&[model]),
@@ -185,7 +199,11 @@ impl Metrics {
             over_memory_limit: self.engine_errors.with_label_values(&[model, "memory"]),
             queue_timeouts: self.timeouts.with_label_values(&[model, "queue"]),
             run_timeouts: self.timeouts.with_label_values(&[model, "run"]),
-        })
+        };
+        for protocol in [Protocol::Rest, Protocol::Grpc, Protocol::V1] {
+            metrics.successes(protocol);
+        }
+        Arc::new(metrics)
     }
 
     /// Counts a request whose model is not served, or not yet known, under an empty name.
@@ -237,6 +255,30 @@ pub struct ModelGauges<'a> {
 }
 
 impl ModelMetrics {
+    /// Starts a task's series at zero, so that a rate counts their first requests.
+    pub fn add_series_for(&self, task: TaskName) {
+        self.successes(Protocol::HuggingFace);
+        match task {
+            TaskName::TextEmbedding => _ = self.successes(Protocol::OpenAi),
+            TaskName::TextRanking => _ = self.successes(Protocol::Cohere),
+            _ => {}
+        }
+        if task.takes_text() {
+            self.truncated_texts();
+        }
+    }
+
+    pub fn truncated_texts(&self) -> IntCounter {
+        self.truncated_texts.with_label_values(&[&self.model])
+    }
+
+    fn successes(&self, protocol: Protocol) -> &(IntCounter, Histogram) {
+        self.successes[protocol as usize].get_or_init(|| {
+            let answered = self.requests.with_label_values(&[&self.model, protocol.label(), "200"]);
+            (answered, self.request_time.with_label_values(&[&self.model, protocol.label()]))
+        })
+    }
+
     /// Over every model that has had this name. It is zero before the first request.
     pub fn mean_inference_time(&self) -> Duration {
         let mean = self.inference_time.get_sample_sum() / self.inference_time.get_sample_count() as f64;
@@ -245,7 +287,11 @@ impl ModelMetrics {
 
     /// How many requests were answered, and the seconds that they took together.
     pub fn answered(&self) -> (u64, f64) {
-        let times = self.successes.iter().map(|(_, time)| (time.get_sample_count(), time.get_sample_sum()));
+        let times = self
+            .successes
+            .iter()
+            .filter_map(OnceLock::get)
+            .map(|(_, time)| (time.get_sample_count(), time.get_sample_sum()));
         times.fold((0, 0.0), |total, each| (total.0 + each.0, total.1 + each.1))
     }
 }
@@ -267,7 +313,7 @@ impl RequestCounter {
 impl Drop for RequestCounter {
     fn drop(&mut self) {
         if self.code == Some(StatusCode::OK) {
-            let (count, time) = &self.metrics.successes[self.protocol as usize];
+            let (count, time) = self.metrics.successes(self.protocol);
             count.inc();
             time.observe(self.arrived.elapsed().as_secs_f64());
         } else {

@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use http::StatusCode;
 
+use super::budget::Budget;
 use super::error::{ApiError, quote};
 use super::grpc::Grpc;
 use super::metrics::ModelGauges;
@@ -21,16 +22,19 @@ pub struct Routes {
     pub server: Arc<Server>,
     /// Present where the port has inference.
     grpc: Option<Grpc>,
+    /// For requests that are still arriving, and name their model in their body.
+    arriving: Budget,
     pub has_status: bool,
 }
 
 impl Routes {
     pub fn status(server: Arc<Server>) -> Self {
-        Self { grpc: None, has_status: true, server }
+        Self { grpc: None, arriving: Budget::new(0), has_status: true, server }
     }
 
     pub fn inference(server: Arc<Server>, has_status: bool) -> Self {
-        Self { grpc: Some(Grpc::new(server.clone())), has_status, server }
+        let arriving = Budget::new(server.limits.max_request_bytes);
+        Self { grpc: Some(Grpc::new(server.clone(), arriving.clone())), arriving, has_status, server }
     }
 
     pub async fn answer(&self, request: Request) -> Response {
@@ -67,7 +71,7 @@ impl Routes {
             _ => match &self.grpc {
                 // Boxed, so that each REST request does not carry room for it.
                 Some(grpc) if Grpc::is_grpc(&request) => Box::pin(grpc.answer(request)).await,
-                Some(_) => rest::answer(server, request).await,
+                Some(_) => rest::answer(server, &self.arriving, request).await,
                 None => refusal(&ApiError::NotFound(format!("the status port has no route {}", quote(path)))),
             },
         }

@@ -40,15 +40,15 @@ pub struct Grpc {
 }
 
 impl Grpc {
-    pub fn new(server: Arc<Server>) -> Self {
-        Self { arriving: Budget::new(server.limits.max_request_bytes), server }
+    pub fn new(server: Arc<Server>, arriving: Budget) -> Self {
+        Self { server, arriving }
     }
 
     /// A REST path stays REST even if the client sends gRPC's content type.
     pub fn is_grpc(request: &Request) -> bool {
         let content_type = request.headers().get(header::CONTENT_TYPE);
         content_type.is_some_and(|value| value.as_bytes().starts_with(framing::CONTENT_TYPE.as_bytes()))
-            && !["/v1/", "/v2/"].iter().any(|rest| request.uri().path().starts_with(rest))
+            && !["/v1/", "/v2/", "/models/"].iter().any(|rest| request.uri().path().starts_with(rest))
     }
 
     pub async fn answer(&self, request: Request) -> Response {

@@ -33,7 +33,8 @@ pub fn read_header(message: &[u8]) -> Result<Header<'_>> {
 }
 
 pub fn read(message: &[u8], outputs: &[TensorSpec], mut inputs: Inputs) -> Result<Request> {
-    let (mut request, mut tensors, mut raw) = (Request::default(), Vec::new(), Vec::new());
+    let mut request = Request { parameters: inputs.default_parameters(), ..Request::default() };
+    let (mut tensors, mut raw) = (Vec::new(), Vec::new());
     // Keep one input more than the model takes, which is enough to report that there are too many.
     let most = inputs.specs.len() + 1;
     each(message, |number, payload| {
@@ -65,6 +66,7 @@ fn read_parameter(entry: &[u8], parameters: &mut Parameters) -> Result<()> {
                 1 => Value::Bool(varint(&mut payload)? != 0),
                 2 => Value::Integer((varint(&mut payload)? as i64).into()),
                 3 => Value::Text(text(payload)?.into()),
+                4 => Value::Float(f64::from_le_bytes(payload.try_into().map_err(|_| malformed())?)),
                 5 => Value::Integer(varint(&mut payload)?.into()),
                 _ => Value::Other,
             };

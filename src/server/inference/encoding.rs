@@ -8,6 +8,7 @@ use crate::tensor::Tensor;
 const BYTES_PER_CLASS: usize = 96;
 
 /// How a request wants its outputs.
+#[derive(Clone)]
 pub enum Encodings {
     All(Encoding),
     /// By the output's place among the model's.

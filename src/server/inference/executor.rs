@@ -13,13 +13,14 @@ use super::costs::{Costs, Shapes};
 use super::encoding::Encodings;
 use super::errors::Errors;
 use super::kept::Tensors;
+use super::parts::{Part, fitting};
 use super::queue::take_like_first;
 use super::sample::Sample;
 use super::sequences::unknown_sequence;
 use super::suspects::Suspects;
-use crate::engine::{Run, StopSignal};
+use crate::engine::{EngineError, Run, StopSignal};
 use crate::memory::{Reservation, Shortage};
-use crate::model::{Model, RunError, State};
+use crate::model::{Model, RunError, State, TaskOptions};
 use crate::server::error::{ApiError, Result};
 use crate::server::metrics::ModelMetrics;
 use crate::tensor::Tensor;
@@ -30,6 +31,8 @@ pub struct Job {
     /// parts, and only then do its shapes bound its cost.
     pub shapes: Option<Shapes>,
     pub step: Option<Step>,
+    /// Set where the model has a task.
+    pub part: Option<Box<Part>>,
     pub reply: oneshot::Sender<Result<Answer>>,
     encodings: Encodings,
     signal: Option<Arc<StopSignal>>,
@@ -52,13 +55,25 @@ impl Job {
     pub fn new(inputs: Vec<Tensor>, encodings: Encodings) -> (Self, oneshot::Receiver<Result<Answer>>) {
         let (reply, answer) = oneshot::channel();
         let (inputs, queued) = (Arc::new(inputs), Instant::now());
-        (Self { inputs, shapes: None, step: None, reply, encodings, signal: None, queued }, answer)
+        (
+            Self { inputs, shapes: None, step: None, part: None, reply, encodings, signal: None, queued },
+            answer,
+        )
     }
 
     /// Returns a signal that stops this job. It does not stop a batch that the job has joined, which
     /// others wait for, and which was measured to be short.
     pub fn make_stoppable(&mut self) -> Arc<StopSignal> {
         self.signal.insert(Arc::default()).clone()
+    }
+
+    /// Such a job is never refused for a full queue, which would waste the work done on its request.
+    pub fn continues_a_request(&self) -> bool {
+        self.part.as_ref().is_some_and(|part| part.continues_a_request())
+    }
+
+    fn options(&self) -> Option<&TaskOptions> {
+        self.part.as_ref().map(|part| &part.options)
     }
 
     pub fn refuse(self, error: ApiError) {
@@ -117,6 +132,9 @@ impl Executor {
 
     /// Takes the oldest job, with those that should run as one with it.
     pub fn next_batch(&self, jobs: &mut VecDeque<Job>) -> Vec<Job> {
+        if jobs.front().is_some_and(|first| first.part.is_some()) {
+            return next_parts(jobs);
+        }
         let is_like = |first: &Job, job: &Job| {
             first.shapes.is_some()
                 && first.shapes == job.shapes
@@ -128,7 +146,7 @@ impl Executor {
         })
     }
 
-    /// Runs jobs from [`Self::next_batch`]. Returns what each took, unless none ran or one was stopped.
+    /// Runs jobs from [`Self::next_batch`]. Returns what each took, unless that says nothing of new requests.
     pub fn execute(&self, mut jobs: Vec<Job>, thread: Thread) -> Option<Duration> {
         let started = Instant::now();
         jobs.retain(|job| !job.reply.is_closed() && job.signal.as_ref().is_none_or(|signal| signal.begin()));
@@ -149,6 +167,8 @@ impl Executor {
         // One endless request must not make the model seem slow, which would shorten its queue.
         let was_stopped =
             jobs.iter().any(|job| job.signal.as_ref().is_some_and(|signal| signal.is_stopped()));
+        // Nor must the many parts of one large request.
+        let is_typical = !was_stopped && !jobs[0].continues_a_request();
         for (job, answer) in jobs.into_iter().zip(answers) {
             self.metrics.inference_time.observe(time.as_secs_f64());
             if let Ok(Answer { outputs, .. }) = &answer {
@@ -157,22 +177,24 @@ impl Executor {
             }
             job.reply.send(answer).ok();
         }
-        (!was_stopped).then(|| time / count as u32)
+        is_typical.then(|| time / count as u32)
     }
 
     fn run_together(&self, jobs: &[Job], run: &Run) -> Option<Vec<Result<Answer>>> {
-        let rows = batch::rows(&jobs[0].inputs)?;
-        let joining = run.reserve(|| jobs.len() * batch::bytes_in(&jobs[0].inputs)).ok()?;
+        let joining = run.reserve(|| jobs.iter().map(|job| batch::bytes_in(&job.inputs)).sum()).ok()?;
         let inputs = batch::join(jobs.iter().map(|job| job.inputs.as_slice()))?;
         drop(joining);
-        let (outputs, _) = self.call(&inputs, &self.initial_state, run).ok()?;
+        let (rows, mut done) = (batch::rows(&inputs)?, 0);
+        let (outputs, _) = self.call(&inputs, jobs[0].options(), &self.initial_state, run).ok()?;
         // One reservation covers every job's copy of its rows and their encoding. A run that held several
         // could wait for its own.
         let encoded_bytes = |job: &Job| job.encodings.bytes_for(&outputs) / jobs.len();
         let bytes = || batch::bytes_in(&outputs) + jobs.iter().map(encoded_bytes).sum::<usize>();
         let mut for_encoding = run.reserve(bytes).ok()?;
         let own_rows = |index: usize| {
-            let outputs = batch::slice(&outputs, jobs.len() * rows, index * rows..(index + 1) * rows)?;
+            let start = done;
+            done += batch::rows(&jobs[index].inputs)?;
+            let outputs = batch::slice(&outputs, rows, start..done)?;
             Some(Ok(Answer { outputs, for_encoding: for_encoding.split_off(jobs.len() - index) }))
         };
         (0..jobs.len()).map(own_rows).collect()
@@ -203,7 +225,7 @@ impl Executor {
                 Some(rows) => {
                     self.run_rows(&job.inputs, rows, run).map(|outputs| (outputs, State::default()))
                 }
-                None => self.call(&job.inputs, state, run),
+                None => self.call(&job.inputs, job.options(), state, run),
             };
             match outcome.and_then(|(outputs, next)| Ok((job.answer_with(outputs, run)?, next))) {
                 Err(RunError::OutOfMemory(Shortage::Contended)) => run.wait_for_memory()?,
@@ -221,10 +243,10 @@ impl Executor {
         while done < rows {
             let count = rows_per_part.min(rows - done);
             let outcome = if count == rows {
-                self.call(inputs, &self.initial_state, run)
+                self.call(inputs, None, &self.initial_state, run)
             } else {
                 let part = batch::slice(inputs, rows, done..done + count).ok_or_else(misfit)?;
-                self.call(&part, &self.initial_state, run)
+                self.call(&part, None, &self.initial_state, run)
             };
             match outcome {
                 Ok((outputs, _)) if count == rows => return Ok(outputs),
@@ -248,9 +270,40 @@ impl Executor {
         joined.filter(|joined| batch::rows(joined) == Some(rows)).ok_or_else(misfit)
     }
 
-    fn call(&self, inputs: &[Tensor], state: &State, run: &Run) -> Result<(Vec<Tensor>, State), RunError> {
+    /// Waits for memory that a request needs outside the model's runs.
+    pub fn reserve(&self, bytes: usize, run: &Run) -> Result<Reservation> {
+        let refusal = |error: EngineError| self.errors.run_failed(error.into(), &[]);
+        loop {
+            match run.reserve(|| bytes) {
+                Err(EngineError::OutOfMemory(Shortage::Contended)) => {
+                    run.wait_for_memory().map_err(refusal)?
+                }
+                outcome => return outcome.map_err(refusal),
+            }
+        }
+    }
+
+    fn call(
+        &self,
+        inputs: &[Tensor],
+        options: Option<&TaskOptions>,
+        state: &State,
+        run: &Run,
+    ) -> Result<(Vec<Tensor>, State), RunError> {
         self.metrics.executions.inc();
-        catch_unwind(AssertUnwindSafe(|| self.model.answer(inputs, state, run)))
+        let answer = || match options {
+            Some(options) => self.model.answer_with(inputs, options, state, run),
+            None => self.model.answer(inputs, state, run),
+        };
+        catch_unwind(AssertUnwindSafe(answer))
             .unwrap_or_else(|_| Err(RunError::Engine(ApiError::INTERNAL_FAULT.to_owned())))
     }
+}
+
+/// Takes the oldest job of a task, with as many that have the same options as fit one call.
+fn next_parts(jobs: &mut VecDeque<Job>) -> Vec<Job> {
+    let is_like = |first: &Job, job: &Job| first.options() == job.options();
+    let like_first = jobs.iter().filter(|job| is_like(&jobs[0], job)).filter_map(|job| job.part.as_ref());
+    let count = fitting(like_first.map(|part| part.cost)).map_or(1, |(count, _)| count);
+    take_like_first(jobs, is_like, |_, _| count)
 }

@@ -1,5 +1,7 @@
 //! Matches the tensors of a request with the inputs of a model.
 
+use super::request::Parameters;
+use crate::model::Model;
 use crate::server::error::{Result, invalid, quote, quote_all};
 use crate::server::wire::element::STRING_OVERHEAD;
 use crate::server::wire::nested::Room;
@@ -15,10 +17,15 @@ const MAX_EMPTY_SPAN: usize = 4096;
 /// What MLServer's codecs call a lone input.
 const UNNAMED_INPUT: &str = "input-1";
 
+/// The end of a message for a caller who sends a file or a text where the model takes numbers.
+pub const NEEDS_A_TASK: &str =
+    "; a model takes pictures or text only if it is served with a `task`, such as image-classification";
+
 pub struct Inputs<'a> {
     pub specs: &'a [TensorSpec],
     tensors: Vec<Option<Tensor>>,
     pub room: Room,
+    has_task: bool,
 }
 
 /// An input whose name, type and shape suit the model, and whose elements are yet to be read.
@@ -31,7 +38,16 @@ pub struct Declared {
 
 impl<'a> Inputs<'a> {
     pub fn new(specs: &'a [TensorSpec], max_bytes: usize) -> Self {
-        Self { specs, tensors: vec![None; specs.len()], room: Room::new(max_bytes) }
+        Self { specs, tensors: vec![None; specs.len()], room: Room::new(max_bytes), has_task: false }
+    }
+
+    pub fn of(model: &'a Model, max_bytes: usize) -> Self {
+        Self { has_task: model.task().is_some(), ..Self::new(&model.interface().inputs, max_bytes) }
+    }
+
+    /// The parameters of a request that sets none.
+    pub fn default_parameters(&self) -> Parameters {
+        Parameters { task: self.has_task.then(Box::default), ..Parameters::default() }
     }
 
     pub fn position(&self, name: &str) -> Result<usize> {
@@ -49,7 +65,9 @@ impl<'a> Inputs<'a> {
         }
         if !datatype.eq_ignore_ascii_case(spec.datatype.name()) {
             let (name, given) = (quote(name), quote(datatype));
-            return Err(invalid!("input {name} must have datatype {}, not {given}", spec.datatype));
+            let advice =
+                if datatype.eq_ignore_ascii_case(DataType::Bytes.name()) { NEEDS_A_TASK } else { "" };
+            return Err(invalid!("input {name} must have datatype {}, not {given}{advice}", spec.datatype));
         }
         if shape.len() > MAX_RANK {
             return Err(invalid!("input {} has more than {MAX_RANK} dimensions", quote(name)));
@@ -104,6 +122,11 @@ impl<'a> Inputs<'a> {
         let data = raw::read(bytes, input.datatype, input.count)
             .map_err(|error| error.in_input(&self.specs[input.index].name))?;
         self.fill(input, data)
+    }
+
+    /// Gives a task's input its texts or pictures, for which [`Self::room`] was taken already.
+    pub fn fill_strings(&mut self, name: &str, strings: Vec<Vec<u8>>) -> Result<()> {
+        self.fill(self.declare(name, DataType::Bytes.name(), vec![strings.len()])?, strings.into())
     }
 
     /// The tensors in the model's order.

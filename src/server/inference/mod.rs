@@ -3,7 +3,8 @@
 //! A [`Ticket`] admits a request to a model's [`Runner`] before its body is read. The request then
 //! becomes a job. Most jobs wait in the model's queue for one of its threads. A job that is known to
 //! take microseconds runs on the thread that read it, together with any like it that arrived in the
-//! same turn of the event loop. Neither path ever waits for a batch to fill.
+//! same turn of the event loop. Neither path ever waits for a batch to fill. A request for a task
+//! may become many jobs, as [`task`] explains.
 
 mod batch;
 mod classify;
@@ -13,11 +14,14 @@ mod errors;
 mod executor;
 pub mod inputs;
 mod kept;
+pub mod options;
+mod parts;
 mod queue;
 pub mod request;
 mod sample;
 mod sequences;
 mod suspects;
+mod task;
 mod ticket;
 mod workers;
 
@@ -47,9 +51,10 @@ use super::calls::CallFlag;
 use super::error::{ApiError, Result, invalid};
 use super::metrics::ModelMetrics;
 use super::offload::{HEAVY_PRINTED_ELEMENTS, compute};
+use crate::contract::TaskName;
 use crate::engine::{Stage, StopSignal};
 use crate::memory::Reservation;
-use crate::model::{Model, State};
+use crate::model::{Model, State, TaskOptions};
 use crate::tensor::{Interface, Tensor};
 
 /// The version that every model reports. Revisions have names, but clients need a number.
@@ -80,6 +85,9 @@ impl Runner {
         limits: Limits,
     ) -> Self {
         let budget = Budget::counting(limits.max_request_bytes, Some(metrics.over_memory_limit.clone()));
+        if let Some(task) = model.task() {
+            metrics.add_series_for(task.name());
+        }
         let threads = model.concurrent_calls(limits.threads);
         let executor = Arc::new(Executor::new(&name, model, metrics, sample));
         Self {
@@ -102,6 +110,10 @@ impl Runner {
 
     pub fn interface(&self) -> &Interface {
         self.model().interface()
+    }
+
+    pub fn task(&self) -> Option<TaskName> {
+        self.model().task().map(|task| task.name())
     }
 
     pub fn metrics(&self) -> &Arc<ModelMetrics> {
@@ -131,10 +143,14 @@ impl Runner {
     ) -> Result<Vec<Output>> {
         let Request { inputs, outputs: wanted, parameters } = request;
         let (binary, timeout) = (parameters.binary_output.unwrap_or_default(), parameters.timeout);
-        let (job, answer) = Job::new(inputs, Encodings::new(&wanted, binary));
+        let encodings = Encodings::new(&wanted, binary);
+        // The first two are boxed, so that other requests do not carry room for them.
         let Answer { outputs, for_encoding } = match &parameters {
+            Parameters { task: Some(options), .. } if let Some(task) = self.task() => {
+                Box::pin(self.run_task(task, inputs, TaskOptions::clone(options), encodings, timeout)).await?
+            }
             Parameters { sequence_id: Some(id), .. } if self.model().is_stateful() => {
-                // Boxed, so that other requests do not carry room for it.
+                let (job, answer) = Job::new(inputs, encodings);
                 Box::pin(self.run_step(job, answer, id, &parameters, step)).await?
             }
             Parameters { sequence_id: None, sequence_start: true, .. }
@@ -143,7 +159,7 @@ impl Runner {
                     "sequence_start and sequence_end need a sequence_id that is not 0 or empty"
                 ));
             }
-            _ => self.run(job, answer, timeout).await?,
+            _ => self.run(inputs, encodings, timeout).await?,
         };
         let is_heavy = wanted.iter().any(|wanted| {
             wanted.parameters.classes.is_some() && outputs[wanted.index].data().len() > HEAVY_PRINTED_ELEMENTS
@@ -188,7 +204,13 @@ impl Runner {
         outcome
     }
 
-    async fn run(&self, mut job: Job, answer: PendingAnswer, timeout: Option<Duration>) -> Result<Answer> {
+    async fn run(
+        &self,
+        inputs: Vec<Tensor>,
+        encodings: Encodings,
+        timeout: Option<Duration>,
+    ) -> Result<Answer> {
+        let (mut job, answer) = Job::new(inputs, encodings);
         let is_separable = self.model().rows_are_independent() && batch::rows(&job.inputs).is_some();
         job.shapes = is_separable.then(|| hash_shapes(&job.inputs));
         let is_quick = self.is_quick(job.shapes, 1);

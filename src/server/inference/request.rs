@@ -4,7 +4,9 @@ use std::borrow::Cow;
 use std::time::Duration;
 
 use super::inputs::names;
+use super::options;
 use crate::memory::Reservation;
+use crate::model::TaskOptions;
 use crate::server::error::{ApiError, Result, invalid, quote};
 use crate::tensor::{Tensor, TensorSpec};
 
@@ -59,6 +61,8 @@ pub struct Parameters {
     pub binary_size: Option<usize>,
     /// Answer with this many of the highest classes.
     pub classes: Option<usize>,
+    /// Present for a request whose model has a task. For any other, a task's parameters are ignored.
+    pub task: Option<Box<TaskOptions>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -70,7 +74,10 @@ pub enum SequenceId {
 pub enum Value<'a> {
     Bool(bool),
     Integer(i128),
+    Float(f64),
     Text(Cow<'a, str>),
+    /// An array or an object.
+    Json(&'a str),
     Other,
 }
 
@@ -101,6 +108,7 @@ impl Parameters {
                     "shared memory is not supported; send the tensors in the request".to_owned(),
                 ));
             }
+            _ if let Some(task) = &mut self.task => options::set(task, key, &value)?,
             _ => {}
         }
         Ok(())

@@ -47,7 +47,7 @@ impl Ticket {
     }
 
     pub fn inputs(&self) -> Inputs<'_> {
-        Inputs::new(&self.runner.interface().inputs, self.runner.limits.max_request_bytes)
+        Inputs::of(self.runner.model(), self.runner.limits.max_request_bytes)
     }
 
     pub async fn infer(&mut self, request: Request) -> Result<Vec<Output>> {

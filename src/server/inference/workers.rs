@@ -44,6 +44,10 @@ impl Workers {
         self.0.queue.lock().jobs.len()
     }
 
+    pub fn max_threads(&self) -> usize {
+        self.0.max_threads
+    }
+
     pub fn has_room(&self) -> bool {
         self.0.has_room(&mut self.0.queue.lock())
     }
@@ -59,7 +63,7 @@ impl Workers {
         // A caller who left has given back its share of memory, so its tensors must go too.
         queue.jobs.retain(|job| !job.reply.is_closed());
         for job in jobs {
-            if self.0.has_room(&mut queue) {
+            if job.continues_a_request() || self.0.has_room(&mut queue) {
                 queue.jobs.push_back(job);
             } else {
                 job.refuse(ApiError::OVERLOADED);
@@ -115,7 +119,12 @@ impl Pool {
             if time.is_some_and(|time| queue.job_time.record(time)) {
                 // Until now the average was unknown, so the queue may hold more than can be done in time.
                 let kept = self.capacity(&queue).min(queue.jobs.len());
-                queue.jobs.drain(kept..).for_each(|job| job.refuse(ApiError::OVERLOADED));
+                for job in queue.jobs.split_off(kept) {
+                    match job.continues_a_request() {
+                        true => queue.jobs.push_back(job),
+                        false => job.refuse(ApiError::OVERLOADED),
+                    }
+                }
             }
         }
     }

@@ -23,8 +23,18 @@ pub fn of_server(server: &Server, route: ServerRoute) -> Value {
         ServerRoute::RepositoryIndex => runners
             .map(|runner| json!({"name": runner.name, "version": MODEL_VERSION, "state": "READY", "reason": ""}))
             .collect(),
-        ServerRoute::V1Models => json!({"models": runners.map(|runner| &runner.name).collect::<Vec<_>>()}),
+        ServerRoute::V1Models => json!({
+            // KServe's clients read the first key, and OpenAI's the others.
+            "models": runners.clone().map(|runner| &runner.name).collect::<Vec<_>>(),
+            "object": "list",
+            "data": runners.map(openai_model).collect::<Value>(),
+        }),
     }
+}
+
+/// Clients require `created`. It is the same on every replica only as a constant.
+fn openai_model(runner: &Runner) -> Value {
+    json!({"id": runner.name, "object": "model", "created": 0, "owned_by": describe::SERVER_NAME})
 }
 
 pub fn readiness(runner: &Runner) -> Value {
@@ -44,13 +54,17 @@ pub fn metadata(runner: &Runner) -> Value {
         }
         tensor
     };
-    json!({
+    let mut metadata = json!({
         "name": runner.name,
         "versions": [MODEL_VERSION],
         "platform": describe::platform(runner),
         "inputs": runner.interface().inputs.iter().map(tensor).collect::<Value>(),
         "outputs": runner.interface().outputs.iter().map(tensor).collect::<Value>(),
-    })
+    });
+    if let Some(task) = runner.task() {
+        metadata["parameters"] = json!({"task": task});
+    }
+    metadata
 }
 
 pub fn config(runner: &Runner) -> Value {
@@ -91,15 +105,25 @@ pub fn statistics<'a>(runners: impl IntoIterator<Item = &'a Runner>) -> Value {
     json!({"model_stats": runners.into_iter().map(of_model).collect::<Value>()})
 }
 
-/// TensorFlow Serving's clients read `model_version_status`, and KServe's read `ready`.
+/// TensorFlow Serving's clients read `model_version_status`, KServe's read `ready`, and OpenAI's read `id`.
 pub fn v1_status(runner: &Runner) -> Value {
-    json!({
+    let status = json!({
         "name": runner.name,
         "ready": true,
         "model_version_status": [
             {"version": MODEL_VERSION, "state": "AVAILABLE", "status": {"error_code": "OK", "error_message": ""}},
         ],
-    })
+    });
+    if runner.task().is_some() { merged(status, openai_model(runner)) } else { status }
+}
+
+/// One object with the keys of both.
+pub fn merged(a: Value, b: Value) -> Value {
+    let members = [a, b].into_iter().filter_map(|value| match value {
+        Value::Object(members) => Some(members),
+        _ => None,
+    });
+    members.flatten().collect()
 }
 
 pub fn v1_metadata(runner: &Runner) -> Value {

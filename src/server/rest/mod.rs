@@ -1,16 +1,24 @@
-//! REST: the Open Inference Protocol with Triton's extensions, and TensorFlow Serving's API.
+//! REST: the Open Inference Protocol with Triton's extensions, and TensorFlow Serving's API. A model with a
+//! task also speaks Hugging Face's API, and OpenAI's or Cohere's where its task has a route there.
 
+mod cohere;
 mod documents;
+mod huggingface;
+mod named;
+mod openai;
 mod route;
+mod tasks;
 pub(super) mod v1;
 pub(super) mod v2;
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use http::request::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header};
 
 use self::route::{ModelRoute, Route};
+use super::budget::{Budget, Share};
 use super::caller::Caller;
 use super::error::{ApiError, Result, invalid, quote};
 use super::inference::inputs::Inputs;
@@ -23,59 +31,113 @@ use super::wire::body::Upload;
 use super::wire::coding::Coding;
 use super::wire::http::{JSON, Request as HttpRequest, Response, json, refusal, reply};
 use super::wire::provenance::Provenance;
+use crate::tensor::{Data, Tensor};
 
 const HEADER_LENGTH: HeaderName = HeaderName::from_static("inference-header-content-length");
 
 /// A smaller answer fits one packet as it is.
 const LEAST_COMPRESSED_BYTES: usize = 1 << 10;
 
-/// How one of the two APIs reads a request and writes its answer. A value keeps the parts of the request
+/// How one of the APIs reads a request and writes its answer. A value keeps the parts of the request
 /// that the answer depends on, such as its id.
 trait Format: Sized + Send + 'static {
     const PROTOCOL: Protocol;
 
-    /// `json_length` is the header that says where binary tensors begin.
-    fn read(
-        body: &[u8],
-        json_length: Option<usize>,
-        runner: &Runner,
-        inputs: Inputs,
-    ) -> Result<(Self, Request)>;
+    fn read(body: &[u8], head: Head, runner: &Runner, inputs: Inputs) -> Result<(Self, Request)>;
 
     /// Returns the body, and the length of its JSON if binary tensors follow.
     fn write(self, runner: &Runner, outputs: &[Output]) -> Result<(Vec<u8>, Option<usize>)>;
+
+    /// How many bytes of the request the answer repeats.
+    fn echoed_bytes(&self) -> usize {
+        0
+    }
+
+    fn refusal(error: &ApiError) -> Response {
+        refusal(error)
+    }
 }
 
-pub async fn answer(server: &Server, request: HttpRequest) -> Response {
+/// What a request's headers and address say of its body.
+struct Head {
+    /// How the body is compressed, unless it has been unpacked already.
+    coding: Option<Coding>,
+    /// Where binary tensors begin.
+    json_length: Option<usize>,
+    /// Only for Hugging Face's API.
+    extras: Option<Box<huggingface::Extras>>,
+}
+
+impl Head {
+    fn of(protocol: Protocol, request: &Parts) -> Result<Self> {
+        Ok(Self {
+            coding: Coding::of_request(request.headers.get(header::CONTENT_ENCODING))?,
+            json_length: json_length(&request.headers)?,
+            extras: matches!(protocol, Protocol::HuggingFace)
+                .then(|| Box::new(huggingface::Extras::of(request))),
+        })
+    }
+
+    fn is_heavy(&self, body: &[u8]) -> bool {
+        self.coding.is_some()
+            || self.json_length.unwrap_or(body.len()) > HEAVY_PARSED_BYTES
+            || body.len() > HEAVY_COPIED_BYTES
+    }
+
+    fn unpack(&mut self, body: Bytes, share: &mut Share) -> Result<Bytes> {
+        match self.coding.take() {
+            Some(coding) => coding.decompress(&body, share),
+            None => Ok(body),
+        }
+    }
+}
+
+/// `arriving` holds a body until it is known which model it is for.
+pub async fn answer(server: &Server, arriving: &Budget, request: HttpRequest) -> Response {
     let (head, mut body) = request.into_parts();
-    let outcome = dispatch(server, &head, &mut body).await;
+    let outcome = dispatch(server, arriving, &head, &mut body).await;
     body.discard();
     outcome.unwrap_or_else(|error| refusal(&error))
 }
 
-async fn dispatch(server: &Server, head: &Parts, body: &mut Upload) -> Result<Response> {
+async fn dispatch(server: &Server, arriving: &Budget, head: &Parts, body: &mut Upload) -> Result<Response> {
     let path = head.uri.path();
     let route = Route::parse(path).ok_or_else(|| match route::unsupported(path) {
         Some(why) => ApiError::Unsupported(why.to_owned()),
-        None => ApiError::NotFound(format!("there is no route {}; try /v2/models/NAME/infer", quote(path))),
+        None => ApiError::NotFound(format!(
+            "there is no route {}; try /v2/models/NAME/infer, or /models/NAME for text and pictures",
+            quote(path)
+        )),
     })?;
     if let Some(method) = route.other_method(&head.method) {
         return Err(ApiError::WrongMethod(method));
     }
     let access = server.access.check(head.headers.get(header::AUTHORIZATION));
+    // The tasks' routes are boxed, so that other requests do not carry room for them.
     let document = match route {
         Route::Alive => serde_json::json!({"status": "alive"}),
         Route::Server(route) => access.map(|()| documents::of_server(server, route))?,
+        Route::Embeddings => {
+            return Ok(Box::pin(named::infer::<openai::Envelope>(server, arriving, access, head, body)).await);
+        }
+        Route::Rerank => {
+            return Ok(Box::pin(named::infer::<cohere::Envelope>(server, arriving, access, head, body)).await);
+        }
         Route::Model { name, version, route } => {
             let (runner, provenance) = server.runner_and_provenance(&name, version, &access);
             match route {
                 ModelRoute::Infer => {
-                    let outcome = infer::<v2::Envelope>(server, access, runner, &head.headers, body).await;
-                    return Ok(with_provenance(outcome, provenance));
+                    let outcome = infer::<v2::Envelope>(server, access, runner, head, body).await;
+                    return Ok(with_provenance::<v2::Envelope>(outcome, provenance));
                 }
                 ModelRoute::V1Predict => {
-                    let outcome = infer::<v1::Envelope>(server, access, runner, &head.headers, body).await;
-                    return Ok(with_provenance(outcome, provenance));
+                    let outcome = infer::<v1::Envelope>(server, access, runner, head, body).await;
+                    return Ok(with_provenance::<v1::Envelope>(outcome, provenance));
+                }
+                ModelRoute::Task => {
+                    let outcome =
+                        Box::pin(infer::<huggingface::Envelope>(server, access, runner, head, body)).await;
+                    return Ok(with_provenance::<huggingface::Envelope>(outcome, provenance));
                 }
                 ModelRoute::Ready => documents::readiness(&*runner?),
                 ModelRoute::Metadata => documents::metadata(&*access.and(runner)?),
@@ -89,8 +151,8 @@ async fn dispatch(server: &Server, head: &Parts, body: &mut Upload) -> Result<Re
     Ok(json(StatusCode::OK, &document))
 }
 
-fn with_provenance(outcome: Result<Response>, provenance: Option<Arc<Provenance>>) -> Response {
-    let mut response = outcome.unwrap_or_else(|error| refusal(&error));
+fn with_provenance<F: Format>(outcome: Result<Response>, provenance: Option<Arc<Provenance>>) -> Response {
+    let mut response = outcome.unwrap_or_else(|error| F::refusal(&error));
     if let Some(provenance) = provenance {
         provenance.add_to(response.headers_mut());
     }
@@ -101,36 +163,50 @@ fn infer<F: Format>(
     server: &Server,
     access: Result<()>,
     runner: Result<Arc<Runner>>,
-    headers: &HeaderMap,
+    request: &Parts,
     body: &mut Upload,
 ) -> impl Future<Output = Result<Response>> {
     server.call(F::PROTOCOL, access, runner, move |mut ticket| async move {
-        let (coding, json_length) =
-            (Coding::of_request(headers.get(header::CONTENT_ENCODING))?, json_length(headers)?);
+        let head = Head::of(F::PROTOCOL, request)?;
         let bytes = body.whole(&mut ticket.share).await?;
-        let _in_service = body.caller.in_service();
-        let is_heavy = coding.is_some()
-            || json_length.unwrap_or(bytes.len()) > HEAVY_PARSED_BYTES
-            || bytes.len() > HEAVY_COPIED_BYTES;
-        let (mut ticket, format, request) = compute(is_heavy, move || {
-            let bytes = match coding {
-                Some(coding) => coding.decompress(&bytes, &mut ticket.share)?,
-                None => bytes,
-            };
-            let (format, request) = F::read(&bytes, json_length, &ticket.runner, ticket.inputs())?;
-            Ok((ticket, format, request))
-        })
-        .await?;
-
-        let outputs = ticket.infer(request).await?;
-
-        let coding = Coding::for_response(headers);
-        let slow_outputs = outputs.iter().filter(|output| coding.is_some() || !output.binary);
-        let is_heavy =
-            slow_outputs.map(|output| output.tensor.data().len()).sum::<usize>() > HEAVY_PRINTED_ELEMENTS;
-        let caller = body.caller.clone();
-        compute(is_heavy, move || respond(format, ticket, &outputs, coding, &caller)).await
+        answer_body::<F>(ticket, bytes, head, &request.headers, &body.caller).await
     })
+}
+
+/// Answers a request that has arrived whole.
+async fn answer_body<F: Format>(
+    mut ticket: Ticket,
+    bytes: Bytes,
+    mut head: Head,
+    headers: &HeaderMap,
+    caller: &Arc<Caller>,
+) -> Result<Response> {
+    let _in_service = caller.in_service();
+    let (mut ticket, format, request) = compute(head.is_heavy(&bytes), move || {
+        let bytes = head.unpack(bytes, &mut ticket.share)?;
+        let (format, request) = F::read(&bytes, head, &ticket.runner, ticket.inputs())?;
+        Ok((ticket, format, request))
+    })
+    .await?;
+
+    let outputs = ticket.infer(request).await?;
+
+    let coding = Coding::for_response(headers);
+    let slow_outputs = outputs.iter().filter(|output| coding.is_some() || !output.binary);
+    let is_heavy = slow_outputs.map(|output| printed_elements(&output.tensor)).sum::<usize>()
+        > HEAVY_PRINTED_ELEMENTS
+        || format.echoed_bytes() > HEAVY_PARSED_BYTES;
+    let caller = caller.clone();
+    compute(is_heavy, move || respond(format, ticket, &outputs, coding, &caller)).await
+}
+
+/// A string counts as the numbers that would take as long to write.
+fn printed_elements(tensor: &Tensor) -> usize {
+    const BYTES_PER_ELEMENT: usize = 32;
+    match tensor.data() {
+        Data::Bytes(strings) => strings.iter().map(|string| 1 + string.len() / BYTES_PER_ELEMENT).sum(),
+        numbers => numbers.len(),
+    }
 }
 
 fn json_length(headers: &HeaderMap) -> Result<Option<usize>> {

@@ -10,6 +10,10 @@ pub enum Route<'a> {
     /// `/`, where KServe's V1 client looks for life.
     Alive,
     Server(ServerRoute),
+    /// OpenAI's API. The body names the model.
+    Embeddings,
+    /// Cohere's API, in either version. The body names the model.
+    Rerank,
     Model {
         name: Cow<'a, str>,
         version: &'a str,
@@ -35,6 +39,8 @@ pub enum ModelRoute {
     V1Predict,
     V1Status,
     V1Metadata,
+    /// Hugging Face's API.
+    Task,
 }
 
 /// Parts of the protocols that a client may well try, and why they are not here.
@@ -60,7 +66,11 @@ impl<'a> Route<'a> {
             "/v2/models/stats" => ServerRoute::Statistics,
             "/v2/repository/index" => ServerRoute::RepositoryIndex,
             "/v1/models" => ServerRoute::V1Models,
-            path => return Self::v2_model(path).or_else(|| Self::v1_model(path)),
+            "/v1/embeddings" => return Some(Self::Embeddings),
+            "/v1/rerank" | "/v2/rerank" => return Some(Self::Rerank),
+            path => {
+                return Self::v2_model(path).or_else(|| Self::v1_model(path)).or_else(|| Self::task(path));
+            }
         };
         Some(Self::Server(route))
     }
@@ -95,6 +105,11 @@ impl<'a> Route<'a> {
         Some(Self::model(name, version, route))
     }
 
+    fn task(path: &'a str) -> Option<Self> {
+        let (name, rest) = next_segment(path.strip_prefix("/models/")?);
+        rest.is_empty().then(|| Self::model(name, "", ModelRoute::Task))
+    }
+
     fn model(name: &'a str, version: &'a str, route: ModelRoute) -> Self {
         Self::Model { name: percent_decode_str(name).decode_utf8_lossy(), version, route }
     }
@@ -103,7 +118,9 @@ impl<'a> Route<'a> {
     pub fn other_method(&self, method: &Method) -> Option<&'static str> {
         match self {
             Self::Server(ServerRoute::RepositoryIndex)
-            | Self::Model { route: ModelRoute::Infer | ModelRoute::V1Predict, .. } => {
+            | Self::Embeddings
+            | Self::Rerank
+            | Self::Model { route: ModelRoute::Infer | ModelRoute::V1Predict | ModelRoute::Task, .. } => {
                 (method != Method::POST).then_some("POST")
             }
             _ => (method != Method::GET && method != Method::HEAD).then_some("GET"),

@@ -1,18 +1,18 @@
 //! TensorFlow Serving's `:predict`, which is also KServe's V1. Nesting gives the shapes, and the model
 //! gives the datatypes.
 
-use super::Format;
 use super::v2::read_parameters;
+use super::{Format, Head};
 use crate::convert::DEFAULT_SIGNATURE;
 use crate::server::error::{Result, invalid, quote};
 use crate::server::inference::Runner;
-use crate::server::inference::inputs::{Inputs, names};
-use crate::server::inference::request::{Output, Parameters, Request};
+use crate::server::inference::inputs::{Inputs, NEEDS_A_TASK, names};
+use crate::server::inference::request::{Output, Request};
 use crate::server::metrics::Protocol;
 use crate::server::wire::element::Dialect;
 use crate::server::wire::json::{Reader, write_array, write_string};
 use crate::server::wire::nested;
-use crate::tensor::{Data, TensorSpec};
+use crate::tensor::{Data, DataType, TensorSpec};
 
 /// The answer takes the form of the request.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -26,7 +26,7 @@ pub enum Envelope {
 impl Format for Envelope {
     const PROTOCOL: Protocol = Protocol::V1;
 
-    fn read(body: &[u8], _: Option<usize>, runner: &Runner, inputs: Inputs) -> Result<(Self, Request)> {
+    fn read(body: &[u8], _: Head, runner: &Runner, inputs: Inputs) -> Result<(Self, Request)> {
         read(body, runner.signature.as_deref().unwrap_or(DEFAULT_SIGNATURE), inputs)
     }
 
@@ -94,7 +94,7 @@ fn write_values(
 }
 
 pub fn read(body: &[u8], signature: &str, mut inputs: Inputs) -> Result<(Envelope, Request)> {
-    let (mut reader, mut form, mut parameters) = (Reader::new(body)?, None, Parameters::default());
+    let (mut reader, mut form, mut parameters) = (Reader::new(body)?, None, inputs.default_parameters());
     let one_form = || invalid!("the request needs exactly one of the keys `instances` and `inputs`");
     reader.object(|reader, key| match key {
         "instances" | "inputs" if form.is_some() => Err(one_form()),
@@ -197,7 +197,18 @@ fn read_nested(
     index: usize,
     data: &mut Data,
 ) -> Result<Vec<usize>> {
-    nested::read(reader, data, &mut inputs.room).map_err(|error| error.in_input(&inputs.specs[index].name))
+    let (spec, mut first) = (&inputs.specs[index], reader.clone());
+    nested::read(reader, data, &mut inputs.room).map_err(|error| {
+        while first.eat(b'[') {}
+        if spec.datatype != DataType::Bytes && is_base64_string(first) {
+            return invalid!(
+                "input {} takes {} values, not b64{NEEDS_A_TASK}",
+                quote(&spec.name),
+                spec.datatype
+            );
+        }
+        error.in_input(&spec.name)
+    })
 }
 
 fn fill(inputs: &mut Inputs, index: usize, shape: Vec<usize>, data: Data) -> Result<()> {

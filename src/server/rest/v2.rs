@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use super::Format;
+use super::{Format, Head};
 use crate::engine::elements::with_elements;
 use crate::server::error::{Result, invalid, quote};
 use crate::server::inference::inputs::{Declared, Inputs, MAX_RANK, advertised_shape};
@@ -24,13 +24,8 @@ pub struct Envelope {
 impl Format for Envelope {
     const PROTOCOL: Protocol = Protocol::Rest;
 
-    fn read(
-        body: &[u8],
-        json_length: Option<usize>,
-        runner: &Runner,
-        inputs: Inputs,
-    ) -> Result<(Self, Request)> {
-        let (id, request) = read(body, json_length, runner.interface(), inputs)?;
+    fn read(body: &[u8], head: Head, runner: &Runner, inputs: Inputs) -> Result<(Self, Request)> {
+        let (id, request) = read(body, head.json_length, runner.interface(), inputs)?;
         Ok((Self { id }, request))
     }
 
@@ -97,7 +92,8 @@ pub fn read(
     let (json, mut binary) = body.split_at_checked(json_length.unwrap_or(body.len())).ok_or_else(|| {
         invalid!("Inference-Header-Content-Length is more than the {} bytes of the whole body", body.len())
     })?;
-    let (mut reader, mut request, mut id) = (Reader::new(json)?, Request::default(), None);
+    let mut request = Request { parameters: inputs.default_parameters(), ..Request::default() };
+    let (mut reader, mut id) = (Reader::new(json)?, None);
     reader.object(|reader, key| match key {
         "id" => set_once(&mut id, key, read_id(reader)?),
         "inputs" => reader.array(|reader| read_input(reader, &mut inputs, &mut binary)).map(drop),
@@ -121,18 +117,19 @@ fn read_id(reader: &mut Reader) -> Result<String> {
 }
 
 pub fn read_parameters(reader: &mut Reader, parameters: &mut Parameters) -> Result<()> {
-    reader.object(|reader, key| {
-        let literal = reader.word(|word| match word {
-            "true" | "false" => Some(Value::Bool(word == "true")),
-            _ => parse_integer(word).map(Value::Integer),
-        });
-        let value = match literal {
-            Some(value) => value,
-            None if reader.peek() == Some(b'"') => Value::Text(reader.string()?),
-            None => reader.skip().map(|()| Value::Other)?,
-        };
-        parameters.set(key, value)
-    })
+    reader.object(|reader, key| parameters.set(key, read_value(reader)?))
+}
+
+pub fn read_value<'a>(reader: &mut Reader<'a>) -> Result<Value<'a>> {
+    let literal = reader.word(|word| match word {
+        "true" | "false" => Some(Value::Bool(word == "true")),
+        _ => parse_integer(word).map(Value::Integer).or_else(|| word.parse().ok().map(Value::Float)),
+    });
+    match literal {
+        Some(value) => Ok(value),
+        None if reader.peek() == Some(b'"') => reader.string().map(Value::Text),
+        None => reader.raw_value().map(Value::Json),
+    }
 }
 
 fn read_output(reader: &mut Reader, specs: &[TensorSpec], request: &mut Request) -> Result<()> {
@@ -245,6 +242,6 @@ fn read_bare_tensor(body: &[u8], specs: &[TensorSpec], mut inputs: Inputs) -> Re
         Some(_) => inputs.fill_raw(input, body)?,
         None => inputs.fill(input, vec![body.to_vec()].into())?,
     }
-    let parameters = Parameters { binary_output: Some(true), ..Parameters::default() };
+    let parameters = Parameters { binary_output: Some(true), ..inputs.default_parameters() };
     Ok(Request { inputs: inputs.finish()?, outputs: Vec::new(), parameters })
 }

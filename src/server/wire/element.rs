@@ -170,6 +170,11 @@ impl Element for bool {
 /// What a string costs in memory beside its bytes: the vector, and the allocator's least block.
 pub const STRING_OVERHEAD: usize = size_of::<Vec<u8>>() + 32;
 
+pub fn decode_base64(text: &str) -> Result<Vec<u8>, base64::DecodeError> {
+    // Python's encodebytes and the base64 command both wrap their lines.
+    BASE64_STANDARD_NO_PAD.decode(text.replace(['\n', '\r'], "").trim_end_matches('='))
+}
+
 impl Element for Vec<u8> {
     fn read_json(reader: &mut Reader) -> Result<Self> {
         if reader.peek() != Some(b'{') {
@@ -181,9 +186,7 @@ impl Element for Vec<u8> {
             if key != "b64" {
                 return Err(wrong_object());
             }
-            // Python's encodebytes and the base64 command both wrap their lines.
-            let digits = reader.string()?.replace(['\n', '\r'], "");
-            let decoded = BASE64_STANDARD_NO_PAD.decode(digits.trim_end_matches('='));
+            let decoded = decode_base64(&reader.string()?);
             bytes = Some(decoded.map_err(|error| invalid!("b64 does not hold base64: {error}"))?);
             Ok(())
         })?;

@@ -25,7 +25,12 @@ pub fn json(status: StatusCode, body: &impl serde::Serialize) -> Response {
 }
 
 pub fn refusal(error: &ApiError) -> Response {
-    let mut response = json(error.status(), &serde_json::json!({"error": error.to_string()}));
+    refusal_as(error, &serde_json::json!({"error": error.to_string()}))
+}
+
+/// A refusal whose body is in an API's own form.
+pub fn refusal_as(error: &ApiError, body: &serde_json::Value) -> Response {
+    let mut response = json(error.status(), body);
     let (name, value) = match error {
         ApiError::Unauthenticated => (header::WWW_AUTHENTICATE, "Bearer"),
         ApiError::WrongMethod(allowed) => (header::ALLOW, *allowed),

@@ -21,6 +21,12 @@ pub struct Reader<'a> {
 impl<'a> Reader<'a> {
     pub fn new(bytes: &'a [u8]) -> Result<Self> {
         let text = str::from_utf8(bytes).map_err(|error| {
+            if image::guess_format(bytes).is_ok() {
+                return invalid!(
+                    "the body is a picture, not JSON; send it to POST /models/NAME, and serve the model with \
+                     a `task` that takes pictures, such as image-classification"
+                );
+            }
             invalid!(
                 "the body is not UTF-8 JSON ({error}); binary tensors need the header \
                  Inference-Header-Content-Length, and a compressed body needs Content-Encoding"
@@ -174,12 +180,36 @@ impl<'a> Reader<'a> {
         }
     }
 
+    /// Passes over one value, and returns its JSON.
+    pub fn raw_value(&mut self) -> Result<&'a str> {
+        self.peek();
+        let start = self.at;
+        self.skip().map(|()| &self.text[start..self.at])
+    }
+
     pub fn finish(mut self) -> Result<()> {
         match self.peek() {
             None => Ok(()),
             Some(_) => Err(self.expected("nothing more")),
         }
     }
+}
+
+/// The string that an object gives for `key`. Nothing after it is read.
+pub fn find_string(body: &[u8], key: &str) -> Result<Option<String>> {
+    let mut reader = Reader::new(body)?;
+    if !reader.eat(b'{') {
+        return Err(reader.expected("an object"));
+    }
+    while reader.peek() == Some(b'"') {
+        let is_wanted = reader.string()? == key;
+        if reader.eat(b':') && is_wanted && reader.peek() != Some(b'n') {
+            return Ok(Some(reader.string()?.into_owned()));
+        }
+        reader.skip()?;
+        reader.eat(b',');
+    }
+    Ok(None)
 }
 
 /// Fails if a key that was already read comes again, since either reading could be the one meant.
