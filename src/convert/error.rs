@@ -12,6 +12,12 @@ pub enum ConvertError {
     /// A model in a framework's own format, such as PyTorch's, which that framework must export first.
     #[error("{} is {what}; {advice}", path.display())]
     NeedsExport { path: PathBuf, what: &'static str, advice: &'static str },
+    /// A transformers model that is not one of those whose graph can be built from its config.
+    #[error(
+        "modelet cannot build this model from its config and weights: {0}; export it with \
+         `optimum-cli export onnx --model MODEL FOLDER` and serve that folder"
+    )]
+    NotBuilt(String),
     /// The file contradicts its own format.
     #[error("the model is damaged or incomplete: {0}")]
     Corrupt(String),

@@ -6,11 +6,12 @@ use std::io::{self, BufReader, Read, Seek};
 use std::path::{Path, PathBuf};
 
 use self::WrongFile::{NeedsExport, NotAModel};
-use super::ConvertError;
+use super::{ConvertError, transformers};
 use crate::onnx::external_files;
 
 pub const SAVED_MODEL: &str = "saved_model.pb";
-const FORMATS: &str = "modelet serves ONNX and TFLite files, SavedModel folders and frozen TensorFlow graphs";
+const FORMATS: &str = "modelet serves ONNX and TFLite files, SavedModel folders, frozen TensorFlow graphs, and \
+                       folders with config.json and safetensors";
 const FETCH_AGAIN: &str = "copy or download the model again";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,6 +20,8 @@ pub enum Format {
     Tflite,
     SavedModel,
     FrozenGraph,
+    /// A folder with config.json and safetensors.
+    Transformers,
 }
 
 impl fmt::Display for Format {
@@ -28,6 +31,7 @@ impl fmt::Display for Format {
             Self::Tflite => "TFLite",
             Self::SavedModel => "SavedModel",
             Self::FrozenGraph => "frozen graph",
+            Self::Transformers => "transformers",
         })
     }
 }
@@ -52,7 +56,11 @@ impl WrongFile {
 pub fn recognise(path: &Path) -> Result<Format, ConvertError> {
     let metadata = fs::metadata(path).map_err(ConvertError::io(path))?;
     if metadata.is_dir() {
-        return saved_model_folder(path).map(|_| Format::SavedModel);
+        return match saved_model_folder(path) {
+            Ok(_) => Ok(Format::SavedModel),
+            Err(_) if transformers::is_in(path)? => Ok(Format::Transformers),
+            Err(error) => Err(error),
+        };
     }
     if !metadata.is_file() {
         return Err(NotAModel("a device or a pipe", "save the model as a file first").at(path));
@@ -81,8 +89,8 @@ pub fn saved_model_folder(path: &Path) -> Result<PathBuf, ConvertError> {
             NotAModel("a SavedModel in text form", "save it again without as_text")
         } else {
             NotAModel(
-                "a folder with no saved_model.pb",
-                "name the model file in it, or a SavedModel's folder",
+                "a folder with no saved_model.pb, and no config.json with safetensors",
+                "name the model's file or folder in it",
             )
         };
         wrong.at(path)
@@ -95,6 +103,7 @@ pub fn model_files(path: &Path) -> Result<Vec<PathBuf>, ConvertError> {
     match recognise(path)? {
         Format::Onnx => files.extend(external_files(path)?.into_iter().map(|file| path.with_file_name(file))),
         Format::Tflite | Format::FrozenGraph => {}
+        Format::Transformers => files = transformers::files(path)?,
         Format::SavedModel => {
             let folder = saved_model_folder(path)?;
             files = vec![folder.join(SAVED_MODEL)];
@@ -212,9 +221,10 @@ fn wrong_file(head: &[u8]) -> WrongFile {
         [b'G', b'G', b'U', b'F', ..] => {
             NeedsExport("a GGUF file", "serve it with llama.cpp, or export the original model to ONNX")
         }
-        [_, _, _, _, 0, 0, 0, 0, b'{', ..] => {
-            NeedsExport("a safetensors file, which holds weights but no graph", "export the model to ONNX")
-        }
+        [_, _, _, _, 0, 0, 0, 0, b'{', ..] => NeedsExport(
+            "a safetensors file, which holds weights but no graph",
+            "give the folder that also holds its config.json, or export the model to ONNX",
+        ),
         [_, _, _, _, b'O', b'R', b'T', b'M', ..] => {
             NotAModel("an ONNX Runtime .ort file", "serve the .onnx file that it was made from")
         }

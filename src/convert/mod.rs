@@ -1,4 +1,4 @@
-//! Turns TFLite and TensorFlow models into standard ONNX.
+//! Turns TFLite, TensorFlow and transformers models into standard ONNX.
 //!
 //! A reader walks its format's operators and lowers each into the one [`graph`], mostly through the
 //! shared families in [`lower`]. Then [`passes`] tidy the graph, and [`onnx`] writes it.
@@ -11,6 +11,7 @@ mod onnx;
 mod passes;
 mod tensorflow;
 mod tflite;
+pub mod transformers;
 
 use std::path::Path;
 
@@ -50,6 +51,7 @@ pub fn to_onnx(path: &Path, options: &Options) -> Result<pb::ModelProto, Convert
         format @ (Format::SavedModel | Format::FrozenGraph) => {
             build(|b| tensorflow::read(b, path, format, options))
         }
+        Format::Transformers => transformers::to_onnx(path, options, transformers::Padding::Compute),
     }
 }
 

@@ -7,12 +7,14 @@ use prost::Message;
 use sha2::{Digest, Sha256};
 
 use super::{LoadError, Options};
+use crate::convert::transformers::{self, Padding};
 use crate::convert::{self, Format};
 use crate::onnx::{Graph, pb};
 
 /// Converts the model if it is not ONNX, unless an earlier conversion was kept.
 pub fn read_graph(path: &Path, options: &Options) -> Result<Graph, LoadError> {
-    if convert::recognise(path)? == Format::Onnx {
+    let format = convert::recognise(path)?;
+    if format == Format::Onnx {
         let selects = options.signature.as_deref().is_some_and(|name| name != convert::DEFAULT_SIGNATURE);
         if selects || !options.outputs.is_empty() {
             return Err(LoadError::NothingToSelect);
@@ -21,6 +23,11 @@ pub fn read_graph(path: &Path, options: &Options) -> Result<Graph, LoadError> {
     }
     let selection =
         convert::Options { signature: options.signature.clone(), outputs: options.outputs.clone() };
+    if format == Format::Transformers {
+        // Building takes no longer than reading a kept copy would.
+        let padding = if options.skip_padding { Padding::Skip } else { Padding::Compute };
+        return Ok(Graph::of_encoder(transformers::to_onnx(path, &selection, padding)?)?);
+    }
     let kept_at = options.conversion_cache.as_ref().map(|folder| folder.join(file_name(&selection)));
     if let Some(proto) = kept_at.as_deref().and_then(load_stored) {
         return Ok(Graph::from_proto(proto)?);

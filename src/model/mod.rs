@@ -31,6 +31,8 @@ pub struct Options {
     pub signature: Option<String>,
     /// The nodes of a frozen graph to answer with.
     pub outputs: Vec<String>,
+    /// The caller reads no output at a position that `attention_mask` hides, so a graph may skip those.
+    pub skip_padding: bool,
     /// How many threads one call may use.
     pub threads: usize,
     /// A folder that belongs to this model's digest.

@@ -64,6 +64,8 @@ pub struct Graph {
     pub folder: Option<PathBuf>,
     /// The names that the graph gives those files.
     external_locations: BTreeSet<String>,
+    /// See [`Self::of_encoder`].
+    is_encoder: bool,
     pub signature: Signature,
 }
 
@@ -80,33 +82,45 @@ impl Graph {
         Self::prepare(proto, None)
     }
 
+    /// A text encoder that the converter built. Its rows are independent by design, in a way that is beyond
+    /// the proof for other graphs, and its weights may be too large to copy.
+    pub fn of_encoder(proto: pb::ModelProto) -> Result<Self, OnnxError> {
+        Ok(Self { is_encoder: true, ..Self::from_proto(proto)? })
+    }
+
     fn prepare(mut proto: pb::ModelProto, path: Option<&Path>) -> Result<Self, OnnxError> {
         let folder = path.map(|path| external::folder_of(path).to_owned());
         let column_labels = zipmap::flatten(proto.graph.as_mut().ok_or(OnnxError::NoGraph)?);
         let unchanged = column_labels.is_empty();
         let signature = Signature::extract(&mut proto, column_labels, folder.as_deref())?;
         let file = path.filter(|_| unchanged && signature.state.is_empty()).map(Path::to_owned);
-        Ok(Self { proto, file, folder, external_locations: BTreeSet::new(), signature })
+        Ok(Self { proto, file, folder, external_locations: BTreeSet::new(), is_encoder: false, signature })
     }
 
     pub fn profile(&self) -> Profile {
-        Profile::of(&self.proto, &self.signature)
+        let profile = Profile::of(&self.proto, &self.signature);
+        Profile { rows_are_independent: self.is_encoder || profile.rows_are_independent, ..profile }
     }
 
-    pub fn has_external_data(&self) -> bool {
-        !self.external_locations.is_empty()
+    /// Whether an engine should take the weights one by one, and never copy the whole model.
+    pub fn has_large_weights(&self) -> bool {
+        self.is_encoder || !self.external_locations.is_empty()
     }
 
     /// The whole model with its external data read into it, so that it depends on no file.
     pub fn into_editable(self) -> Result<editable::Model, OnnxError> {
-        let Self { proto, file, folder, external_locations, .. } = self;
+        let Self { mut proto, file, folder, external_locations, .. } = self;
         let mut model: editable::Model = if let Some(file) = file {
             drop(proto);
             decode_file(&file)?
         } else {
+            // The weights are moved, and only the rest is copied.
+            let weights = proto.graph.as_mut().map(|graph| std::mem::take(&mut graph.initializer));
             let bytes = proto.encode_to_vec();
             drop(proto);
-            Message::decode(Bytes::from(bytes))?
+            let mut model = editable::Model::decode(Bytes::from(bytes))?;
+            model.graph.initializer = weights.unwrap_or_default();
+            model
         };
         for tensor in model.tensors() {
             external::read_into(tensor, folder.as_deref(), &external_locations)?;

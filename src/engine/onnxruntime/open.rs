@@ -38,9 +38,9 @@ pub(super) fn open(builder: SessionBuilder, mut graph: Graph, threads: usize) ->
     }
     let may_saturate =
         cfg!(target_arch = "x86_64") && !tune::has_vnni() && unsigned::applies_to(&graph.proto);
-    let has_external_data = graph.has_external_data();
+    let has_large_weights = graph.has_large_weights();
     let hazards = guards::find(&graph.proto);
-    if !may_saturate && !has_external_data && hazards.is_empty() {
+    if !may_saturate && !has_large_weights && hazards.is_empty() {
         return commit_as_it_is(builder, graph);
     }
 
@@ -56,7 +56,7 @@ pub(super) fn open(builder: SessionBuilder, mut graph: Graph, threads: usize) ->
             builder = builder.with_config_entry("session.disable_quant_qdq", "1")?;
         }
     }
-    if has_external_data {
+    if has_large_weights {
         return weights::commit(builder, model);
     }
     commit_from_memory(builder, model)

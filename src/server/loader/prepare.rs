@@ -174,6 +174,7 @@ fn load_and_warm(server: &Server, config: &ModelConfig, files: &Fetched) -> Resu
         outputs: config.outputs.clone(),
         threads: server.limits.threads,
         conversion_cache: files.derived_dir.clone(),
+        ..Default::default()
     };
     let invalid = |message: String| Problem::of(config, FailureReason::InvalidModel, message);
     let model = Model::open(&files.path, &options).map_err(|error| invalid(error.to_string()))?;
