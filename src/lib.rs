@@ -15,6 +15,7 @@ mod metrics;
 mod model;
 mod onnx;
 mod operator;
+mod panics;
 mod server;
 mod source;
 mod status_client;

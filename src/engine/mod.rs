@@ -3,7 +3,6 @@
 mod choice;
 pub(crate) mod elements;
 mod onnxruntime;
-mod panics;
 mod run;
 mod stop;
 mod tract;
@@ -15,8 +14,8 @@ pub use stop::{Stage, StopSignal, has_stuck_run};
 
 use crate::memory::Shortage;
 use crate::onnx::Graph;
+use crate::panics::contain;
 use crate::tensor::Tensor;
-use panics::contain;
 
 /// A loaded graph. Tensors come and go in the order of its [`crate::onnx::Signature`], state last.
 pub trait Engine: Send + Sync {

@@ -24,8 +24,8 @@ use self::read::Read;
 use super::allocator;
 use super::edit::is_rewritable;
 use crate::engine::EngineError;
-use crate::engine::panics::contain;
 use crate::onnx::pb::{ModelProto, OperatorSetIdProto};
+use crate::panics::contain;
 
 const DOMAIN: &str = "dev.modelet";
 /// The attribute that says which chain a node stands for.

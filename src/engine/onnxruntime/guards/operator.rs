@@ -10,7 +10,7 @@ use ort::value::{TensorElementType, ValueType};
 use super::Hazard;
 use crate::engine::onnxruntime::allocator::reserve_scratch;
 use crate::engine::onnxruntime::values::call;
-use crate::engine::panics::contain;
+use crate::panics::contain;
 
 /// For each distinct value, `Unique` keeps a node of a map, a list of places and several indices.
 const UNIQUE_VALUE_BYTES: usize = 144;

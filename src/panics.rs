@@ -1,4 +1,4 @@
-//! Keeps an engine's panic from ending the process, or the thread that serves other requests.
+//! Keeps a library's panic from ending the process, or the thread that serves other requests.
 
 use std::cell::Cell;
 use std::panic::{self, AssertUnwindSafe};
@@ -8,9 +8,8 @@ thread_local! {
     static IS_CONTAINED: Cell<bool> = const { Cell::new(false) };
 }
 
-/// Turns a panic into an error. Engines also panic on ordinary bad input, so nothing is printed and the
-/// error does not read like a crash.
-pub(super) fn contain<T, E>(work: impl FnOnce() -> Result<T, E>, error: fn(String) -> E) -> Result<T, E> {
+/// Turns a panic into its message. Engines and decoders also panic on ordinary bad input, so nothing is printed.
+pub fn catch<T>(work: impl FnOnce() -> T) -> Result<T, String> {
     static HOOK: Once = Once::new();
     HOOK.call_once(|| {
         let print = panic::take_hook();
@@ -23,10 +22,15 @@ pub(super) fn contain<T, E>(work: impl FnOnce() -> Result<T, E>, error: fn(Strin
     let was_contained = IS_CONTAINED.replace(true);
     let outcome = panic::catch_unwind(AssertUnwindSafe(work));
     IS_CONTAINED.set(was_contained);
-    outcome.unwrap_or_else(|panic| {
+    outcome.map_err(|panic| {
         let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref().copied());
-        Err(error(format!("an operator failed: {}", text.unwrap_or("no reason given"))))
+        text.unwrap_or("no reason given").to_owned()
     })
+}
+
+/// Turns an operator's panic into an error that does not read like a crash.
+pub fn contain<T, E>(work: impl FnOnce() -> Result<T, E>, error: fn(String) -> E) -> Result<T, E> {
+    catch(work).unwrap_or_else(|why| Err(error(format!("an operator failed: {why}"))))
 }
 
 #[cfg(test)]
