@@ -1,0 +1,111 @@
+//! From a classifier's or ranker's logits to scores, and the labels that they belong to.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use super::TextError;
+use super::files::{Settings, Stated, class_name};
+use super::layout::Layout;
+use crate::contract::Activation;
+
+pub(super) fn sigmoid(logit: f32) -> f32 {
+    1.0 / (1.0 + (-logit).exp())
+}
+
+pub(super) fn activate(activation: Activation, logits: &[f32]) -> Vec<f32> {
+    match activation {
+        Activation::None => logits.to_vec(),
+        Activation::Sigmoid => logits.iter().copied().map(sigmoid).collect(),
+        Activation::Softmax => {
+            let largest = logits[best(logits)];
+            let powers = || logits.iter().map(|logit| (logit - largest).exp());
+            let sum: f32 = powers().sum();
+            powers().map(|power| power / sum).collect()
+        }
+    }
+}
+
+/// The position of the first of the highest scores.
+pub(super) fn best(scores: &[f32]) -> usize {
+    (0..scores.len()).fold(0, |best, index| if scores[index] > scores[best] { index } else { best })
+}
+
+/// As transformers' pipeline chooses it.
+pub(super) fn classifier_activation(
+    layout: &Layout,
+    label_count: usize,
+) -> Result<Stated<Activation>, TextError> {
+    let config = &layout.config;
+    if !config.exists() {
+        return Err(TextError::Unstated {
+            what: "how its logits become scores",
+            fields: "`text.activation`",
+        });
+    }
+    let activation = match config.value::<String>("problem_type")?.as_deref() {
+        Some("regression") => Activation::None,
+        Some("multi_label_classification") => Activation::Sigmoid,
+        None | Some("single_label_classification") if label_count == 1 => Activation::Sigmoid,
+        None | Some("single_label_classification") => Activation::Softmax,
+        Some(other) => return Err(TextError::unsupported(&config.name, format!("the problem_type {other}"))),
+    };
+    Ok(Stated::new(activation, &config.name))
+}
+
+/// A ranker's scores are from 0 to 1, as its clients expect, even where its files ask for the logits.
+pub(super) fn ranker_activation(layout: &Layout) -> Result<Stated<Activation>, TextError> {
+    let keys = ["sentence_transformers/activation_fn", "sbert_ce_default_activation_function"];
+    let stated = layout.sentence_model.get::<String>("activation_fn")?.or(layout.config.first_of(&keys)?);
+    let origin = match stated.as_ref().map(|stated| (class_name(&stated.value), &stated.origin)) {
+        Some(("Sigmoid", file)) => file.as_str(),
+        Some(("Identity", _)) | None => "the task",
+        Some((other, file)) => return Err(TextError::unsupported(file, format!("the activation {other}"))),
+    };
+    Ok(Stated::new(Activation::Sigmoid, origin))
+}
+
+/// `count` is how many scores the graph gives.
+pub(super) fn labels(
+    in_spec: Option<&Path>,
+    layout: &Layout,
+    count: usize,
+    settings: &mut Settings,
+) -> Result<Vec<String>, TextError> {
+    let stated = match in_spec {
+        Some(file) => {
+            let text = std::fs::read_to_string(file)
+                .map_err(|why| TextError::unreadable("the file of labels", why))?;
+            let lines = text.trim_start_matches('\u{feff}').trim_end().lines();
+            Stated::new(lines.map(|line| line.trim().to_owned()).collect(), "the spec")
+        }
+        None => labels_in_config(layout, count)?,
+    };
+    let labels: Vec<String> = stated.value;
+    if labels.len() != count {
+        let why =
+            format!("has {} labels in {}, but the model gives {count} scores", labels.len(), stated.origin);
+        return Err(TextError::Setting { field: "labels", why });
+    }
+    let more = if count > 10 { format!(" and {} more", count - 10) } else { String::new() };
+    settings.note("labels", labels[..count.min(10)].join(", ") + &more, &stated.origin);
+    Ok(labels)
+}
+
+fn labels_in_config(layout: &Layout, count: usize) -> Result<Stated<Vec<String>>, TextError> {
+    match layout.config.get::<BTreeMap<usize, String>>("id2label")? {
+        Some(stated) if stated.value.keys().copied().eq(0..stated.value.len()) => {
+            Ok(stated.map(|labels| labels.into_values().collect()))
+        }
+        Some(stated) => {
+            Err(TextError::unreadable(&stated.origin, "`id2label` is not numbered from 0 without gaps"))
+        }
+        // transformers leaves `id2label` out of the file when the labels have its default names.
+        None if layout.architecture().ends_with("Classification") => {
+            Ok(Stated::new((0..count).map(|index| format!("LABEL_{index}")).collect(), &layout.config.name))
+        }
+        None => Err(TextError::Unstated {
+            what: "what its labels are",
+            fields: "`labels`, which names a file with one label on each line",
+        }),
+    }
+}
