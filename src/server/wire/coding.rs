@@ -13,6 +13,8 @@ use crate::server::error::{Result, invalid, quote};
 
 /// How much is decompressed between two checks of the size limit.
 const STEP_BYTES: usize = 1 << 20;
+/// Clients that name gzip alone only when they are told to. Triton's are among them.
+const DELIBERATE_AGENTS: [&str; 3] = ["python", "curl", "libcurl"];
 
 #[derive(Clone, Copy)]
 pub enum Coding {
@@ -46,10 +48,19 @@ impl Coding {
         Self::named(name).map(Some).ok_or_else(unknown)
     }
 
-    /// A client that wants compression names one coding. General HTTP libraries list several unasked,
-    /// and compressing their tensors would cost more time than it saves.
+    /// The coding that the caller chose. HTTP libraries accept codings unasked, and compressing their tensors
+    /// would cost more time than it saves. Most list several. Go's and OkHttp name gzip alone, under whatever
+    /// name their program gives them.
     pub fn for_response(headers: &HeaderMap) -> Option<Self> {
-        Self::named(headers.get(header::ACCEPT_ENCODING)?.as_bytes())
+        let coding = Self::named(headers.get(header::ACCEPT_ENCODING)?.as_bytes())?;
+        let is_deliberate = |agent: &HeaderValue| {
+            let agent = agent.as_bytes().to_ascii_lowercase();
+            DELIBERATE_AGENTS.iter().any(|name| agent.starts_with(name.as_bytes()))
+        };
+        let is_chosen = matches!(coding, Self::Deflate)
+            || headers.contains_key(header::CONTENT_ENCODING)
+            || headers.get(header::USER_AGENT).is_none_or(is_deliberate);
+        is_chosen.then_some(coding)
     }
 
     pub fn decompress(self, compressed: &[u8], share: &mut Share) -> Result<Bytes> {
