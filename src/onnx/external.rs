@@ -13,7 +13,7 @@ pub fn external_files(model: &Path) -> Result<Vec<PathBuf>, OnnxError> {
 
 /// Fails unless each location is a plain file inside the model's folder.
 pub(super) fn files_at(model: &Path, locations: &BTreeSet<String>) -> Result<Vec<PathBuf>, OnnxError> {
-    let files = locations.iter().map(|location| contained(folder_of(model), location));
+    let files = locations.iter().map(|location| contained(model, location));
     Ok(files.collect::<Result<BTreeSet<_>, _>>()?.into_iter().collect())
 }
 
@@ -55,7 +55,8 @@ pub(super) fn folder_of(model: &Path) -> &Path {
     model.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
-fn contained(folder: &Path, location: &str) -> Result<PathBuf, OnnxError> {
+fn contained(model: &Path, location: &str) -> Result<PathBuf, OnnxError> {
+    let folder = folder_of(model);
     let escapes = || OnnxError::Escapes(location.to_owned());
     let missing = |source| OnnxError::MissingData { location: location.to_owned(), source };
     let mut relative = PathBuf::new();
@@ -67,7 +68,10 @@ fn contained(folder: &Path, location: &str) -> Result<PathBuf, OnnxError> {
         }
     }
     let real = folder.join(&relative).canonicalize().map_err(missing)?;
-    if !real.starts_with(folder.canonicalize().map_err(missing)?) {
+    // Hugging Face's cache links a model and its data alike into one folder of blobs. ONNX Runtime allows that too.
+    let real_model = model.canonicalize().map_err(missing)?;
+    if !real.starts_with(folder.canonicalize().map_err(missing)?) && !real.starts_with(folder_of(&real_model))
+    {
         return Err(escapes());
     }
     if !real.is_file() {
