@@ -52,6 +52,13 @@ impl Credentials {
         }
     }
 
+    pub fn folder(&self) -> Option<&Path> {
+        match self {
+            Self::Folder(folder) | Self::OtherHost(folder) => Some(folder),
+            Self::Environment | Self::None => None,
+        }
+    }
+
     /// The environment serves every model, so its tokens need more care than a Secret that was chosen for one.
     pub fn is_environment(&self) -> bool {
         matches!(self, Self::Environment)

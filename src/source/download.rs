@@ -10,6 +10,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use flate2::read::MultiGzDecoder;
 use futures::StreamExt;
 use serde::{Deserialize, Serialize};
 
@@ -63,6 +64,10 @@ impl Download<'_> {
                 }
             }
         };
+        if partial.is_gzipped {
+            let limit = self.cache.limit;
+            return blocking(move || partial.decompress(version, limit)).await;
+        }
         let digest = partial.hasher.hex();
         match &self.item.sha256 {
             Some(expected) if *expected != digest => {
@@ -83,6 +88,7 @@ impl Download<'_> {
             Ok(opened) => opened,
             Err(error) => return Ok((partial, Err(error))),
         };
+        partial.is_gzipped = body.is_gzipped;
         let size = self.item.size.or(body.size);
         if let Some(size) = size {
             disk::within_limit(&self.item.name, size, self.cache.limit)?;
@@ -132,8 +138,7 @@ impl Download<'_> {
         let listed = self.item.sha256.clone().or(self.item.version.clone());
         let kept = &partial.state;
         if listed.is_some() && kept.version == listed && self.item.size == Some(kept.length) {
-            let nothing = futures::stream::empty().boxed();
-            return Ok((Body { start: kept.length, size: None, version: None, bytes: nothing }, listed));
+            return Ok((Body::empty(kept.length), listed));
         }
         // If the file is complete, ask for its last byte again, to learn whether its version has changed.
         let mut offset = match kept.version {
@@ -172,6 +177,7 @@ struct Partial {
     file: File,
     hasher: Hasher,
     state: Checkpoint,
+    is_gzipped: bool,
     /// Keeps the folder locked until a write that outlives a cancelled fetch has ended.
     _workspace: Arc<Workspace>,
 }
@@ -183,7 +189,7 @@ impl Partial {
         let open = File::options().read(true).write(true).create(true).truncate(false).open(&path);
         let mut file = open.in_cache(&path)?;
         let hasher = Hasher::read((&mut file).take(state.length)).in_cache(&path)?;
-        let mut partial = Self { path, file, hasher, state, _workspace: workspace };
+        let mut partial = Self { path, file, hasher, state, is_gzipped: false, _workspace: workspace };
         if partial.hasher.hex() == partial.state.digest {
             let Self { file, path, state, .. } = &mut partial;
             file.set_len(state.length).and_then(|()| file.seek(SeekFrom::End(0))).in_cache(path)?;
@@ -200,6 +206,29 @@ impl Partial {
         self.hasher = Hasher::new();
         self.state = Checkpoint { version, size, ..Checkpoint::default() };
         Ok(())
+    }
+
+    /// The file that was uploaded, from the form in which the store keeps it.
+    fn decompress(self, version: Option<String>, limit: u64) -> Result<Blob> {
+        let path = self.path.with_extension("plain");
+        disk::remove(&path)?;
+        let mut plain = File::create_new(&path).in_cache(&path)?;
+        let mut decoder = MultiGzDecoder::new(File::open(&self.path).in_cache(&self.path)?);
+        let (mut hasher, mut buffer, mut length) = (Hasher::new(), vec![0; WRITE_SIZE], 0);
+        loop {
+            let count = decoder.read(&mut buffer).map_err(|error| {
+                SourceError::invalid(format!(
+                    "its Content-Encoding is gzip, but it cannot be unpacked: {error}"
+                ))
+            })?;
+            if count == 0 {
+                return Ok(Blob { path, digest: hasher.hex(), version });
+            }
+            length += count as u64;
+            disk::within_limit("the unpacked file", length, limit)?;
+            hasher.update(&buffer[..count]);
+            plain.write_all(&buffer[..count]).in_cache(&path)?;
+        }
     }
 
     /// Writes `bytes`, and hands the buffer back empty.

@@ -2,6 +2,7 @@
 
 use std::io::{self, ErrorKind};
 use std::path::Path;
+use std::time::{Duration, Instant};
 
 use crate::contract::FailureReason;
 
@@ -14,6 +15,8 @@ pub struct SourceError {
     reason: FailureReason,
     message: String,
     symptom: Option<Symptom>,
+    /// The source has asked to be left alone until then.
+    retry_at: Option<Instant>,
 }
 
 /// What a caller can work around.
@@ -31,7 +34,7 @@ impl SourceError {
     }
 
     pub(super) fn new(reason: FailureReason, message: impl ToString) -> Self {
-        Self { reason, message: message.to_string(), symptom: None }
+        Self { reason, message: message.to_string(), symptom: None, retry_at: None }
     }
 
     pub(super) fn showing(self, symptom: Symptom) -> Self {
@@ -40,6 +43,15 @@ impl SourceError {
 
     pub(super) fn shows(&self, symptom: Symptom) -> bool {
         self.symptom == Some(symptom)
+    }
+
+    pub(super) fn until(self, retry_at: Instant) -> Self {
+        Self { retry_at: Some(retry_at), ..self }
+    }
+
+    /// What is left of the wait that the source asked for.
+    pub(super) fn wait(&self) -> Duration {
+        self.retry_at.map_or(Duration::ZERO, |time| time.saturating_duration_since(Instant::now()))
     }
 
     pub(super) fn config(message: impl ToString) -> Self {

@@ -199,6 +199,12 @@ impl Fetcher {
     }
 }
 
+/// Whether the pod needs its Azure identity to read `uri` with `workloadIdentity`.
+pub fn is_in_azure(uri: &str) -> bool {
+    address::Address::parse(uri)
+        .is_ok_and(|address| origin::cloud_of(&address) == Some(address::Cloud::Azure))
+}
+
 fn user_cache_dir() -> PathBuf {
     let chosen = std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|folder| folder.is_absolute());
     chosen.unwrap_or_else(|| std::env::home_dir().unwrap_or_default().join(".cache"))

@@ -28,10 +28,13 @@ impl Backoff {
     /// Waits for the next attempt, or gives `error` back if there is to be none.
     pub async fn after(&mut self, error: SourceError) -> Result<()> {
         self.failures += 1;
-        match pause(self.failures, self.since.elapsed(), fastrand::f64()).filter(|_| error.is_transient()) {
+        // A longer wait ends the fetch, so that status shows it. The client sends nothing until it is over.
+        let wait = error.wait();
+        let pause = pause(self.failures, self.since.elapsed() + wait, fastrand::f64());
+        match pause.filter(|_| error.is_transient()) {
             Some(pause) => {
                 tracing::debug!(%error, "trying again");
-                tokio::time::sleep(pause).await;
+                tokio::time::sleep(wait + pause).await;
                 Ok(())
             }
             None => Err(error),

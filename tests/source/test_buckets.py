@@ -169,6 +169,17 @@ def test_azure_keys_and_sas_tokens(azure, pod):
     assert "hunter2" not in pod.all_that_it_shows()
 
 
+def test_azure_s_sas_connection_string_names_no_account(azure, user):
+    endpoint = azure.split("BlobEndpoint=")[1].rstrip(";")
+    expiry = datetime.now(UTC) + timedelta(hours=1)
+    sas = generate_container_sas("team", "private", account_key=ACCOUNT_KEY, permission="rl", expiry=expiry)
+    as_the_portal_writes = f"BlobEndpoint={endpoint}/;QueueEndpoint={endpoint}/;SharedAccessSignature={sas}"
+    for connection in as_the_portal_writes, f"sharedaccesssignature={sas}; blobendpoint={endpoint};":
+        assert user.digest("az://private/split", AZURE_STORAGE_CONNECTION_STRING=connection) == sha256(SPLIT)
+    with_a_key = f"BlobEndpoint={endpoint};AccountKey={ACCOUNT_KEY}"
+    assert "AccountName" in user.refusal("az://private/split", AZURE_STORAGE_CONNECTION_STRING=with_a_key)
+
+
 def put_object(web, name, content):
     web.put(name, content)
     web.headers[name] = LAST_MODIFIED

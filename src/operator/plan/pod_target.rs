@@ -18,6 +18,7 @@ use crate::api::{
     StaticPolicy, fingerprint, labels, reason,
 };
 use crate::contract::{Config, FailureReason, Fault};
+use crate::source;
 
 /// How long a new pod's warnings are ignored. Its Secret may be applied just after the ModelServer, or the
 /// pod network may be slow.
@@ -163,10 +164,10 @@ fn wanted_pod(spec: &ModelServerSpec, rollout: &Rollout, policy: &Policy) -> Pod
         image_pull_secrets: policy.image_pull_secrets.clone(),
         tolerations: spec.tolerations.clone(),
         service_account: spec.service_account_name.clone(),
-        azure_identity: spec
-            .models
-            .iter()
-            .any(|model| model.workload_identity && model.uri.to_ascii_lowercase().starts_with("az:")),
+        azure_identity: spec.models.iter().filter(|model| model.workload_identity).any(|model| {
+            let check = model.check.as_ref().and_then(|check| check.uri.as_deref());
+            source::is_in_azure(&model.uri) || check.is_some_and(source::is_in_azure)
+        }),
         ..shared
     }
 }

@@ -127,5 +127,6 @@ pub fn body(response: Response) -> Result<Body> {
             .ok_or_else(|| SourceError::unavailable("it sent a part of the file without saying which"))?,
         _ => (0, content_length(response.headers())),
     };
-    Ok(Body { start, size, version: version(response.headers(), size), bytes: chunks(response) })
+    let version = version(response.headers(), size);
+    Ok(Body { start, size, version, is_gzipped: false, bytes: chunks(response) })
 }

@@ -1,14 +1,17 @@
-//! The HTTP client that every source goes through: CAs, proxies, time-outs, redirects and the
-//! address rule.
+//! The HTTP client that every source goes through: CAs, proxies, time-outs, redirects, rate limits
+//! and the address rule.
 
 mod answer;
+mod proxy;
+mod rate_limit;
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use http::Method;
 use http::header::{self, HeaderValue};
-use reqwest::{Client, NoProxy, Proxy, Request, Response};
+use reqwest::{Client, Request, Response};
 use url::Url;
 
 use super::credentials::Credentials;
@@ -22,8 +25,10 @@ const MAX_REDIRECTS: usize = 10;
 
 #[derive(Clone, Debug)]
 pub struct Http {
-    pub client: Client,
+    client: Client,
     forbid_local: bool,
+    /// The folder of the credentials, if they are a Secret.
+    secret: Option<PathBuf>,
 }
 
 impl Http {
@@ -41,28 +46,32 @@ impl Http {
             .connect_timeout(CONNECT_TIMEOUT)
             .read_timeout(stall)
             .tls_backend_preconfigured(tls::config(credentials)?)
-            .no_proxy();
-        for proxy in proxies(credentials, forbid_local)? {
-            builder = builder.proxy(proxy);
-        }
+            .proxy(proxy::from_settings(credentials, forbid_local)?);
         if forbid_local {
             builder = builder.dns_resolver(guard::Resolver);
         }
         let client = builder.build().map_err(|error| SourceError::config(root_cause(&error)))?;
-        Ok(Self { client, forbid_local })
+        Ok(Self { client, forbid_local, secret: credentials.folder().map(PathBuf::from) })
     }
 
-    pub fn admit(&self, url: &Url) -> Result<()> {
-        if self.forbid_local { guard::check(url) } else { Ok(()) }
+    /// Sends `request`, unless its address is forbidden or its server has asked for a wait.
+    pub async fn send_once(&self, request: Request) -> Result<Response> {
+        let url = request.url().clone();
+        if self.forbid_local {
+            guard::check(&url)?;
+        }
+        let caller = rate_limit::Caller::new(&url, self.secret.clone());
+        caller.admit()?;
+        let response = self.client.execute(request).await.map_err(|error| failure(&url, &error))?;
+        caller.heed(&response).map(|()| response)
     }
 
     /// Sends `request` and follows its redirects. Its credentials stop at the first other host.
     pub async fn send(&self, mut request: Request) -> Result<Response> {
         for _ in 0..=MAX_REDIRECTS {
             let url = request.url().clone();
-            self.admit(&url)?;
             let again = request.try_clone().filter(|request| request.body().is_none());
-            let response = self.client.execute(request).await.map_err(|error| failure(&url, &error))?;
+            let response = self.send_once(request).await?;
             let location = text(response.headers(), header::LOCATION);
             let (Some(location), Some(again), true) = (location, again, response.status().is_redirection())
             else {
@@ -91,25 +100,6 @@ pub fn referral(from: &Url, location: &str) -> Result<Url> {
     }
 }
 
-fn proxies(credentials: &Credentials, forbid_local: bool) -> Result<Vec<Proxy>> {
-    let excluded = credentials.setting(&["NO_PROXY", "no_proxy"])?.unwrap_or_default();
-    let mut proxies = Vec::new();
-    for keys in [["HTTPS_PROXY", "https_proxy"], ["HTTP_PROXY", "http_proxy"]] {
-        let Some(text) = credentials.setting(&keys)? else { continue };
-        let invalid =
-            || SourceError::config(format!("write {} as http://[USER:PASSWORD@]HOST:PORT", keys[0]));
-        let text = if text.contains("://") { text } else { format!("http://{text}") };
-        let url = Url::parse(&text).ok().filter(is_web).ok_or_else(invalid)?;
-        if forbid_local {
-            guard::check(&url)?;
-        }
-        let proxy = if keys[0] == "HTTPS_PROXY" { Proxy::https(url) } else { Proxy::http(url) };
-        let excluded = NoProxy::from_string(&format!("localhost,127.0.0.0/8,::1,{excluded}"));
-        proxies.push(proxy.map_err(|_| invalid())?.no_proxy(excluded));
-    }
-    Ok(proxies)
-}
-
 pub fn is_web(url: &Url) -> bool {
     matches!(url.scheme(), "http" | "https")
 }
@@ -125,6 +115,15 @@ pub fn request_from(offset: u64, url: Url, authorization: Option<&HeaderValue>) 
     let mut request = request(Method::GET, url, authorization);
     let range = HeaderValue::try_from(format!("bytes={offset}-")).ok().filter(|_| offset > 0);
     request.headers_mut().extend(range.map(|range| (header::RANGE, range)));
+    request
+}
+
+pub fn form(url: Url, fields: &[(&str, &str)]) -> Request {
+    let mut request = request(Method::POST, url, None);
+    let form_type = HeaderValue::from_static("application/x-www-form-urlencoded");
+    request.headers_mut().insert(header::CONTENT_TYPE, form_type);
+    let body = url::form_urlencoded::Serializer::new(String::new()).extend_pairs(fields).finish();
+    *request.body_mut() = Some(body.into());
     request
 }
 
@@ -173,7 +172,7 @@ mod tests {
         // The server passes for a distant one under one name, which skips the resolver.
         let client = Client::builder().no_proxy().tls_certs_only([]).resolve("models.test", address);
         let client = client.redirect(reqwest::redirect::Policy::none()).build().unwrap();
-        let http = Http { client, forbid_local: true };
+        let http = Http { client, forbid_local: true, secret: None };
         let follow = async |host: &str| {
             let url = format!("http://models.test:{port}/to/{host}").parse().unwrap();
             document(http.send(request(Method::GET, url, None)).await?).await

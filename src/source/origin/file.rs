@@ -27,7 +27,7 @@ impl Origin for LocalFile {
             let version = about.modified().ok().map(|time| format!("{time:?}"));
             let bytes =
                 ReaderStream::with_capacity(file, 1 << 20).map_err(move |error| unreadable(&path, &error));
-            Ok(Body { start: 0, size: Some(about.len()), version, bytes: bytes.boxed() })
+            Ok(Body { start: 0, size: Some(about.len()), version, is_gzipped: false, bytes: bytes.boxed() })
         })
     }
 }

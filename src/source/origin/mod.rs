@@ -12,7 +12,7 @@ use futures::future::BoxFuture;
 use futures::stream::{BoxStream, StreamExt};
 
 use super::Settings;
-use super::address::Address;
+use super::address::{Address, Cloud};
 use super::credentials::Credentials;
 use super::error::{Result, SourceError};
 use super::http::Http;
@@ -102,13 +102,28 @@ pub struct Body {
     /// The size of the whole file.
     pub size: Option<u64>,
     pub version: Option<String>,
+    /// The store keeps the file compressed. The bytes, `start` and `size` are those of that form.
+    pub is_gzipped: bool,
     pub bytes: BoxStream<'static, Result<Bytes>>,
 }
 
 impl Body {
     /// The file has shrunk since the part before `offset` was read.
     pub fn beyond_the_end() -> Self {
-        Self { start: u64::MAX, size: None, version: None, bytes: futures::stream::empty().boxed() }
+        Self::empty(u64::MAX)
+    }
+
+    pub fn empty(start: u64) -> Self {
+        Self { start, size: None, version: None, is_gzipped: false, bytes: futures::stream::empty().boxed() }
+    }
+}
+
+/// The cloud whose identity opens `address`, if there is one.
+pub fn cloud_of(address: &Address) -> Option<Cloud> {
+    match address {
+        Address::Bucket(place) => Some(place.cloud),
+        Address::Registry(reference) => registry::cloud_of(reference),
+        Address::Local(_) | Address::Web(_) | Address::Hub(_) => None,
     }
 }
 
@@ -116,7 +131,7 @@ impl Body {
 pub fn open(address: &Address, model: &ModelConfig, settings: &Settings) -> Result<Box<dyn Origin>> {
     if model.workload_identity && settings.forbid_local_addresses {
         return Err(SourceError::config(
-            "workloadIdentity would protect_latest the node's own identity to a server on the host network; \
+            "workloadIdentity would lend the node's own identity to a server on the host network; \
              put keys in a Secret instead",
         ));
     }

@@ -100,7 +100,7 @@ impl Origin for PeerEntry {
     fn read<'a>(&'a self, item: &'a Item, offset: u64) -> BoxFuture<'a, Result<Body>> {
         Box::pin(async move {
             let bytes = self.ask(Some(&item.name), offset).await?;
-            Ok(Body { start: offset, size: item.size, version: None, bytes })
+            Ok(Body { start: offset, size: item.size, version: None, is_gzipped: false, bytes })
         })
     }
 }

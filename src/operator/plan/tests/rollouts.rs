@@ -172,7 +172,9 @@ fn pods_get_a_new_secret_before_any_is_given_the_model_that_needs_it() {
 
 #[test]
 fn pods_ask_for_an_azure_identity_however_the_scheme_is_written() {
-    for (uri, asks) in [("az://models/m", true), ("AZ://models/m", true), ("s3://models/m", false)] {
+    let registries = [("oci://team.azurecr.io/m:v1", true), ("oci://gcr.io/team/m:v1", false)];
+    let buckets = [("az://models/m", true), ("AZ://models/m", true), ("s3://models/m", false)];
+    for (uri, asks) in buckets.into_iter().chain(registries) {
         let mut world = World::new(1, None);
         world.edit(|spec| (spec.models[0].uri, spec.models[0].workload_identity) = (uri.into(), true));
         world.run(1);

@@ -4,15 +4,13 @@
 //! the pod. With no key, requests go unsigned: left to itself the library would ask the cloud's
 //! metadata address, which only `workloadIdentity` allows.
 
-use std::collections::HashMap;
-
+use object_store::ObjectStore;
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
 use object_store::azure::{AzureConfigKey, MicrosoftAzureBuilder};
 use object_store::gcp::GoogleCloudStorageBuilder;
-use object_store::{ObjectStore, RetryConfig};
 use url::Url;
 
-use super::transport::Transport;
+use super::transport::{Transport, no_retries};
 use crate::source::address::{BucketPath, Cloud};
 use crate::source::credentials::Credentials;
 use crate::source::error::{Result, SourceError};
@@ -24,13 +22,15 @@ pub fn open(
     workload_identity: bool,
 ) -> Result<Box<dyn ObjectStore>> {
     let bucket = &place.bucket;
-    // Downloads retry and resume by themselves.
-    let once = RetryConfig { max_retries: 0, ..RetryConfig::default() };
+    let once = no_retries();
     // The library's own message may quote a key.
     let invalid = |keys: &str| SourceError::config(format!("the credentials are not valid; check {keys}"));
     Ok(match place.cloud {
         Cloud::Amazon => {
-            let builder = amazon(credentials, bucket, workload_identity)?.with_bucket_name(bucket);
+            let mut builder = amazon(credentials, bucket, workload_identity)?.with_bucket_name(bucket);
+            if let Some(region) = transport.named_region() {
+                builder = builder.with_region(region);
+            }
             let store = builder.with_retry(once).with_http_connector(transport).build();
             Box::new(store.map_err(|_| invalid("AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"))?)
         }
@@ -102,9 +102,11 @@ fn google(credentials: &Credentials, workload_identity: bool) -> Result<GoogleCl
 
 fn azure(credentials: &Credentials, workload_identity: bool) -> Result<MicrosoftAzureBuilder> {
     let connection = credentials.get(&["AZURE_STORAGE_CONNECTION_STRING"])?.unwrap_or_default();
-    let connection: HashMap<_, _> =
-        connection.split(';').filter_map(|part| part.trim().split_once('=')).collect();
-    let field = |name: &str| connection.get(name).map(|&value| value.to_owned());
+    let field = |name: &str| {
+        let mut fields = connection.split(';').filter_map(|part| part.split_once('='));
+        let (_, value) = fields.find(|(key, _)| key.trim().eq_ignore_ascii_case(name))?;
+        Some(value.trim().to_owned())
+    };
 
     let account = credentials.label(&[
         "AZURE_STORAGE_ACCOUNT_NAME",
@@ -113,13 +115,11 @@ fn azure(credentials: &Credentials, workload_identity: bool) -> Result<Microsoft
     ])?;
     let account =
         account.or(field("AccountName")).filter(|name| name.chars().all(|c| c.is_ascii_alphanumeric()));
-    let account = account.ok_or_else(|| {
-        SourceError::config(
-            "az:// needs AZURE_STORAGE_ACCOUNT_NAME, or a connection string with an AccountName",
-        )
-    })?;
     let endpoint = credentials.endpoint(&["AZURE_STORAGE_ENDPOINT"])?.as_ref().map(text);
-    let of_suffix = field("EndpointSuffix").map(|suffix| format!("https://{account}.blob.{suffix}"));
+    let of_suffix = account.as_ref().zip(field("EndpointSuffix"));
+    let endpoint = endpoint
+        .or(field("BlobEndpoint").map(|url| url.trim_end_matches('/').to_owned()))
+        .or(of_suffix.map(|(account, suffix)| format!("https://{account}.blob.{suffix}")));
     let key = [
         "AZURE_STORAGE_ACCOUNT_KEY",
         "AZURE_STORAGE_ACCESS_KEY",
@@ -144,13 +144,24 @@ fn azure(credentials: &Credentials, workload_identity: bool) -> Result<Microsoft
         Some(_) => "client_secret",
         None => "auto",
     };
+    let account = match account {
+        Some(account) => account,
+        // The name serves only to find the endpoint and to sign with a key. A SAS connection string has none.
+        None if endpoint.is_some() && kind != "access_key" => String::new(),
+        None => {
+            return Err(SourceError::config(
+                "az:// needs AZURE_STORAGE_ACCOUNT_NAME, or a connection string with an AccountName, or one with \
+                 a BlobEndpoint and a SharedAccessSignature",
+            ));
+        }
+    };
     let builder =
         if workload_identity { MicrosoftAzureBuilder::from_env() } else { MicrosoftAzureBuilder::new() };
     let builder = builder
         .with_account(account)
         .with_credential_type(kind)
         .with_skip_signature(kind == "auto" && !workload_identity);
-    let endpoint = (AzureConfigKey::Endpoint, endpoint.or(field("BlobEndpoint")).or(of_suffix));
+    let endpoint = (AzureConfigKey::Endpoint, endpoint);
     let given =
         secrets.into_iter().chain(client).chain([endpoint]).filter_map(|(key, value)| Some((key, value?)));
     Ok(given.fold(builder, |builder, (key, value)| builder.with_config(key, value)))

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use http::{HeaderValue, Method, header};
+use http::{HeaderValue, Method};
 use serde::Deserialize;
 use url::Url;
 
@@ -45,6 +45,10 @@ struct DockerEntry {
 }
 
 impl Login {
+    pub fn new(username: &str, secret: &str) -> Self {
+        Self { username: username.to_owned(), secret: secret.to_owned() }
+    }
+
     pub fn find(credentials: &Credentials, reference: &Reference) -> Result<Option<Self>> {
         let is_user_s_own = credentials.is_environment();
         let mut text =
@@ -122,7 +126,7 @@ fn specificity(key: &str, reference: &Reference) -> Option<(usize, bool)> {
     (host_fits && path_fits).then_some((path.len(), !host.contains('*')))
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Challenge {
     Basic,
     Bearer { realm: String, service: Option<String> },
@@ -173,12 +177,7 @@ impl Challenge {
             Some(login) => {
                 fields.extend([("grant_type", "refresh_token"), ("client_id", "modelet")]);
                 fields.push(("refresh_token", &login.secret));
-                let form = url::form_urlencoded::Serializer::new(String::new()).extend_pairs(fields).finish();
-                let mut request = client::request(Method::POST, url, None);
-                let form_type = HeaderValue::from_static("application/x-www-form-urlencoded");
-                request.headers_mut().insert(header::CONTENT_TYPE, form_type);
-                *request.body_mut() = Some(form.into());
-                request
+                client::form(url, &fields)
             }
             None => {
                 url.query_pairs_mut().extend_pairs(fields);
