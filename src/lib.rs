@@ -16,6 +16,7 @@ mod model;
 mod onnx;
 mod operator;
 mod panics;
+mod picture;
 mod server;
 mod source;
 mod status_client;
