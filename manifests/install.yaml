@@ -215,6 +215,53 @@ spec:
                           - tract
                           - onnxruntime
                           type: string
+                        image:
+                          description: How a picture is prepared. Write only what
+                            the model's own files leave out, or should not decide.
+                          properties:
+                            mean:
+                              description: What is subtracted from each channel, on
+                                a scale from 0 to 1.
+                              items:
+                                format: double
+                                type: number
+                              maxItems: 3
+                              type: array
+                            resize:
+                              description: How a picture is brought to the model's
+                                size.
+                              enum:
+                              - stretch
+                              - crop
+                              - letterbox
+                              - null
+                              nullable: true
+                              type: string
+                            std:
+                              description: What each channel is then divided by.
+                              items:
+                                format: double
+                                type: number
+                              maxItems: 3
+                              type: array
+                          type: object
+                        labels:
+                          description: A text file with the name of each class, one
+                            a line.
+                          nullable: true
+                          properties:
+                            path:
+                              description: A file inside the model's own source.
+                              nullable: true
+                              type: string
+                            sha256:
+                              nullable: true
+                              type: string
+                            uri:
+                              description: A file with an address of its own.
+                              nullable: true
+                              type: string
+                          type: object
                         name:
                           type: string
                         outputs:
@@ -241,6 +288,71 @@ spec:
                             digest or a commit.
                           nullable: true
                           type: string
+                        task:
+                          description: With a task, the model takes text or pictures,
+                            and its digest covers the files that describe it.
+                          enum:
+                          - text-embedding
+                          - text-ranking
+                          - text-classification
+                          - token-classification
+                          - image-classification
+                          - object-detection
+                          - image-embedding
+                          - image
+                          - null
+                          nullable: true
+                          type: string
+                        text:
+                          description: How text is prepared and pooled. Write only
+                            what the model's own files leave out, or should not decide.
+                          properties:
+                            activation:
+                              description: How a classifier's or ranker's logits become
+                                scores.
+                              enum:
+                              - softmax
+                              - sigmoid
+                              - none
+                              - null
+                              nullable: true
+                              type: string
+                            lowercase:
+                              description: Put each text into lower case.
+                              nullable: true
+                              type: boolean
+                            maxTokens:
+                              description: The most tokens that the model reads. A
+                                longer text is cut.
+                              format: uint32
+                              maximum: 1000000
+                              minimum: 1
+                              nullable: true
+                              type: integer
+                            normalize:
+                              description: Scale each embedding to a length of 1.
+                              nullable: true
+                              type: boolean
+                            pooling:
+                              description: How the vectors of a text's tokens become
+                                one vector.
+                              enum:
+                              - cls
+                              - max
+                              - mean
+                              - mean_sqrt_len_tokens
+                              - weightedmean
+                              - lasttoken
+                              - null
+                              nullable: true
+                              type: string
+                            prompt:
+                              description: Words that are put before each text, unless
+                                the request names another prompt.
+                              maxLength: 4096
+                              nullable: true
+                              type: string
+                          type: object
                         uri:
                           type: string
                         workloadIdentity:
@@ -300,6 +412,53 @@ spec:
                               - tract
                               - onnxruntime
                               type: string
+                            image:
+                              description: How a picture is prepared. Write only what
+                                the model's own files leave out, or should not decide.
+                              properties:
+                                mean:
+                                  description: What is subtracted from each channel,
+                                    on a scale from 0 to 1.
+                                  items:
+                                    format: double
+                                    type: number
+                                  maxItems: 3
+                                  type: array
+                                resize:
+                                  description: How a picture is brought to the model's
+                                    size.
+                                  enum:
+                                  - stretch
+                                  - crop
+                                  - letterbox
+                                  - null
+                                  nullable: true
+                                  type: string
+                                std:
+                                  description: What each channel is then divided by.
+                                  items:
+                                    format: double
+                                    type: number
+                                  maxItems: 3
+                                  type: array
+                              type: object
+                            labels:
+                              description: A text file with the name of each class,
+                                one a line.
+                              nullable: true
+                              properties:
+                                path:
+                                  description: A file inside the model's own source.
+                                  nullable: true
+                                  type: string
+                                sha256:
+                                  nullable: true
+                                  type: string
+                                uri:
+                                  description: A file with an address of its own.
+                                  nullable: true
+                                  type: string
+                              type: object
                             name:
                               type: string
                             outputs:
@@ -326,6 +485,73 @@ spec:
                                 a manifest digest or a commit.
                               nullable: true
                               type: string
+                            task:
+                              description: With a task, the model takes text or pictures,
+                                and its digest covers the files that describe it.
+                              enum:
+                              - text-embedding
+                              - text-ranking
+                              - text-classification
+                              - token-classification
+                              - image-classification
+                              - object-detection
+                              - image-embedding
+                              - image
+                              - null
+                              nullable: true
+                              type: string
+                            text:
+                              description: How text is prepared and pooled. Write
+                                only what the model's own files leave out, or should
+                                not decide.
+                              properties:
+                                activation:
+                                  description: How a classifier's or ranker's logits
+                                    become scores.
+                                  enum:
+                                  - softmax
+                                  - sigmoid
+                                  - none
+                                  - null
+                                  nullable: true
+                                  type: string
+                                lowercase:
+                                  description: Put each text into lower case.
+                                  nullable: true
+                                  type: boolean
+                                maxTokens:
+                                  description: The most tokens that the model reads.
+                                    A longer text is cut.
+                                  format: uint32
+                                  maximum: 1000000
+                                  minimum: 1
+                                  nullable: true
+                                  type: integer
+                                normalize:
+                                  description: Scale each embedding to a length of
+                                    1.
+                                  nullable: true
+                                  type: boolean
+                                pooling:
+                                  description: How the vectors of a text's tokens
+                                    become one vector.
+                                  enum:
+                                  - cls
+                                  - max
+                                  - mean
+                                  - mean_sqrt_len_tokens
+                                  - weightedmean
+                                  - lasttoken
+                                  - null
+                                  nullable: true
+                                  type: string
+                                prompt:
+                                  description: Words that are put before each text,
+                                    unless the request names another prompt.
+                                  maxLength: 4096
+                                  nullable: true
+                                  type: string
+                              type: object
                             uri:
                               type: string
                             workloadIdentity:
@@ -891,6 +1117,65 @@ spec:
                       - tract
                       - onnxruntime
                       type: string
+                    image:
+                      description: Overrides what the model's own files say about
+                        pictures.
+                      properties:
+                        mean:
+                          description: What is subtracted from each channel, on a
+                            scale from 0 to 1.
+                          items:
+                            format: double
+                            type: number
+                          maxItems: 3
+                          type: array
+                        resize:
+                          description: How a picture is brought to the model's size.
+                          enum:
+                          - stretch
+                          - crop
+                          - letterbox
+                          - null
+                          nullable: true
+                          type: string
+                        std:
+                          description: What each channel is then divided by.
+                          items:
+                            format: double
+                            type: number
+                          maxItems: 3
+                          type: array
+                      type: object
+                    labels:
+                      description: A text file with the name of each class, one a
+                        line. It overrides the model's own labels.
+                      nullable: true
+                      properties:
+                        path:
+                          maxLength: 1024
+                          nullable: true
+                          type: string
+                          x-kubernetes-validations:
+                          - message: write a path inside the source, with no leading
+                              '/' and no '..'
+                            rule: '!self.matches(''^/|(^|/)[.][.](/|$)'')'
+                        uri:
+                          maxLength: 4096
+                          nullable: true
+                          type: string
+                          x-kubernetes-validations:
+                          - message: write an address that starts with https://, http://,
+                              oci://, s3://, gs://, az:// or hf://
+                            rule: self.matches('^(?i)(https?|oci|s3|gs|az|hf)://[^/
+                              ]')
+                          - message: put the user and password in a Secret and name
+                              it in credentialsSecretName
+                            rule: '!self.matches(''^(?i)https?://[^/?#]*@'')'
+                      type: object
+                      x-kubernetes-validations:
+                      - message: give either path, for a file in the model's source,
+                          or uri
+                        rule: has(self.path) != has(self.uri)
                     name:
                       description: The name that clients ask for.
                       maxLength: 63
@@ -935,6 +1220,71 @@ spec:
                       maxLength: 253
                       nullable: true
                       type: string
+                    task:
+                      description: What the model is for. With a task, callers send
+                        text or pictures instead of tensors.
+                      enum:
+                      - text-embedding
+                      - text-ranking
+                      - text-classification
+                      - token-classification
+                      - image-classification
+                      - object-detection
+                      - image-embedding
+                      - image
+                      - null
+                      nullable: true
+                      type: string
+                    text:
+                      description: Overrides what the model's own files say about
+                        text.
+                      properties:
+                        activation:
+                          description: How a classifier's or ranker's logits become
+                            scores.
+                          enum:
+                          - softmax
+                          - sigmoid
+                          - none
+                          - null
+                          nullable: true
+                          type: string
+                        lowercase:
+                          description: Put each text into lower case.
+                          nullable: true
+                          type: boolean
+                        maxTokens:
+                          description: The most tokens that the model reads. A longer
+                            text is cut.
+                          format: uint32
+                          maximum: 1000000
+                          minimum: 1
+                          nullable: true
+                          type: integer
+                        normalize:
+                          description: Scale each embedding to a length of 1.
+                          nullable: true
+                          type: boolean
+                        pooling:
+                          description: How the vectors of a text's tokens become one
+                            vector.
+                          enum:
+                          - cls
+                          - max
+                          - mean
+                          - mean_sqrt_len_tokens
+                          - weightedmean
+                          - lasttoken
+                          - null
+                          nullable: true
+                          type: string
+                        prompt:
+                          description: Words that are put before each text, unless
+                            the request names another prompt.
+                          maxLength: 4096
+                          nullable: true
+                          type: string
+                      type: object
                     uri:
                       description: 'Where the model is: https://, http://, oci://,
                         s3://, gs://, az:// or hf://.'
@@ -954,6 +1304,15 @@ spec:
                   - name
                   - uri
                   type: object
+                  x-kubernetes-validations:
+                  - message: text needs a task that takes text, such as text-embedding
+                    rule: '!has(self.text) || (has(self.task) && self.task in [''text-embedding'',
+                      ''text-ranking'', ''text-classification'', ''token-classification''])'
+                  - message: image needs a task that takes pictures, such as image-classification
+                    rule: '!has(self.image) || (has(self.task) && self.task in [''image-classification'',
+                      ''object-detection'', ''image-embedding'', ''image''])'
+                  - message: labels needs a task, such as image-classification
+                    rule: '!has(self.labels) || has(self.task)'
                 maxItems: 32
                 minItems: 1
                 type: array
@@ -1568,6 +1927,9 @@ spec:
                                   while both stay.
                                 nullable: true
                                 type: string
+                              labelsSha256:
+                                nullable: true
+                                type: string
                               name:
                                 type: string
                               sha256:
@@ -1775,6 +2137,9 @@ spec:
                                 both stay.
                               nullable: true
                               type: string
+                            labelsSha256:
+                              nullable: true
+                              type: string
                             name:
                               type: string
                             sha256:
@@ -1918,6 +2283,9 @@ spec:
                               description: A fingerprint of the model's entry in the
                                 spec and of modelet.dev/reload. The pin holds while
                                 both stay.
+                              nullable: true
+                              type: string
+                            labelsSha256:
                               nullable: true
                               type: string
                             name:
@@ -2265,6 +2633,9 @@ spec:
                               description: A fingerprint of the model's entry in the
                                 spec and of modelet.dev/reload. The pin holds while
                                 both stay.
+                              nullable: true
+                              type: string
+                            labelsSha256:
                               nullable: true
                               type: string
                             name:

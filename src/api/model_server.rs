@@ -14,7 +14,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{ModelServerStatus, Period, Resources, RolloutSpec, fingerprint, labels};
-use crate::contract::{Check, Config, EngineChoice, ModelConfig, is_default};
+use crate::contract::{
+    Check, Config, EngineChoice, ImageSettings, Labels, ModelConfig, TaskName, TextSettings, is_default,
+};
 
 pub(super) fn rule(rule: &str, message: &str) -> Value {
     json!({"rule": rule, "message": message})
@@ -44,6 +46,13 @@ fn path_in_source() -> Value {
     json!([rule(
         "!self.matches('^/|(^|/)[.][.](/|$)')",
         "write a path inside the source, with no leading '/' and no '..'",
+    )])
+}
+
+fn path_or_uri() -> Value {
+    json!([rule(
+        "has(self.path) != has(self.uri)",
+        "give either path, for a file in the model's source, or uri"
     )])
 }
 
@@ -143,6 +152,17 @@ pub struct ModelServerSpec {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [
+    rule(
+        "!has(self.text) || (has(self.task) && self.task in ['text-embedding', 'text-ranking', 'text-classification', 'token-classification'])",
+        "text needs a task that takes text, such as text-embedding",
+    ),
+    rule(
+        "!has(self.image) || (has(self.task) && self.task in ['image-classification', 'object-detection', 'image-embedding', 'image'])",
+        "image needs a task that takes pictures, such as image-classification",
+    ),
+    rule("!has(self.labels) || has(self.task)", "labels needs a task, such as image-classification"),
+]))]
 pub struct ModelSpec {
     /// The name that clients ask for.
     #[schemars(length(max = 63), extend("x-kubernetes-validations" = [rule(
@@ -187,15 +207,35 @@ pub struct ModelSpec {
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(length(max = 64), inner(length(max = 512)))]
     pub outputs: Vec<String>,
+    /// What the model is for. With a task, callers send text or pictures instead of tensors.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub task: Option<TaskName>,
+    /// Overrides what the model's own files say about text.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub text: TextSettings,
+    /// Overrides what the model's own files say about pictures.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub image: ImageSettings,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub labels: Option<LabelsSpec>,
+}
+
+/// A text file with the name of each class, one a line. It overrides the model's own labels.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(extend("x-kubernetes-validations" = path_or_uri()))]
+pub struct LabelsSpec {
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(max = 1024), extend("x-kubernetes-validations" = path_in_source()))]
+    pub path: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(max = 4096), extend("x-kubernetes-validations" = remote_uri()))]
+    pub uri: Option<String>,
 }
 
 /// An .npz file of in/NAME and out/NAME arrays, which the model must reproduce before it serves.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-#[schemars(extend("x-kubernetes-validations" = [rule(
-    "has(self.path) != has(self.uri)",
-    "give either path, for a file in the model's source, or uri",
-)]))]
+#[schemars(extend("x-kubernetes-validations" = path_or_uri()))]
 pub struct CheckSpec {
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(length(max = 1024), extend("x-kubernetes-validations" = path_in_source()))]
@@ -317,9 +357,8 @@ impl ModelServer {
         let mut models: Vec<_> = self.spec.models.iter().map(ModelSpec::config).collect();
         models.sort_by(|a, b| a.name.cmp(&b.name));
         let revision = fingerprint(&(&models, self.annotations().get(labels::RELOAD)));
-        let needs_version_1 =
-            models.iter().filter_map(|model| model.check.as_ref()).any(|check| check.min_agreement.is_some());
-        Config { revision, models, min_contract_version: needs_version_1.into(), ..Default::default() }
+        let min_contract_version = models.iter().map(ModelConfig::min_contract_version).max().unwrap_or(0);
+        Config { revision, models, min_contract_version, ..Default::default() }
     }
 }
 
@@ -345,6 +384,10 @@ impl ModelSpec {
             engine: spec.engine,
             signature: spec.signature,
             outputs: spec.outputs,
+            task: spec.task,
+            text: spec.text,
+            image: spec.image,
+            labels: spec.labels.map(|LabelsSpec { path, uri }| Labels { path, uri, sha256: None }),
         }
     }
 }

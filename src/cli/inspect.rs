@@ -3,28 +3,75 @@
 use std::io::{self, Write};
 
 use super::Outcome;
-use super::model_arguments::ModelArguments;
-use crate::contract::EngineChoice;
+use super::model_arguments::{self, ModelArguments};
+use super::task_arguments::TaskArguments;
+use crate::contract::{EngineChoice, ModelConfig};
 use crate::engine::candidates;
-use crate::model::{Model, read_graph, shape_text};
+use crate::model::{Model, Setting, read_graph, shape_text};
+use crate::source::Fetched;
+use crate::task::suggest::suggest;
 use crate::tensor::TensorSpec;
 
 const LABELS_SHOWN: usize = 10;
+/// A longer value does not push the other settings' origins to the right.
+const VALUE_WIDTH: usize = 40;
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
     #[command(flatten)]
     model: ModelArguments,
+    #[command(flatten)]
+    task: TaskArguments,
 }
 
 pub(super) fn run(arguments: Arguments) -> Outcome {
-    let (fetched, options) = arguments.model.fetch()?;
+    let config = arguments.task.add_to(arguments.model.config())?;
+    let fetched = model_arguments::fetch(&config)?;
     let out = &mut io::stdout().lock();
     writeln!(out, "sha256:   {}", fetched.digest)?;
     if let Some(version) = &fetched.source_version {
         writeln!(out, "Version:  {version}")?;
     }
+    if config.task.is_some() {
+        with_task(out, &config, &fetched)
+    } else {
+        without_task(out, &config, &fetched)
+    }
+}
 
+fn with_task(out: &mut impl Write, config: &ModelConfig, fetched: &Fetched) -> Outcome {
+    writeln!(out, "Files:    {}", fetched.files.join(", "))?;
+    let model = fetched.open(config, 1)?;
+    writeln!(out, "Engine:   {}", model.engine())?;
+    if let Some(task) = model.task() {
+        writeln!(out, "Task:     {}", task.name())?;
+        settings(out, task.settings())?;
+    }
+    tensors(out, "Inputs", &model.interface().inputs)?;
+    tensors(out, "Outputs", &model.interface().outputs)?;
+    tensors(out, "The graph's inputs", &model.network().interface().inputs)?;
+    tensors(out, "The graph's outputs", &model.network().interface().outputs)?;
+    model.warm_up().map_err(|error| format!("the model fails its warm-up: {error}"))?;
+    Ok(())
+}
+
+fn settings(out: &mut impl Write, settings: &[Setting]) -> io::Result<()> {
+    writeln!(out, "\nSettings:")?;
+    // A model's files may hold anything, and control characters would act on the terminal.
+    let shown = |text: &str| text.replace(char::is_control, " ");
+    let widest = |part: fn(&Setting) -> &String| {
+        settings.iter().map(|setting| part(setting).chars().count()).max().unwrap_or_default()
+    };
+    let (names, values) =
+        (widest(|setting| &setting.name), widest(|setting| &setting.value).min(VALUE_WIDTH));
+    for Setting { name, value, origin } in settings {
+        writeln!(out, "  {:names$}  {:values$}  from {}", shown(name), shown(value), shown(origin))?;
+    }
+    Ok(())
+}
+
+fn without_task(out: &mut impl Write, config: &ModelConfig, fetched: &Fetched) -> Outcome {
+    let options = fetched.options(config, 1);
     let graph = read_graph(&fetched.path, &options)?;
     let (signature, profile) = (graph.signature.clone(), graph.profile());
     let batching =
@@ -32,6 +79,10 @@ pub(super) fn run(arguments: Arguments) -> Outcome {
     writeln!(out, "Batching: {batching}")?;
     if !signature.state.is_empty() {
         writeln!(out, "State:    {} variables, kept along a sequence of requests", signature.state.len())?;
+    }
+    if let Some(task) = suggest(&signature.interface) {
+        let what = if task.takes_text() { "text" } else { "pictures" };
+        writeln!(out, "Task:     none; to send it {what}, try --task {task}")?;
     }
     tensors(out, "Inputs", &signature.interface.inputs)?;
     tensors(out, "Outputs", &signature.interface.outputs)?;

@@ -8,6 +8,7 @@ mod convert;
 mod crds;
 mod infer;
 mod inspect;
+mod labelled_pictures;
 mod log;
 mod model_arguments;
 mod operator;
@@ -15,6 +16,7 @@ mod rollout;
 mod serve;
 mod status;
 mod supported_operators;
+mod task_arguments;
 mod uninstall_check;
 mod upgrade_check;
 
@@ -36,10 +38,10 @@ enum Command {
     /// List the TFLite and TensorFlow operators that can be converted
     SupportedOperators,
     Crds(crds::Args),
-    /// Show a model's digest, tensors and operators, and which engines can run it
-    Inspect(inspect::Arguments),
+    /// Show a model's digest, tensors and operators, and its task's settings
+    Inspect(Box<inspect::Arguments>),
     /// Compare a model's answers with recorded ones
-    Check(check::Arguments),
+    Check(Box<check::Arguments>),
     Agent(agent::Args),
     /// Fail if uninstalling would leave anything behind. The Helm chart runs this.
     #[command(hide = true)]
@@ -61,8 +63,8 @@ impl Command {
             Self::Convert(args) => convert::run(args),
             Self::SupportedOperators => supported_operators::run(),
             Self::Crds(args) => crds::run(args),
-            Self::Inspect(arguments) => inspect::run(arguments),
-            Self::Check(arguments) => check::run(arguments),
+            Self::Inspect(arguments) => inspect::run(*arguments),
+            Self::Check(arguments) => check::run(*arguments),
             Self::Agent(args) => agent::run(args),
             Self::UninstallCheck => uninstall_check::run(),
             Self::UpgradeCheck(args) => upgrade_check::run(args),

@@ -7,7 +7,7 @@ use crate::source::{self, Fetched, Fetcher, Progress};
 
 #[derive(clap::Args)]
 pub(super) struct ModelArguments {
-    /// A file, a SavedModel folder or a URI
+    /// A model's file or folder, or a URI
     model: String,
     /// Which model, where the source holds several
     #[arg(long)]
@@ -30,24 +30,32 @@ pub(super) struct ModelArguments {
 }
 
 impl ModelArguments {
+    /// Fetches the model, to be used without a task.
     pub(super) fn fetch(self) -> Outcome<(Fetched, model::Options)> {
+        let config = self.config();
+        let fetched = fetch(&config)?;
+        let options = fetched.options(&config, 1);
+        Ok((fetched, options))
+    }
+
+    pub(super) fn config(self) -> ModelConfig {
         let Self { model: uri, path, sha256, plain_http, workload_identity, signature, outputs } = self;
-        let config = ModelConfig {
+        ModelConfig {
             name: "model".to_owned(),
             uri,
             path,
             sha256,
             plain_http,
             workload_identity,
+            signature,
+            outputs,
             ..Default::default()
-        };
-        let (fetcher, progress) = (Fetcher::new(source::Settings::default()), Progress::default());
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let fetched = runtime.block_on(source::with_bar(&progress, fetcher.model(&config, &progress)))?;
-        let conversion_cache = fetched.derived_dir.clone();
-        Ok((
-            fetched,
-            model::Options { signature, outputs, threads: 1, conversion_cache, ..Default::default() },
-        ))
+        }
     }
+}
+
+pub(super) fn fetch(config: &ModelConfig) -> Outcome<Fetched> {
+    let (fetcher, progress) = (Fetcher::new(source::Settings::default()), Progress::default());
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    Ok(runtime.block_on(source::with_bar(&progress, fetcher.model(config, &progress)))?)
 }

@@ -4,6 +4,7 @@ use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use super::task_arguments::TaskArguments;
 use super::{Outcome, log};
 use crate::contract::{EngineChoice, ModelConfig};
 use crate::server::{self, Limits, ListenAddress, Models, Settings};
@@ -14,7 +15,7 @@ use crate::{memory, source};
 #[group(skip)]
 #[command(group = clap::ArgGroup::new("models").required(true))]
 pub struct Args {
-    /// A model file, a SavedModel folder or a URI.
+    /// A model's file or folder, or a URI.
     #[arg(group = "models")]
     model: Option<String>,
     /// A YAML or JSON file that names the models. Changes to it are swapped in while serving.
@@ -31,6 +32,8 @@ pub struct Args {
     tls_dir: Option<PathBuf>,
     #[command(flatten)]
     one_model: ModelArgs,
+    #[command(flatten)]
+    task: TaskArguments,
     #[command(flatten)]
     fetching: FetchArgs,
     #[command(flatten)]
@@ -146,11 +149,14 @@ struct PodArgs {
 }
 
 pub fn run(args: Args) -> Outcome {
-    let Args { model, config, listen, token_file, tls_dir, one_model, fetching, limits, pod } = args;
+    let Args { model, config, listen, token_file, tls_dir, one_model, task, fetching, limits, pod } = args;
     log::start(pod.log_format);
     let models = match config {
+        Some(_) if task != TaskArguments::default() => {
+            return Err("with --config, write each model's `task` and its settings in the file".into());
+        }
         Some(config) => Models::Watched { config, overriding: pod.config_override },
-        None => Models::One(Box::new(one_model.into_config(model.unwrap_or_default())?)),
+        None => Models::One(Box::new(task.add_to(one_model.into_config(model.unwrap_or_default())?)?)),
     };
     server::run(Settings {
         models,

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Baseline, is_default};
+use super::{Baseline, ImageSettings, TaskName, TextSettings, is_default};
 
 /// A set of models that is swapped in whole or not at all.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -107,6 +107,63 @@ pub struct ModelConfig {
     /// The nodes of a frozen graph to answer with.
     #[serde(default, skip_serializing_if = "is_default")]
     pub outputs: Vec<String>,
+    /// With a task, the model takes text or pictures, and its digest covers the files that describe it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub task: Option<TaskName>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub text: TextSettings,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub image: ImageSettings,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub labels: Option<Labels>,
+}
+
+/// A setting that would have no effect with the model's task.
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum UnusedSetting {
+    #[error("the `text` settings need a `task` that takes text, such as text-embedding")]
+    Text,
+    #[error("the `image` settings need a `task` that takes pictures, such as image-classification")]
+    Image,
+    #[error("`labels` needs a `task`, such as image-classification")]
+    Labels,
+}
+
+impl ModelConfig {
+    /// The lowest contract version that applies all of this entry.
+    pub fn min_contract_version(&self) -> u32 {
+        match &self.check {
+            _ if self.task.is_some() => 2,
+            Some(check) if check.min_agreement.is_some() => 1,
+            _ => 0,
+        }
+    }
+
+    pub fn check_task(&self) -> Result<(), UnusedSetting> {
+        let takes_text = self.task.map(TaskName::takes_text);
+        if !is_default(&self.text) && takes_text != Some(true) {
+            Err(UnusedSetting::Text)
+        } else if !is_default(&self.image) && takes_text != Some(false) {
+            Err(UnusedSetting::Image)
+        } else if self.labels.is_some() && self.task.is_none() {
+            Err(UnusedSetting::Labels)
+        } else {
+            Ok(())
+        }
+    }
+}
+
+/// A text file with the name of each class, one a line.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Labels {
+    /// A file inside the model's own source.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub path: Option<String>,
+    /// A file with an address of its own.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub uri: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub sha256: Option<String>,
 }
 
 /// Recorded inputs and outputs that a model must reproduce before it serves.

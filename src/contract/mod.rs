@@ -8,7 +8,7 @@ mod status;
 mod task;
 
 pub use baseline::{Baseline, TensorSummary, Unlisted};
-pub use config::{Check, Config, EngineChoice, ModelConfig, Prefetch, Replay};
+pub use config::{Check, Config, EngineChoice, Labels, ModelConfig, Prefetch, Replay};
 pub use peers::{Peer, Peers};
 pub use status::{Failure, FailureReason, Fault, Prefetched, Progress, ServedModel, Serving, Status};
 pub use task::{Activation, ImageSettings, Pooling, Resize, TaskName, TextSettings};
@@ -16,8 +16,8 @@ pub use task::{Activation, ImageSettings, Pooling, Resize, TaskName, TextSetting
 /// How much of this contract the program knows. Raise it with each config field that an older program must
 /// not ignore, and have the configs that use the field ask for it in `min_contract_version`.
 ///
-/// Programs that report no version have version 0.
-pub const VERSION: u32 = 1;
+/// Programs that report no version have version 0. Version 1 brought the gates of rollouts, and 2 tasks.
+pub const VERSION: u32 = 2;
 
 #[derive(Debug, thiserror::Error)]
 #[error("the config needs contract version {needed}, and this image has {VERSION}; upgrade the image")]

@@ -54,6 +54,8 @@ pub struct ServedModel {
     pub digest: String,
     pub source_version: Option<String>,
     pub check_digest: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub labels_digest: Option<String>,
     pub engine: String,
     /// Whether it carries state along a sequence of requests.
     pub stateful: bool,

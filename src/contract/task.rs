@@ -1,4 +1,6 @@
 //! What a user says of a model's task: its name, and the settings that override the model's own files.
+//!
+//! Each setting is at once a field of the ModelServer, a key of the config file and a flag.
 
 use std::fmt;
 
@@ -37,26 +39,34 @@ impl fmt::Display for TaskName {
 }
 
 /// How text is prepared and pooled. Write only what the model's own files leave out, or should not decide.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, clap::Args)]
 #[serde(rename_all = "camelCase")]
 pub struct TextSettings {
     /// How the vectors of a text's tokens become one vector.
     #[serde(default, skip_serializing_if = "is_default")]
+    #[arg(long, value_enum)]
     pub pooling: Option<Pooling>,
     /// Scale each embedding to a length of 1.
     #[serde(default, skip_serializing_if = "is_default")]
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
     pub normalize: Option<bool>,
     /// The most tokens that the model reads. A longer text is cut.
     #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(range(min = 1, max = 1_000_000))]
+    #[arg(long, value_name = "COUNT")]
     pub max_tokens: Option<u32>,
     /// Words that are put before each text, unless the request names another prompt.
     #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(max = 4096))]
+    #[arg(long, value_name = "TEXT")]
     pub prompt: Option<String>,
     /// Put each text into lower case.
     #[serde(default, skip_serializing_if = "is_default")]
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
     pub lowercase: Option<bool>,
     /// How a classifier's or ranker's logits become scores.
     #[serde(default, skip_serializing_if = "is_default")]
+    #[arg(long, value_enum)]
     pub activation: Option<Activation>,
 }
 
@@ -81,17 +91,22 @@ pub enum Pooling {
 }
 
 /// How a picture is prepared. Write only what the model's own files leave out, or should not decide.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, clap::Args)]
 #[serde(rename_all = "camelCase")]
 pub struct ImageSettings {
     /// How a picture is brought to the model's size.
     #[serde(default, skip_serializing_if = "is_default")]
+    #[arg(long, value_enum)]
     pub resize: Option<Resize>,
     /// What is subtracted from each channel, on a scale from 0 to 1.
     #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(max = 3))]
+    #[arg(long, value_name = "R,G,B", value_delimiter = ',', allow_hyphen_values = true)]
     pub mean: Vec<f64>,
     /// What each channel is then divided by.
     #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(max = 3))]
+    #[arg(long, value_name = "R,G,B", value_delimiter = ',')]
     pub std: Vec<f64>,
 }
 

@@ -3,6 +3,8 @@
 
 use std::ops::{AddAssign, Range};
 
+use super::task_agreement;
+use crate::contract::TaskName;
 use crate::tensor::{Data, DataType, Quantization, Tensor, TensorSpec};
 
 /// Engines round differently, so a quantized output may always be this many steps off.
@@ -48,12 +50,16 @@ pub struct Output<'a> {
 }
 
 /// Compares `(expected, got)` pairs. A row agrees if it does so in every pair. Where the outputs differ in
-/// their first axis, the whole answer is one row.
-pub fn compare(pairs: &[(Output, Output)], tolerance: f64) -> Agreement {
+/// their first axis, the whole answer is one row. `task` is that of the model which gave `got`.
+pub fn compare(pairs: &[(Output, Output)], tolerance: f64, task: Option<TaskName>) -> Agreement {
+    let task = task.filter(|&task| task_agreement::applies_to(task));
+    let names: Vec<_> = pairs.iter().map(|(_, got)| got.spec.name.as_str()).collect();
     let verdicts: Vec<_> = pairs
         .iter()
+        .filter(|(_, got)| task.is_none() || task_agreement::decides(&got.spec.name, &names))
         .map(|&(expected, got)| {
-            compare_rows(expected, got, tolerance).unwrap_or(vec![false; expected.rows()])
+            let by_task = task.and_then(|_| task_agreement::compare_rows(expected, got, tolerance));
+            by_task.or_else(|| compare_rows(expected, got, tolerance)).unwrap_or(vec![false; expected.rows()])
         })
         .collect();
     let rows = verdicts.first().map_or(0, Vec::len);

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use super::agreement::{self, Agreement, Output, QUANTIZED_STEPS, percent};
 use super::npy::{NpyError, read_npz};
-use super::{Model, RunError};
+use super::{Model, RunError, task_agreement};
 use crate::engine::Run;
 use crate::engine::elements::with_elements;
 use crate::tensor::{Data, DataType, Tensor, TensorSpec};
@@ -71,6 +71,11 @@ pub enum Comparison {
         differing: usize,
         of: usize,
     },
+    /// A task's entities or detections, with a list for each row.
+    Lists {
+        differing: usize,
+        of: usize,
+    },
     Close {
         error: f64,
         allowed: f64,
@@ -81,7 +86,7 @@ impl Comparison {
     pub fn passed(&self) -> bool {
         match *self {
             Self::Shape { .. } => false,
-            Self::Exact { differing, .. } => differing == 0,
+            Self::Exact { differing, .. } | Self::Lists { differing, .. } => differing == 0,
             Self::Close { error, allowed } => error <= allowed,
         }
     }
@@ -93,6 +98,7 @@ impl fmt::Display for Comparison {
             Self::Shape { got, expected } => write!(f, "has shape {got:?}, not {expected:?}"),
             Self::Exact { differing: 0, .. } => write!(f, "is equal"),
             Self::Exact { differing, of } => write!(f, "differs in {differing} of {of} elements"),
+            Self::Lists { differing, of } => write!(f, "matches in {} of {of} rows", of - differing),
             Self::Close { error, allowed } => write!(f, "is off by {error:.2e} (allowed {allowed:.2e})"),
         }
     }
@@ -115,6 +121,16 @@ impl fmt::Display for Report {
 
 /// Runs the recorded inputs. Every recorded output must be reproduced; others are not looked at.
 pub fn verify(model: &Model, npz: &Path, criteria: Criteria, run: &Run) -> Result<Report, CheckError> {
+    verify_arrays(model, read_npz(npz)?, criteria, run)
+}
+
+/// As [`verify`], for the arrays of a check file in the file's order.
+pub fn verify_arrays(
+    model: &Model,
+    arrays: Vec<(String, Tensor)>,
+    criteria: Criteria,
+    run: &Run,
+) -> Result<Report, CheckError> {
     if let Some(share) = criteria.min_agreement.filter(|share| !(0.0..=1.0).contains(share)) {
         return Err(CheckError::Unfit(format!("the least agreement is {share}; use a share, such as 0.97")));
     }
@@ -123,7 +139,7 @@ pub fn verify(model: &Model, npz: &Path, criteria: Criteria, run: &Run) -> Resul
         return Err(CheckError::Unfit(format!("the tolerance is {tolerance}; use a share, such as 0.001")));
     }
     let interface = model.interface();
-    let mut arrays: BTreeMap<_, _> = read_npz(npz)?.into_iter().collect();
+    let mut arrays = with_files_joined(arrays, &interface.inputs);
     let mut take = |side: &str, spec: &TensorSpec| {
         let array = arrays.remove(&format!("{side}/{}", spec.name));
         array.map(|array| narrowed(array, spec.datatype))
@@ -143,6 +159,12 @@ pub fn verify(model: &Model, npz: &Path, criteria: Criteria, run: &Run) -> Resul
     if let Some(missing) = inputs.iter().position(Option::is_none) {
         return Err(unfit(format!("it lacks in/{}", interface.inputs[missing].name)));
     }
+    let is_judged = |spec: &TensorSpec| !has_task_outputs(model) || task_agreement::is_answer(&spec.name);
+    let expected: Vec<_> = expected
+        .into_iter()
+        .zip(&interface.outputs)
+        .map(|(array, spec)| array.filter(|_| is_judged(spec)))
+        .collect();
     if expected.iter().all(Option::is_none) {
         return Err(unfit("it records no output".to_owned()));
     }
@@ -157,7 +179,35 @@ pub fn verify(model: &Model, npz: &Path, criteria: Criteria, run: &Run) -> Resul
     if report.passed() { Ok(report) } else { Err(CheckError::Differs(report)) }
 }
 
-/// Counts the rows that agree. A model that takes one row at a time is given them so.
+fn has_task_outputs(model: &Model) -> bool {
+    model.task_name().is_some_and(task_agreement::applies_to)
+}
+
+/// NumPy pads an array of byte strings to the longest, and drops the zeros that end each, which damages some
+/// pictures. So a BYTES input may instead have an array of UINT8 for each row, named `in/NAME/ANYTHING`.
+fn with_files_joined(mut arrays: Vec<(String, Tensor)>, inputs: &[TensorSpec]) -> BTreeMap<String, Tensor> {
+    for spec in inputs.iter().filter(|spec| spec.datatype == DataType::Bytes) {
+        let (name, prefix) = (format!("in/{}", spec.name), format!("in/{}/", spec.name));
+        if arrays.iter().any(|(own, _)| *own == name) {
+            continue;
+        }
+        let files = arrays
+            .extract_if(.., |(own, array)| own.starts_with(&prefix) && array.datatype() == DataType::U8);
+        let rows: Vec<_> = files
+            .filter_map(|(_, array)| match array.into_parts() {
+                (_, Data::U8(bytes)) => Some(bytes),
+                _ => None,
+            })
+            .collect();
+        if !rows.is_empty() {
+            arrays.extend(Tensor::new(vec![rows.len()], rows).map(|joined| (name, joined)));
+        }
+    }
+    arrays.into_iter().collect()
+}
+
+/// Counts the rows that agree. A model that takes one row at a time is given them so. So is a task, since a
+/// check may hold more rows than one request may.
 fn count_rows(
     model: &Model,
     inputs: &[Tensor],
@@ -168,7 +218,7 @@ fn count_rows(
     let rows = inputs.first().and_then(|input| input.shape().first()).copied().unwrap_or_default();
     let all_have_rows =
         inputs.iter().chain(expected.iter().flatten()).all(|array| array.shape().first() == Some(&rows));
-    if model.takes(inputs) || rows < 2 || !all_have_rows {
+    if (model.task().is_none() && model.takes(inputs)) || rows < 2 || !all_have_rows {
         return count_rows_of_one_run(model, inputs, expected, tolerance, run);
     }
     let mut total = Agreement::default();
@@ -210,7 +260,7 @@ fn count_rows_of_one_run(
         }
         pairs.push(pair);
     }
-    Ok(agreement::compare(&pairs, tolerance))
+    Ok(agreement::compare(&pairs, tolerance, model.task_name()))
 }
 
 fn compare_outputs(
@@ -230,7 +280,16 @@ fn compare_outputs(
                 "out/{name} is {recorded}, but the model gives {declared}"
             )));
         }
-        outputs.push((spec.name.clone(), compare(&got, &expected, spec.quantization.is_some(), tolerance)));
+        let pair = (Output { spec, tensor: &expected }, Output { spec, tensor: &got });
+        let lists =
+            task_agreement::reproduces_lists(pair.0, pair.1, tolerance).filter(|_| has_task_outputs(model));
+        let found = match lists {
+            Some(rows) => {
+                Comparison::Lists { differing: rows.iter().filter(|&&same| !same).count(), of: rows.len() }
+            }
+            None => compare(&got, &expected, spec.quantization.is_some(), tolerance),
+        };
+        outputs.push((spec.name.clone(), found));
     }
     Ok(Report::Outputs(outputs))
 }

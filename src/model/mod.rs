@@ -3,9 +3,11 @@
 pub mod agreement;
 pub mod check;
 mod file;
+pub mod names;
 pub mod npy;
 mod runs;
 mod task;
+pub mod task_agreement;
 mod warm_up;
 
 use std::path::{Path, PathBuf};
@@ -17,7 +19,7 @@ pub use task::{Aggregation, Network, Setting, Side, Task, TaskOptions};
 pub use warm_up::WarmUp;
 
 use self::runs::Runs;
-use crate::contract::EngineChoice;
+use crate::contract::{EngineChoice, TaskName};
 use crate::convert::ConvertError;
 use crate::engine::{Engine, EngineError, Kind, Run, candidates};
 use crate::memory::{self, Shortage};
@@ -155,6 +157,10 @@ impl Model {
 
     pub fn task(&self) -> Option<&dyn Task> {
         self.task.as_deref()
+    }
+
+    pub fn task_name(&self) -> Option<TaskName> {
+        self.task().map(Task::name)
     }
 
     pub fn network(&self) -> Network<'_> {

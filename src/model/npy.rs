@@ -1,15 +1,15 @@
 //! NumPy's .npy and .npz files, as tensors.
 
-use std::io::{self, Read};
+use std::io::{self, Read, Seek, Write};
 use std::path::{Path, PathBuf};
 
-use npyz::{DType, NpyFile, NpyHeader, Order, TypeChar};
+use npyz::{DType, NpyFile, NpyHeader, Order, TypeChar, WriteOptions, WriterBuilder};
 
 use crate::engine::elements::with_elements;
 use crate::tensor::{Data, Tensor, element_count};
 
 /// The most that one file may hold once it is decompressed.
-const LIMIT_BYTES: u64 = 1 << 30;
+pub const LIMIT_BYTES: u64 = 1 << 30;
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot read {}: {source}", path.display())]
@@ -45,6 +45,38 @@ pub fn read_npz(path: &Path) -> Result<Vec<(String, Tensor)>, NpyError> {
         Ok(arrays)
     };
     read().map_err(|source| NpyError { path: path.to_owned(), source })
+}
+
+/// Writes arrays of UINT8 or of text as `numpy.savez` does.
+pub fn write_npz(file: impl Write + Seek, arrays: &[(String, Tensor)]) -> io::Result<()> {
+    let mut archive = zip::ZipWriter::new(file);
+    let stored = zip::write::SimpleFileOptions::default().compression_method(zip::CompressionMethod::Stored);
+    for (name, array) in arrays {
+        archive.start_file(format!("{name}.npy"), stored)?;
+        let shape: Vec<_> = array.shape().iter().map(|&extent| extent as u64).collect();
+        match array.data() {
+            Data::U8(bytes) => {
+                let mut writer = WriteOptions::<u8>::new()
+                    .default_dtype()
+                    .shape(&shape)
+                    .writer(&mut archive)
+                    .begin_nd()?;
+                writer.extend(bytes.iter().copied())?;
+                writer.finish()?;
+            }
+            Data::Bytes(texts) => {
+                let texts: Vec<_> = texts.iter().map(|text| String::from_utf8_lossy(text)).collect();
+                let longest = texts.iter().map(|text| text.chars().count()).fold(1, usize::max);
+                let kind = DType::Plain(format!("<U{longest}").parse().map_err(io::Error::other)?);
+                let mut writer =
+                    WriteOptions::<str>::new().dtype(kind).shape(&shape).writer(&mut archive).begin_nd()?;
+                texts.iter().try_for_each(|text| writer.push(text))?;
+                writer.finish()?;
+            }
+            other => return Err(invalid(format!("an array of {} cannot be written", other.datatype()))),
+        }
+    }
+    archive.finish()?.flush()
 }
 
 fn invalid(why: impl Into<String>) -> io::Error {

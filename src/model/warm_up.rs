@@ -26,10 +26,9 @@ impl Model {
     /// Repeats the trial run of loading, because engines lay out their memory on the second call.
     pub fn warm_up(&self) -> Result<WarmUp, EngineError> {
         if let Some(task) = self.task() {
-            return Ok(match self.answer(&task.example(), &self.initial_state(), &Run::for_load()) {
-                Ok(_) => WarmUp::Answered,
-                Err(error) => WarmUp::Rejected { why: error.to_string(), inputs_were_valid: true },
-            });
+            // Nothing in a task's example is guessed, so no sound model fails on it.
+            let answer = self.answer(&task.example(), &self.initial_state(), &Run::for_load());
+            return answer.map(|_| WarmUp::Answered).map_err(|error| EngineError::Failed(error.to_string()));
         }
         // A loop's length depends on its inputs, so made-up ones might never end it.
         if self.profile.operators.contains_key("Loop") {

@@ -12,6 +12,8 @@ use crate::contract::ModelConfig;
 pub enum AssetName {
     /// Recorded inputs, with the outputs that the model must give for them.
     Check,
+    /// The names of a task's classes.
+    Labels,
 }
 
 /// An asset on this machine, verified.
@@ -47,12 +49,25 @@ impl AssetName {
             path: check.path.as_deref(),
             sha256: check.sha256.as_deref(),
         });
-        [(Self::Check, check)].into_iter().filter_map(|(name, location)| Some((name, location?)))
+        let labels = model.labels.as_ref().map(|labels| Location {
+            uri: labels.uri.as_deref(),
+            path: labels.path.as_deref(),
+            sha256: labels.sha256.as_deref(),
+        });
+        [(Self::Check, check), (Self::Labels, labels)]
+            .into_iter()
+            .filter_map(|(name, location)| Some((name, location?)))
+    }
+
+    /// The digests that `model` gives for its assets.
+    pub fn pins(model: &ModelConfig) -> impl Iterator<Item = &str> {
+        Self::wanted_by(model).filter_map(|(_, location)| location.sha256)
     }
 
     pub(super) fn description(self) -> Description {
         match self {
             Self::Check => Description { noun: "the check", stored_name: "Check", extension: "npz" },
+            Self::Labels => Description { noun: "the labels", stored_name: "Labels", extension: "txt" },
         }
     }
 }

@@ -2,7 +2,8 @@
 //!
 //! A model of one file has that file's digest. A model of several has the digest of the text that
 //! `sha256sum` prints for the files that loading reads, named from the model's folder, in byte
-//! order. So how a model was packed, and what lay beside it, make no difference.
+//! order. So how a model was packed, and what lay beside it, make no difference. With a task, loading
+//! also reads the files that describe the model, and all are named from the folder that holds those.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -15,6 +16,7 @@ use super::error::{Result, SourceError};
 use super::names;
 use crate::convert;
 use crate::onnx::external_locations;
+use crate::task::files::Medium;
 
 #[derive(Clone)]
 pub struct Hasher(Context);
@@ -68,7 +70,8 @@ pub fn parse(text: &str) -> Result<String> {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kind {
-    Model,
+    /// With what its task takes, if it has one.
+    Model(Option<Medium>),
     Asset(AssetName),
 }
 
@@ -80,26 +83,32 @@ pub struct Contents {
     pub main: String,
     pub files: Vec<String>,
     pub digest: String,
+    /// Whether some of the files describe the model to its task.
+    pub is_described: bool,
 }
 
 impl Contents {
     pub fn read(path: &Path, kind: Kind) -> Result<Self> {
         let path = &std::path::absolute(path).map_err(|error| unreadable(path, &error))?;
-        match kind {
-            Kind::Model if !is_whole_onnx(path) => {
-                Self::hash(path, &convert::model_files(path).map_err(SourceError::invalid)?)
+        let Kind::Model(medium) = kind else { return Self::of_file(path) };
+        let own = match is_whole_onnx(path) {
+            true => vec![path.to_owned()],
+            false => convert::model_files(path).map_err(SourceError::invalid)?,
+        };
+        match medium.and_then(|medium| medium.find(path)) {
+            Some((folder, describing)) => {
+                Ok(Self { is_described: true, ..Self::hash(&folder, path, &[own, describing].concat())? })
             }
-            _ => Self::of_file(path),
+            None => Self::hash(folder_of(path), path, &own),
         }
     }
 
     /// The one file at the absolute `path`, whatever it holds.
     pub fn of_file(path: &Path) -> Result<Self> {
-        Self::hash(path, &[path.to_owned()])
+        Self::hash(folder_of(path), path, &[path.to_owned()])
     }
 
-    fn hash(path: &Path, paths: &[PathBuf]) -> Result<Self> {
-        let folder = if path.is_dir() { path } else { path.parent().unwrap_or(path) };
+    fn hash(folder: &Path, path: &Path, paths: &[PathBuf]) -> Result<Self> {
         let mut files = paths.iter().map(|file| names::relative(folder, file)).collect::<Result<Vec<_>>>()?;
         files.sort();
         files.dedup();
@@ -120,7 +129,13 @@ impl Contents {
                 listing.hex()
             }
         };
-        Ok(Self { folder: folder.to_owned(), main: names::relative(folder, path)?, files, digest })
+        Ok(Self {
+            folder: folder.to_owned(),
+            main: names::relative(folder, path)?,
+            files,
+            digest,
+            is_described: false,
+        })
     }
 
     pub fn path(&self) -> PathBuf {
@@ -131,11 +146,18 @@ impl Contents {
     pub fn verify(&self, pin: Option<&str>, archive: Option<&str>) -> Result<()> {
         let Some(pin) = pin.filter(|&pin| pin != self.digest && Some(pin) != archive) else { return Ok(()) };
         let of_archive = archive.map(|digest| format!(" (and its archive has {digest})")).unwrap_or_default();
-        Err(SourceError::mismatch(format!(
+        let mismatch = SourceError::mismatch(format!(
             "expected sha256 {pin}, but the source has {}{of_archive}",
             self.digest
-        )))
+        ));
+        let advice = "with a task, the digest covers the files that describe the model, as \
+                      `modelet inspect --task` prints it";
+        Err(if self.is_described { mismatch.with_advice(advice) } else { mismatch })
     }
+}
+
+fn folder_of(path: &Path) -> &Path {
+    if path.is_dir() { path } else { path.parent().unwrap_or(path) }
 }
 
 /// The common case, told without reading the weights into memory.

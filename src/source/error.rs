@@ -89,7 +89,11 @@ impl SourceError {
 
     /// Names files as the source does, and not by where they lay in the cache.
     pub(super) fn without(self, folder: &Path) -> Self {
-        Self::new(self.reason, self.message.replace(&format!("{}/", folder.display()), ""))
+        let folder = folder.display();
+        Self::new(
+            self.reason,
+            self.message.replace(&format!("{folder}/"), "").replace(&format!("{folder} "), "it "),
+        )
     }
 
     pub(super) fn is_transient(&self) -> bool {

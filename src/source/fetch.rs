@@ -16,6 +16,7 @@ use super::retry::with_retries;
 use super::tree::Tree;
 use super::{Settings, local, names, origin};
 use crate::contract::{FailureReason, ModelConfig};
+use crate::task::files::Medium;
 
 /// How long to retry a replica that refuses us. Its peers file may be updated some seconds after ours.
 const REFUSAL_WAIT: Duration = Duration::from_secs(8);
@@ -35,7 +36,8 @@ pub struct Target {
 impl Target {
     pub fn model(model: &ModelConfig, settings: &Settings) -> Result<Self> {
         let location = Location { uri: None, path: model.path.as_deref(), sha256: model.sha256.as_deref() };
-        Self::new(Kind::Model, &location, model, settings).map_err(|error| error.about(redact(&model.uri)))
+        let kind = Kind::Model(model.task.map(Medium::of));
+        Self::new(kind, &location, model, settings).map_err(|error| error.about(redact(&model.uri)))
     }
 
     pub fn assets(model: &ModelConfig, settings: &Settings) -> Result<Vec<(AssetName, Self)>> {
@@ -64,7 +66,9 @@ impl Target {
         // With a pin, the key leaves out the URL's signature, so that signing it anew finds the same receipt.
         let place = if pin.is_some() { redact(uri) } else { uri.to_owned() };
         let (name, owner) = match kind {
-            Kind::Model => ("Model", None),
+            Kind::Model(None) => ("Model", None),
+            Kind::Model(Some(Medium::Text)) => ("TextModel", None),
+            Kind::Model(Some(Medium::Image)) => ("ImageModel", None),
             Kind::Asset(name) => (name.description().stored_name, model.sha256.as_deref()),
         };
         let key = digest::key(&[&place, &format!("{name} {path:?} {pin:?} {owner:?}")]);
@@ -97,8 +101,8 @@ impl Fetch<'_> {
     pub async fn get(&mut self, target: &Target) -> Result<Found> {
         let found = self.find(target).await.map_err(|error| match (target.kind, redact(&target.uri)) {
             (Kind::Asset(name), uri) => error.about(format!("{} at {uri}", name.description().noun)),
-            (Kind::Model, uri) if error.to_string().contains(&uri) => error,
-            (Kind::Model, uri) => error.about(uri),
+            (Kind::Model(_), uri) if error.to_string().contains(&uri) => error,
+            (Kind::Model(_), uri) => error.about(uri),
         })?;
         self.cache.protect_latest(&format!("{:?} {}", target.kind, self.model.name), &found.contents.digest);
         Ok(found)

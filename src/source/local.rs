@@ -5,6 +5,7 @@ use std::path::Path;
 use super::digest::{Contents, Kind, unreadable};
 use super::error::{Result, SourceError};
 use super::{archive, names};
+use crate::convert::transformers::CONFIG;
 
 /// Nothing if `place` is an archive, which cannot be used in place.
 pub fn read(place: &Path, kind: Kind, path: Option<&str>) -> Result<Option<Contents>> {
@@ -12,22 +13,24 @@ pub fn read(place: &Path, kind: Kind, path: Option<&str>) -> Result<Option<Conte
     if !about.is_dir() && !about.is_file() {
         return Err(SourceError::invalid("it is neither a file nor a folder"));
     }
-    if about.is_file() && (kind == Kind::Model || path.is_some()) && archive::is_archive(place) {
+    if about.is_file() && (matches!(kind, Kind::Model(_)) || path.is_some()) && archive::is_archive(place) {
         return Ok(None);
     }
     let folder = if about.is_dir() { place } else { place.parent().unwrap_or(place) };
+    let is_weights = about.is_file() && names::WEIGHTS.iter().any(|name| place.ends_with(name));
     let found = match (kind, path) {
         (Kind::Asset(_), Some(path)) => folder.join(path),
         (Kind::Asset(_), None) => place.to_owned(),
-        (Kind::Model, Some(path)) if about.is_file() && !place.ends_with(path) => {
+        (Kind::Model(_), Some(path)) if about.is_file() && !place.ends_with(path) => {
             return Err(names::no_archive(path));
         }
-        (Kind::Model, _) if place.ends_with(names::SAVED_MODEL) => folder.join("."),
-        (Kind::Model, _) if about.is_file() => place.to_owned(),
-        (Kind::Model, None) if folder.join(names::SAVED_MODEL).is_file() => folder.to_owned(),
-        (Kind::Model, path) => {
+        (Kind::Model(_), _) if place.ends_with(names::SAVED_MODEL) => folder.join("."),
+        (Kind::Model(_), _) if is_weights && folder.join(CONFIG).is_file() => folder.join("."),
+        (Kind::Model(_), _) if about.is_file() => place.to_owned(),
+        (Kind::Model(_), None) if folder.join(names::SAVED_MODEL).is_file() => folder.to_owned(),
+        (Kind::Model(medium), path) => {
             let files = names::walk(folder).map_err(|error| unreadable(folder, &error))?;
-            names::join(folder, &names::choose(&files, path)?)
+            names::join(folder, &names::choose(&files, path, medium)?)
         }
     };
     Contents::read(&found, kind).map(Some)

@@ -38,6 +38,8 @@ pub use error::SourceError;
 pub use progress::{Progress, with_bar};
 
 use crate::contract::ModelConfig;
+use crate::model::{self, Model};
+use crate::task::{self, TaskError};
 use cache::{Cache, Unused};
 use fetch::{Fetch, Target};
 use peer::Peering;
@@ -60,8 +62,12 @@ pub struct Settings {
 
 #[derive(Clone, Debug)]
 pub struct Fetched {
-    /// The model's file, or a SavedModel's folder.
+    /// The model's file, or its folder.
     pub path: PathBuf,
+    /// The folder of the files that describe the model to its task, if it has any.
+    pub describing_folder: Option<PathBuf>,
+    /// The names of the files that the digest covers.
+    pub files: Vec<String>,
     pub digest: String,
     /// The source's immutable version, where it has one.
     pub source_version: Option<String>,
@@ -69,6 +75,38 @@ pub struct Fetched {
     pub assets: BTreeMap<AssetName, Asset>,
     /// A folder that lives as long as this digest's cache entry. It may be read-only.
     pub derived_dir: Option<PathBuf>,
+}
+
+impl Fetched {
+    pub fn asset_digest(&self, name: AssetName) -> Option<String> {
+        self.assets.get(&name).map(|asset| asset.digest.clone())
+    }
+
+    /// Loads the model that `config` asked for, with its task if it has one.
+    pub fn open(&self, config: &ModelConfig, threads: usize) -> Result<Model, TaskError> {
+        let options = self.options(config, threads);
+        let Some(name) = config.task else { return Ok(Model::open(&self.path, &options)?) };
+        let wanted = task::Wanted {
+            name,
+            model: &self.path,
+            folder: self.describing_folder.as_deref(),
+            labels: self.assets.get(&AssetName::Labels).map(|labels| labels.path.as_path()),
+            text: &config.text,
+            image: &config.image,
+        };
+        task::open(wanted, &options)
+    }
+
+    pub fn options(&self, config: &ModelConfig, threads: usize) -> model::Options {
+        model::Options {
+            engine: config.engine,
+            signature: config.signature.clone(),
+            outputs: config.outputs.clone(),
+            threads,
+            conversion_cache: self.derived_dir.clone(),
+            ..Default::default()
+        }
+    }
 }
 
 #[derive(Clone)]
@@ -172,6 +210,8 @@ impl Fetcher {
         Ok(Fetched {
             path: main.contents.path(),
             derived_dir: may_write.then(|| self.cache.derived(&main.contents.digest)).flatten(),
+            describing_folder: main.contents.is_described.then_some(main.contents.folder),
+            files: main.contents.files,
             digest: main.contents.digest,
             source_version: model.source_version.clone().or(main.source_version),
             assets,

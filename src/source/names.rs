@@ -8,11 +8,19 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use super::error::{Result, SourceError};
+use crate::convert::transformers::{self, CONFIG};
+use crate::task::files::Medium;
 
 /// The most files that a source may hold.
 const MAX_FILES: usize = 100_000;
 const MAX_DEPTH: usize = 64;
 pub const SAVED_MODEL: &str = "saved_model.pb";
+/// With config.json beside it, either makes its folder a model.
+pub const WEIGHTS: [&str; 2] = [transformers::WEIGHTS, transformers::INDEX];
+/// The names that exports give to the ONNX file at full precision.
+const USUAL_ONNX: [&str; 2] = ["model.onnx", "onnx/model.onnx"];
+/// The folder above the one that an address points into. No source or user can write this name.
+pub const ABOVE: &str = "..";
 
 /// `text` as a name, unless it could lead out of a folder.
 pub fn contained(text: &str) -> Result<String> {
@@ -44,6 +52,14 @@ pub fn join(folder: &Path, name: &str) -> PathBuf {
 
 pub fn child(folder: &str, name: &str) -> String {
     if folder.is_empty() { name.to_owned() } else { format!("{folder}/{name}") }
+}
+
+/// The whole name of a file that is named from `folder`, and may lie in [`ABOVE`].
+pub fn resolve(folder: &str, name: &str) -> String {
+    match inside(ABOVE, name) {
+        Some(rest) => child(split(folder).0, rest),
+        None => child(folder, name),
+    }
 }
 
 /// A name's folder and its last part.
@@ -102,29 +118,68 @@ pub fn models<'a>(files: &'a BTreeSet<String>, folder: &str) -> Vec<&'a str> {
     files.iter().filter_map(is_model).collect()
 }
 
-/// The model that `path` names among `files`, or the only one.
-pub fn choose(files: &BTreeSet<String>, path: Option<&str>) -> Result<String> {
+/// Whether `folder` is a model as transformers saves it.
+pub fn holds_weights(files: &BTreeSet<String>, folder: &str) -> bool {
+    files.contains(&child(folder, CONFIG)) && WEIGHTS.iter().any(|name| files.contains(&child(folder, name)))
+}
+
+/// The models inside `folder` that transformers saved. Those within another model are its modules.
+fn weight_folders<'a>(files: &'a BTreeSet<String>, folder: &str) -> Vec<&'a str> {
+    let configs = files.iter().filter(|name| inside(folder, name).is_some_and(|rest| !is_clutter(rest)));
+    let is_module = |own: &str| own != folder && files.contains(&child(split(own).0, CONFIG));
+    let folders = configs.map(|name| split(name)).filter(|&(_, file)| file == CONFIG).map(|(own, _)| own);
+    folders.filter(|own| holds_weights(files, own) && !is_module(own)).collect()
+}
+
+/// The deepest folder that holds all of `files`. An archive often wraps a repository in one.
+fn common_folder<'a>(files: &[&'a str]) -> &'a str {
+    let mut folder = files.first().map_or("", |first| split(first).0);
+    while files.iter().any(|file| inside(folder, file).is_none()) {
+        folder = split(folder).0;
+    }
+    folder
+}
+
+/// Repositories publish one model in many forms. A task takes the usual one, told by names alone, so that
+/// every release makes the same choice.
+fn usual_form(files: &BTreeSet<String>, top: &str, medium: Medium) -> Option<String> {
+    let onnx = USUAL_ONNX.iter().map(|name| child(top, name)).find(|name| files.contains(name));
+    onnx.or_else(|| (medium == Medium::Text && holds_weights(files, top)).then(|| top.to_owned()))
+}
+
+/// The model that `path` names among `files`, or the only one. `medium` is what its task takes.
+pub fn choose(files: &BTreeSet<String>, path: Option<&str>, medium: Option<Medium>) -> Result<String> {
     let folder = path.unwrap_or_default();
     if files.contains(folder) {
         let (parent, file) = split(folder);
-        return Ok(if file == SAVED_MODEL { parent } else { folder }.to_owned());
+        let names_folder = file == SAVED_MODEL || (WEIGHTS.contains(&file) && holds_weights(files, parent));
+        return Ok(if names_folder { parent } else { folder }.to_owned());
     }
     if path.is_some() && files.contains(&child(folder, SAVED_MODEL)) {
         return Ok(folder.to_owned());
+    }
+    let mut found = models(files, folder);
+    if found.is_empty() {
+        found = weight_folders(files, folder);
     }
     let present: Vec<_> = files
         .iter()
         .map(String::as_str)
         .filter(|name| inside(folder, name).is_some_and(|rest| !is_clutter(rest)))
         .collect();
-    match (models(files, folder).as_slice(), present.as_slice()) {
+    if let Some(medium) = medium.filter(|_| !present.is_empty())
+        && let Some(usual) = usual_form(files, common_folder(&present), medium)
+    {
+        return Ok(usual);
+    }
+    match (found.as_slice(), present.as_slice()) {
         // A lone file is judged by its content, whatever its name.
         ([only], _) | ([], [only]) => Ok((*only).to_owned()),
         ([], []) if folder.is_empty() => Err(SourceError::not_found("it holds no files")),
         ([], []) => Err(missing(files, folder)),
         ([], _) => Err(SourceError::invalid(format!(
             "it holds no ONNX, TFLite or TensorFlow model, only {}; export the model to one of these \
-             formats, or name its file with `path`",
+             formats or save it as safetensors with its config.json, or name its file with `path`",
             list(&present)
         ))),
         (several, _) => latest_version(several).map(String::from).ok_or_else(|| {
@@ -180,7 +235,8 @@ mod tests {
     use super::*;
 
     fn chosen(files: &str, path: Option<&str>) -> std::result::Result<String, String> {
-        choose(&files.split_whitespace().map(String::from).collect(), path).map_err(|error| error.to_string())
+        choose(&files.split_whitespace().map(String::from).collect(), path, None)
+            .map_err(|error| error.to_string())
     }
 
     #[test]
@@ -197,6 +253,23 @@ mod tests {
             ("weights", None, "weights"),
         ] {
             assert_eq!(chosen(files, path).as_deref(), Ok(model), "{files}");
+        }
+    }
+
+    #[test]
+    fn a_task_takes_the_usual_form_of_a_model() {
+        let weights = "config.json model.safetensors 2_Dense/config.json 2_Dense/model.safetensors";
+        for (others, path, medium, model) in [
+            ("onnx/model.onnx onnx/model_O4.onnx", None, Some(Medium::Text), "onnx/model.onnx"),
+            ("onnx/model.onnx", Some("model.safetensors"), Some(Medium::Text), ""),
+            ("onnx/model.onnx onnx/model_O4.onnx", Some("onnx"), Some(Medium::Image), "onnx/model.onnx"),
+            ("64.tflite", None, Some(Medium::Text), ""),
+            ("64.tflite", None, Some(Medium::Image), "64.tflite"),
+            ("64.tflite", None, None, "64.tflite"),
+            ("pytorch_model.bin", None, None, ""),
+        ] {
+            let files = format!("{weights} {others}").split_whitespace().map(String::from).collect();
+            assert_eq!(choose(&files, path, medium).unwrap(), model, "{others} for {medium:?}");
         }
     }
 

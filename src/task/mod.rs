@@ -3,13 +3,15 @@
 //! A task's settings come from the model's own files, and the spec overrides them. What neither states is
 //! refused, with the field to write. Nothing here knows HTTP.
 
+pub mod files;
 pub mod image;
-pub mod names;
+pub mod suggest;
 pub mod text;
 
 use std::path::Path;
 
 use crate::contract::{ImageSettings, TaskName, TextSettings};
+pub use crate::model::names;
 use crate::model::{self, LoadError, Model};
 
 /// A task as the user asked for it, with the files that describe its model.

@@ -115,7 +115,7 @@ def test_limits_on_size_and_count(web, pod):
         (zipped(SPLIT)[:-30], "cannot be unpacked"),
         (tar({"model.onnx": SPLIT["model.onnx"]}), 'no "weights.bin"'),
         (zipped({"archive/data.pkl": b"", "archive/version": b"3"}), "PyTorch"),
-        (tar({"config.json": b"{}", "model.safetensors": b""}), "only config.json, model.safetensors"),
+        (tar({"config.json": b"{}", "pytorch_model.bin": b""}), "only config.json, pytorch_model.bin"),
         (b"", "empty"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

@@ -52,7 +52,7 @@ impl Loader {
 
     fn plan_comparison(&self, config: &Config, candidate: &Candidate) -> Result<Plan, Problem> {
         let model = &candidate.request.model;
-        if self.last_good.as_ref().is_some_and(|last| last.has(model, &candidate.digest)) {
+        if self.last_good.as_ref().is_some_and(|last| last.has_candidate(candidate)) {
             return Ok(Plan::Unchanged);
         }
         if config.trusted {

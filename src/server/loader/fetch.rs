@@ -16,6 +16,7 @@ pub struct Candidate {
     pub digest: String,
     pub source_version: Option<String>,
     pub check_digest: Option<String>,
+    pub labels_digest: Option<String>,
     pub work: Work,
 }
 
@@ -49,9 +50,9 @@ impl Candidate {
         !matches!(self.work, Work::Nothing(_))
     }
 
-    /// The digests of the model and of its check.
+    /// The digests of the model and of its assets.
     pub fn digests(&self) -> impl Iterator<Item = String> {
-        std::iter::once(&self.digest).chain(&self.check_digest).cloned()
+        std::iter::once(&self.digest).chain(&self.check_digest).chain(&self.labels_digest).cloned()
     }
 }
 
@@ -80,6 +81,7 @@ impl Loader {
                     digest: report.digest.clone(),
                     source_version: model.source_version.clone().or_else(|| report.source_version.clone()),
                     check_digest: report.check_digest.clone().filter(|_| model.check.is_some()),
+                    labels_digest: report.labels_digest.clone(),
                     work: Work::Nothing(loaded.warmed()),
                 });
                 continue;
@@ -96,14 +98,19 @@ impl Loader {
             let files = files.map_err(|error| Problem::of(model, error.reason(), &error))?;
             earlier_bytes += progress.fetched();
 
+            let labels_digest = files.asset_digest(AssetName::Labels);
             let same = loaded.filter(|loaded| {
-                loaded.served.report.digest == files.digest && loaded.request.loads_like(&request)
+                let report = &loaded.served.report;
+                report.digest == files.digest
+                    && report.labels_digest == labels_digest
+                    && loaded.request.loads_like(&request)
             });
             candidates.push(Candidate {
                 request,
                 digest: files.digest.clone(),
                 source_version: files.source_version.clone(),
-                check_digest: files.assets.get(&AssetName::Check).map(|check| check.digest.clone()),
+                check_digest: files.asset_digest(AssetName::Check),
+                labels_digest,
                 work: match same {
                     Some(loaded) => Work::Check(loaded.warmed(), files),
                     None => Work::Load(files),

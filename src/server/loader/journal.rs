@@ -61,6 +61,9 @@ impl LastGood {
             if let Some(check) = &mut model.check {
                 check.sha256 = check.sha256.take().or_else(|| report.check_digest.clone());
             }
+            if let Some(labels) = &mut model.labels {
+                labels.sha256 = labels.sha256.take().or_else(|| report.labels_digest.clone());
+            }
             model
         };
         self.config.models.iter().zip(&self.models).map(pin).collect()
@@ -70,31 +73,36 @@ impl LastGood {
         self.models.iter().find(|recorded| recorded.report.name == name)
     }
 
-    pub fn serves(&self, name: &str, digest: &str) -> bool {
-        self.model(name).is_some_and(|recorded| recorded.report.digest == digest)
+    /// Whether it has the model that `wanted` gives with these bytes.
+    pub fn has(&self, wanted: &ModelConfig, digest: &str, labels_digest: Option<&str>) -> bool {
+        let has_bytes = |Recorded { report, .. }: &Recorded| {
+            report.digest == digest && report.labels_digest.as_deref() == labels_digest
+        };
+        self.model(&wanted.name).is_some_and(has_bytes)
+            && self.config.models.iter().any(|own| own.name == wanted.name && load_alike(own, wanted))
     }
 
-    /// Whether it has the model that `wanted` gives with these bytes.
-    pub fn has(&self, wanted: &ModelConfig, digest: &str) -> bool {
-        self.serves(&wanted.name, digest)
-            && self.config.models.iter().any(|own| own.name == wanted.name && load_alike(own, wanted))
+    pub fn has_candidate(&self, candidate: &Candidate) -> bool {
+        self.has(&candidate.request.model, &candidate.digest, candidate.labels_digest.as_deref())
     }
 
     /// Whether `config`, for which `candidates` were fetched, is this same revision.
     pub fn is_made_of(&self, config: &Config, candidates: &[Candidate]) -> bool {
         self.is_named_and_sized_like(config)
-            && candidates.iter().all(|candidate| self.has(&candidate.request.model, &candidate.digest))
+            && candidates.iter().all(|candidate| self.has_candidate(candidate))
     }
 
     /// The same, as far as can be told before a fetch. Pins may have been added, and any setting changed.
     pub fn is_asked_for_by(&self, config: &Config) -> bool {
         let is_own = |wanted: &ModelConfig| {
+            let labels_pin = wanted.labels.as_ref().and_then(|labels| labels.sha256.as_deref());
             let has_same_source = |own: &ModelConfig| {
                 (&own.name, &own.uri, &own.path) == (&wanted.name, &wanted.uri, &wanted.path)
                     && (wanted.sha256.is_none() || wanted.sha256 == own.sha256)
+                    && own.labels == wanted.labels
                     && load_alike(own, wanted)
             };
-            wanted.sha256.as_ref().is_some_and(|pin| self.has(wanted, pin))
+            wanted.sha256.as_ref().is_some_and(|pin| self.has(wanted, pin, labels_pin))
                 || self.config.models.iter().any(has_same_source)
         };
         self.is_named_and_sized_like(config) && config.models.iter().all(is_own)
@@ -106,7 +114,10 @@ impl LastGood {
 
     pub fn digests(&self) -> impl Iterator<Item = String> {
         let reports = self.models.iter().map(|model| &model.report);
-        reports.flat_map(|report| [Some(&report.digest), report.check_digest.as_ref()]).flatten().cloned()
+        let digests = reports.flat_map(|report| {
+            [Some(&report.digest), report.check_digest.as_ref(), report.labels_digest.as_ref()]
+        });
+        digests.flatten().cloned()
     }
 }
 

@@ -75,10 +75,11 @@ async fn fetch_with_retries(server: &Server, prefetch: &Prefetch) {
 async fn fetch(server: &Server, prefetch: &Prefetch) -> Result<Vec<ServedModel>, Failure> {
     let fetcher = server.fetcher.for_revision(&prefetch.revision);
     // Pinned files may be in the cache already, where the download of another would evict them.
-    let pins = prefetch.models.iter().flat_map(|model| {
-        model.sha256.iter().chain(model.check.as_ref().and_then(|check| check.sha256.as_ref()))
-    });
-    let (mut digests, mut models): (Vec<String>, _) = (pins.cloned().collect(), Vec::new());
+    let pins = prefetch
+        .models
+        .iter()
+        .flat_map(|model| model.sha256.as_deref().into_iter().chain(AssetName::pins(model)));
+    let (mut digests, mut models): (Vec<String>, _) = (pins.map(String::from).collect(), Vec::new());
     fetcher.retain_prefetched(&digests);
     for model in &prefetch.models {
         let files = fetcher.model(model, &Progress::default()).await.map_err(|error| Failure {
@@ -93,7 +94,8 @@ async fn fetch(server: &Server, prefetch: &Prefetch) -> Result<Vec<ServedModel>,
         fetcher.retain_prefetched(&digests);
         models.push(ServedModel {
             name: model.name.clone(),
-            check_digest: files.assets.get(&AssetName::Check).map(|check| check.digest.clone()),
+            check_digest: files.asset_digest(AssetName::Check),
+            labels_digest: files.asset_digest(AssetName::Labels),
             digest: files.digest,
             source_version: files.source_version,
             ..ServedModel::default()

@@ -13,8 +13,8 @@ use super::interface::Predecessor;
 use super::{Aborted, Loaded, Loader, Problem};
 use crate::contract::{Baseline, Config, FailureReason, ModelConfig, ServedModel};
 use crate::engine::Run;
+use crate::model::WarmUp;
 use crate::model::check::{Criteria, Report, verify};
-use crate::model::{self, Model, WarmUp};
 use crate::server::inference::Runner;
 use crate::server::state::{Served, Server};
 use crate::source::{AssetName, Fetched};
@@ -52,14 +52,14 @@ impl Loader {
         {
             loading.model.clone_from(&candidate.request.model.name);
         }
-        let Candidate { request, digest, source_version, check_digest, work } = candidate;
+        let Candidate { request, digest, source_version, check_digest, labels_digest, work } = candidate;
         let model = &request.model;
         let (warmed, mut assets) = match work {
             Work::Load(files) => (self.load(model, &files).await?, files.assets),
             Work::Check(warmed, files) => (warmed, files.assets),
             Work::Nothing(warmed) => (warmed, Default::default()),
         };
-        self.judge(config, model, &digest, &warmed)?;
+        self.judge(config, model, &digest, labels_digest.as_deref(), &warmed)?;
         let mut agreement = None;
         if let Some(check) = assets.remove(&AssetName::Check) {
             self.abort_if_overtaken()?;
@@ -73,6 +73,7 @@ impl Loader {
             digest,
             source_version,
             check_digest,
+            labels_digest,
             engine: runner.model().engine().to_owned(),
             stateful: runner.model().is_stateful(),
             baseline: Some(Baseline::new(runner.interface(), warm_up == WarmUp::Answered)),
@@ -96,11 +97,12 @@ impl Loader {
         config: &Config,
         model: &ModelConfig,
         digest: &str,
+        labels_digest: Option<&str>,
         warmed: &Warmed,
     ) -> Result<(), Problem> {
         let last_good = self.last_good.as_ref();
         // The last good revision must still restart under a release that judges it differently.
-        if last_good.is_some_and(|last| last.config == *config && last.serves(&model.name, digest)) {
+        if last_good.is_some_and(|last| last.config == *config && last.has(model, digest, labels_digest)) {
             return Ok(());
         }
         let predecessor = Predecessor::find(config, last_good, &model.name);
@@ -168,16 +170,8 @@ fn panicked(model: &ModelConfig, panic: JoinError) -> Problem {
 
 fn load_and_warm(server: &Server, config: &ModelConfig, files: &Fetched) -> Result<Warmed, Problem> {
     let started = Instant::now();
-    let options = model::Options {
-        engine: config.engine,
-        signature: config.signature.clone(),
-        outputs: config.outputs.clone(),
-        threads: server.limits.threads,
-        conversion_cache: files.derived_dir.clone(),
-        ..Default::default()
-    };
     let invalid = |message: String| Problem::of(config, FailureReason::InvalidModel, message);
-    let model = Model::open(&files.path, &options).map_err(|error| invalid(error.to_string()))?;
+    let model = files.open(config, server.limits.threads).map_err(|error| invalid(error.to_string()))?;
     let warm_up =
         model.warm_up().map_err(|error| invalid(format!("the model fails its warm-up: {error}")))?;
 

@@ -17,6 +17,7 @@ use crate::contract::{Config, FailureReason};
 use crate::memory::SwapGuard;
 use crate::server::inference::{KeptRequest, Runner, SampleLimits, Symptom};
 use crate::server::replay::rerun::{Answer, NoAnswer, Regression, hang_limit, rerun};
+use crate::server::state::Served;
 use crate::source::Progress;
 
 pub const REVIEW_INTERVAL: Duration = Duration::from_millis(200);
@@ -85,7 +86,9 @@ impl Loader {
     pub(super) fn begin_probation(&mut self, config: &Config, models: &[Loaded]) {
         let length = probation_of(config).unwrap_or_default();
         let Some(previous) = self.last_good.clone().filter(|_| !length.is_zero()) else { return };
-        let is_new = |loaded: &&Loaded| !previous.has(&loaded.request.model, &loaded.served.report.digest);
+        let is_new = |Loaded { request, served: Served { report, .. }, .. }: &&Loaded| {
+            !previous.has(&request.model, &report.digest, report.labels_digest.as_deref())
+        };
         if !models.iter().any(|loaded| is_new(&loaded)) {
             return;
         }

@@ -13,6 +13,7 @@ pub struct ModelRequest {
 /// Whether the same bytes would give the same model under both entries.
 pub fn load_alike(a: &ModelConfig, b: &ModelConfig) -> bool {
     (a.engine, &a.signature, &a.outputs) == (b.engine, &b.signature, &b.outputs)
+        && (a.task, &a.text, &a.image, a.labels.is_some()) == (b.task, &b.text, &b.image, b.labels.is_some())
 }
 
 impl ModelRequest {
@@ -43,14 +44,18 @@ impl ModelRequest {
             }
             (Some(passed), Some(check)) => is_same_attempt && passed == check && had.uri == model.uri,
         };
-        self.loads_like(wanted) && has_same_bytes && is_checked
+        let has_same_labels = model.labels.as_ref().is_none_or(|labels| match labels.sha256 {
+            Some(_) => labels.sha256 == served.labels_digest,
+            None => is_same_attempt && had.labels == model.labels && had.uri == model.uri,
+        });
+        self.loads_like(wanted) && has_same_bytes && has_same_labels && is_checked
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::contract::{Check, EngineChoice};
+    use crate::contract::{Check, EngineChoice, Labels, TaskName};
 
     fn is_covered_after(edit: fn(&mut ModelRequest)) -> bool {
         let check = Some(Check { path: Some("check.npz".to_owned()), ..Check::default() });
@@ -87,6 +92,10 @@ mod tests {
         assert!(!is_covered_after(|wanted| wanted.model.uri.push('b')));
         assert!(!is_covered_after(|wanted| wanted.model.sha256 = Some("bb".to_owned())));
         assert!(!is_covered_after(|wanted| wanted.model.engine = EngineChoice::Tract));
+        assert!(!is_covered_after(|wanted| wanted.model.task = Some(TaskName::Image)));
+        assert!(!is_covered_after(|wanted| wanted.model.text.normalize = Some(false)));
+        assert!(!is_covered_after(|wanted| wanted.model.image.mean = vec![0.5]));
+        assert!(!is_covered_after(|wanted| wanted.model.labels = Some(Labels::default())));
         assert!(!is_covered_after(|wanted| pin(wanted).tolerance = Some(0.0)));
         assert!(!is_covered_after(|wanted| pin(wanted).min_agreement = Some(1.0)));
         assert!(!is_covered_after(|wanted| pin(wanted).sha256 = None));

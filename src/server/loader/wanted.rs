@@ -162,8 +162,10 @@ fn check_models(models: &mut [ModelConfig], folder: &Path) -> Result<(), String>
         if !names.insert(model.name.clone()) {
             return Err(format!("two models are named {}", quote(&model.name)));
         }
+        model.check_task().map_err(|error| format!("in model {}, {error}", quote(&model.name)))?;
         let check_uri = model.check.as_mut().and_then(|check| check.uri.as_mut());
-        for uri in [Some(&mut model.uri), check_uri].into_iter().flatten() {
+        let labels_uri = model.labels.as_mut().and_then(|labels| labels.uri.as_mut());
+        for uri in [Some(&mut model.uri), check_uri, labels_uri].into_iter().flatten() {
             if is_path(uri) && !uri.trim().is_empty() {
                 *uri = folder.join(&uri).to_string_lossy().into_owned();
             }
@@ -251,6 +253,10 @@ mod tests {
             ("modles: []", "`modles`"),
             ("models: [{name: m, url: m.onnx}]", "`models.0.url`"),
             ("models: [{name: m, uri: m.onnx, check: {pth: c.npz}}]", "`models.0.check.pth`"),
+            (
+                "models: [{name: m, uri: m, task: text-embedding, text: {poolng: cls}}]",
+                "`models.0.text.poolng`",
+            ),
         ] {
             let Wanted::Refused { message, .. } = wanted(text, "").0 else { panic!("accepted {text}") };
             assert!(message.contains(key), "{message}");

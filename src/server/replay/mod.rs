@@ -97,7 +97,7 @@ pub async fn replay(
         }
         match outcome {
             Ok(got) => {
-                let agreement = agreement_of(&expected, &got);
+                let agreement = agreement_of(&expected, &got, new);
                 findings.compared += usize::from(agreement.rows > 0);
                 findings.agreement += agreement;
                 timings.push(Timing { request, old: expected.time, new: got.time });
@@ -117,12 +117,12 @@ fn is_time_up(began: Instant, tried: usize) -> bool {
 }
 
 /// Compares the outputs that both models have.
-fn agreement_of(expected: &Answer, got: &Answer) -> Agreement {
+fn agreement_of(expected: &Answer, got: &Answer, new: &Model) -> Agreement {
     let pairs = expected.outputs.iter().filter_map(|(spec, tensor)| {
         let (new_spec, new_tensor) = got.output(&spec.name)?;
         Some((Output { spec, tensor }, Output { spec: new_spec, tensor: new_tensor }))
     });
-    agreement::compare(&pairs.collect::<Vec<_>>(), TOLERANCE)
+    agreement::compare(&pairs.collect::<Vec<_>>(), TOLERANCE, new.task_name())
 }
 
 /// Times the models in turn, so that whatever else the machine is doing slows both alike. Repeating also

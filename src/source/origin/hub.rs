@@ -147,6 +147,7 @@ impl Origin for Hub {
             let version = Some(commit);
             Ok(Listing {
                 files: Some(inside),
+                folder: folder.to_owned(),
                 from_top: files,
                 stamp: version.clone(),
                 source_version: version,
@@ -157,8 +158,9 @@ impl Origin for Hub {
 
     fn read<'a>(&'a self, item: &'a Item, offset: u64) -> BoxFuture<'a, Result<Body>> {
         let Listed { top, folder, in_folder } = self.listed.get().expect("only listed files are read");
-        let folder = if in_folder.contains(&item.name) { folder } else { "" };
-        let url = client::below(top, &names::child(folder, &item.name));
+        let is_from_folder =
+            in_folder.contains(&item.name) || names::inside(names::ABOVE, &item.name).is_some();
+        let url = client::below(top, &names::resolve(if is_from_folder { folder } else { "" }, &item.name));
         let request = client::request_from(offset, url, self.authorization.as_ref());
         Box::pin(async { client::body(self.http.send(request).await?).map_err(|error| self.advise(error)) })
     }

@@ -18,6 +18,7 @@ use super::error::{Result, SourceError};
 use super::http::Http;
 use super::names;
 use crate::contract::ModelConfig;
+use crate::task::files::ONNX_FOLDER;
 
 pub trait Origin: Send + Sync {
     fn list(&self) -> BoxFuture<'_, Result<Listing>>;
@@ -35,6 +36,8 @@ pub trait Origin: Send + Sync {
 pub struct Listing {
     /// The file that the address names, if it does not name a folder. Other names start beside it.
     pub named_file: Option<String>,
+    /// The folder in which names start, where the origin can also read from [`names::ABOVE`] it.
+    pub folder: String,
     /// Nothing where the origin cannot be listed, and files are asked for by name.
     pub files: Option<Vec<Item>>,
     /// Where the address points inside a repository: all the repository's files, named from its top.
@@ -53,6 +56,27 @@ pub struct Listing {
 impl Listing {
     pub fn of(named_file: Option<String>) -> Self {
         Self { named_file, ..Self::default() }
+    }
+
+    pub fn is_in_onnx_folder(&self) -> bool {
+        names::split(&self.folder).1 == ONNX_FOLDER
+    }
+
+    /// Whether the listing tells if the file `name` exists. If not, only asking for the file does.
+    pub fn covers(&self, name: &str) -> bool {
+        match names::inside(names::ABOVE, name) {
+            Some(_) => !self.from_top.is_empty(),
+            None => self.files.is_some(),
+        }
+    }
+
+    pub fn item(&self, name: &str) -> Option<Item> {
+        let (items, listed_as) = match names::inside(names::ABOVE, name) {
+            Some(_) => (&self.from_top, names::resolve(&self.folder, name)),
+            None => (self.files.as_ref()?, name.to_owned()),
+        };
+        let item = items.iter().find(|item| item.name == listed_as)?;
+        Some(Item { name: name.to_owned(), ..item.clone() })
     }
 
     /// Lists the file `name` from the repository's top, unless a nearer file has that name.

@@ -56,8 +56,16 @@ impl Web {
         if name == self.name {
             return url;
         }
-        url.set_path(&format!("{}/", names::split(self.url.path()).0));
+        let (folder, name) = match names::inside(names::ABOVE, name) {
+            Some(rest) => (names::split(self.folder()).0, rest),
+            None => (self.folder(), name),
+        };
+        url.set_path(&format!("{folder}/"));
         client::below(&url, name)
+    }
+
+    fn folder(&self) -> &str {
+        names::split(self.url.path()).0
     }
 
     /// Some servers hide a private file behind a 404.
@@ -92,7 +100,9 @@ fn reason_to_withhold(url: &Url, owner: Option<&Url>) -> Option<String> {
 
 impl Origin for Web {
     fn list(&self) -> BoxFuture<'_, Result<Listing>> {
-        Box::pin(async { Ok(Listing::of(Some(self.name.clone()))) })
+        Box::pin(async {
+            Ok(Listing { folder: self.folder().to_owned(), ..Listing::of(Some(self.name.clone())) })
+        })
     }
 
     fn read<'a>(&'a self, item: &'a Item, offset: u64) -> BoxFuture<'a, Result<Body>> {

@@ -1,6 +1,8 @@
 //! A source laid out as a folder, in which files appear as they are found to be needed.
 
+mod describing;
 mod packed;
+mod weights;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -16,8 +18,14 @@ use super::names;
 use super::origin::{Item, Listing, Origin};
 use super::progress::Progress;
 use super::retry::with_retries;
-use crate::convert::{self, ConvertError, Format};
+use crate::convert::{self, ConvertError, Format, transformers};
 use crate::onnx;
+use crate::task::files::{Medium, ONNX_FOLDER};
+
+/// The folder of a workspace in which files are laid out.
+const TREE: &str = "tree";
+/// The stamp of a file that was asked for, and was not there.
+const ABSENT: &str = "";
 
 pub struct Tree {
     origin: Box<dyn Origin>,
@@ -26,10 +34,13 @@ pub struct Tree {
     workspace: Arc<Workspace>,
     progress: Progress,
     pin: Option<String>,
+    /// Where names start. For an address that points into `onnx/`, it has that name too, and room above it.
     root: PathBuf,
     /// Every name known to exist, on disk or at the origin. Nothing until archives are unpacked.
     known: Option<BTreeSet<String>>,
     downloaded: BTreeMap<String, Blob>,
+    /// Files that were asked for in case they exist, and do not.
+    absent: BTreeSet<String>,
     /// The digest of the one archive that the files came from.
     archive: Option<String>,
 }
@@ -43,13 +54,15 @@ impl Tree {
         progress: &Progress,
         pin: Option<&str>,
     ) -> Self {
+        let tree = workspace.path.join(TREE);
         Self {
-            root: workspace.path.join("tree"),
+            root: if listing.is_in_onnx_folder() { tree.join(ONNX_FOLDER) } else { tree },
             workspace: Arc::new(workspace),
             progress: progress.clone(),
             pin: pin.map(String::from),
             known: None,
             downloaded: BTreeMap::new(),
+            absent: BTreeSet::new(),
             archive: None,
             origin,
             listing,
@@ -63,14 +76,15 @@ impl Tree {
 
     /// The state of all that was fetched, if the origin tells it.
     pub fn stamps(&self) -> Option<Vec<(String, String)>> {
-        match &self.listing.stamp {
-            Some(stamp) => Some(vec![(String::new(), stamp.clone())]),
-            None => self
-                .downloaded
-                .iter()
-                .map(|(name, blob)| Some((name.clone(), blob.version.clone()?)))
-                .collect(),
-        }
+        let of_listing = self.listing.stamp.iter().map(|stamp| Some((String::new(), stamp.clone())));
+        let unlisted = self
+            .downloaded
+            .iter()
+            .filter(|(name, _)| self.listing.stamp.is_none() || !self.listing.covers(name));
+        let of_files = unlisted.map(|(name, blob)| Some((name.clone(), blob.version.clone()?)));
+        let absent = self.absent.iter().filter(|name| !self.downloaded.contains_key(*name));
+        let of_absent = absent.map(|name| Some((name.clone(), ABSENT.to_owned())));
+        of_listing.chain(of_files).chain(of_absent).collect()
     }
 
     pub async fn is_unchanged(&self, stamps: &[(String, String)]) -> Result<bool> {
@@ -79,7 +93,7 @@ impl Tree {
                 "" => self.listing.stamp.clone(),
                 name => with_retries(|| self.origin.version(name)).await?,
             };
-            if current.as_ref() != Some(stamp) {
+            if current.as_deref().unwrap_or(ABSENT) != stamp {
                 return Ok(false);
             }
         }
@@ -89,7 +103,13 @@ impl Tree {
     /// Fetches what `path` names, or else the obvious thing, verifies it and makes it a cache entry.
     pub async fn publish(&mut self, kind: Kind, path: Option<&str>, pin: Option<&str>) -> Result<Contents> {
         let name = match kind {
-            Kind::Model => self.fetch_model(path).await?,
+            Kind::Model(medium) => {
+                let name = self.fetch_model(path, medium).await?;
+                if let Some(medium) = medium {
+                    self.fetch_describing_files(&name, medium).await?;
+                }
+                name
+            }
             Kind::Asset(asset) => self.fetch_asset(asset, path).await?,
         };
         let (cache, archive, pin) = (self.cache.clone(), self.archive.clone(), pin.map(String::from));
@@ -98,7 +118,7 @@ impl Tree {
             let contents = Contents::read(&file, kind).map_err(|error| {
                 // A damaged model is better explained by its digest than by where its parser stopped.
                 let as_file = Contents::of_file(&file).map(|c| c.verify(pin.as_deref(), archive.as_deref()));
-                let error = error.without(&root);
+                let error = error.without(&root).without(&workspace.path.join(TREE));
                 match as_file {
                     Ok(Err(mismatch)) => mismatch.with_advice(&error.to_string()),
                     _ => error,
@@ -112,22 +132,31 @@ impl Tree {
 
     /// Removes what was unpacked, and also the downloads unless a later fetch may resume them.
     pub async fn close(self, keep_downloads: bool) {
-        let unwanted = if keep_downloads { self.root.clone() } else { self.workspace.path.clone() };
+        let unwanted =
+            if keep_downloads { self.workspace.path.join(TREE) } else { self.workspace.path.clone() };
         if let Err(error) = self.on_disk(move |_| disk::remove(&unwanted)).await {
             tracing::warn!(%error, "cannot clean up after a download");
         }
     }
 
-    async fn fetch_model(&mut self, path: Option<&str>) -> Result<String> {
-        let known = self.lay_out(Kind::Model).await?;
+    async fn fetch_model(&mut self, path: Option<&str>, medium: Option<Medium>) -> Result<String> {
+        let known = self.lay_out(Kind::Model(medium)).await?;
         let name = match (&self.listing.named_file, path) {
             (Some(named_file), None) if self.archive.is_none() => named_file.clone(),
             (Some(named_file), Some(path)) if self.archive.is_none() && path != named_file => {
                 return Err(names::no_archive(path));
             }
-            _ => names::choose(&known, path).map_err(|error| self.foreign_format(&known).unwrap_or(error))?,
+            _ => names::choose(&known, path, medium)
+                .map_err(|error| self.foreign_format(&known).unwrap_or(error))?,
         };
+        let (folder, file) = names::split(&name);
+        if names::WEIGHTS.contains(&file) && self.fetch_present(folder, &[transformers::CONFIG]).await? {
+            return self.fetch_weights(folder).await;
+        }
         if !known.contains(&name) {
+            if !known.contains(&names::child(&name, names::SAVED_MODEL)) {
+                return self.fetch_weights(&name).await;
+            }
             let is_read = |file: &str| {
                 file == names::SAVED_MODEL || ["variables", "assets"].contains(&names::split(file).0)
             };
@@ -164,7 +193,7 @@ impl Tree {
         let name = match (path, self.listing.named_file.clone()) {
             (None, Some(named_file)) => {
                 // The address names the asset itself. It stays packed even if it is an archive, as .npz is.
-                self.on_disk(|workspace| disk::remove(&workspace.path.join("tree"))).await?;
+                self.on_disk(|workspace| disk::remove(&workspace.path.join(TREE))).await?;
                 named_file
             }
             (Some(path), _) => {
@@ -187,10 +216,10 @@ impl Tree {
     }
 
     fn item(&self, name: &str) -> Result<Item> {
-        let listed = match &self.listing.files {
-            Some(files) => files.iter().find(|item| item.name == name).cloned(),
+        let listed = match self.listing.covers(name) {
+            true => self.listing.item(name),
             // An archive stands by itself: its digest must cover all that comes with it.
-            None => self.archive.is_none().then(|| Item { name: name.to_owned(), ..Item::default() }),
+            false => self.archive.is_none().then(|| Item { name: name.to_owned(), ..Item::default() }),
         };
         listed.ok_or_else(|| names::missing(&self.known.clone().unwrap_or_default(), name))
     }

@@ -4,13 +4,14 @@ use std::collections::BTreeSet;
 
 use futures::TryStreamExt;
 
-use super::Tree;
+use super::{TREE, Tree};
 use crate::source::archive::{self, Unpacker};
 use crate::source::digest::Kind;
 use crate::source::error::{InCache, Result};
 use crate::source::origin::Item;
 use crate::source::retry::with_retries;
 use crate::source::{disk, names};
+use crate::task::files::Medium;
 
 /// Where KServe's model images keep their files. An image without it is searched whole.
 const MODELCAR_FOLDER: &str = "models";
@@ -22,8 +23,11 @@ impl Tree {
             return Ok(known.clone());
         }
         let root = self.root.clone();
-        self.on_disk(move |_| disk::remove(&root).and_then(|()| std::fs::create_dir(&root).in_cache(&root)))
-            .await?;
+        self.on_disk(move |workspace| {
+            disk::remove(&workspace.path.join(TREE))?;
+            std::fs::create_dir_all(&root).in_cache(&root)
+        })
+        .await?;
         let (optional, layers): (Vec<_>, Vec<_>) =
             self.listing.layers.iter().cloned().partition(|layer| layer.is_optional);
         let layers: Vec<_> = layers.into_iter().map(|layer| layer.item).collect();
@@ -35,10 +39,12 @@ impl Tree {
             Some(named_file) => [named_file.clone()].into(),
             None => self.listing.files.iter().flatten().map(|item| item.name.clone()).collect(),
         };
+        let has_weights = wanted == Kind::Model(Some(Medium::Text)) && names::holds_weights(&known, "");
         if unpacked.is_empty()
+            && !has_weights
             && let Some(name) = possible_archive(&known, self.listing.named_file.is_some())
             // To find an asset, download the file only if it is an archive: the cache may hold the model already.
-            && (wanted == Kind::Model || with_retries(|| self.starts_as_archive(&name)).await?)
+            && (matches!(wanted, Kind::Model(_)) || with_retries(|| self.starts_as_archive(&name)).await?)
         {
             let item = self.item(&name)?;
             let blob = self.download(&item).await?;

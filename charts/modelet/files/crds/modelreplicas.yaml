@@ -187,6 +187,49 @@ spec:
                           - tract
                           - onnxruntime
                           type: string
+                        image:
+                          description: How a picture is prepared. Write only what the model's own files leave out, or should not decide.
+                          properties:
+                            mean:
+                              description: What is subtracted from each channel, on a scale from 0 to 1.
+                              items:
+                                format: double
+                                type: number
+                              maxItems: 3
+                              type: array
+                            resize:
+                              description: How a picture is brought to the model's size.
+                              enum:
+                              - stretch
+                              - crop
+                              - letterbox
+                              - null
+                              nullable: true
+                              type: string
+                            std:
+                              description: What each channel is then divided by.
+                              items:
+                                format: double
+                                type: number
+                              maxItems: 3
+                              type: array
+                          type: object
+                        labels:
+                          description: A text file with the name of each class, one a line.
+                          nullable: true
+                          properties:
+                            path:
+                              description: A file inside the model's own source.
+                              nullable: true
+                              type: string
+                            sha256:
+                              nullable: true
+                              type: string
+                            uri:
+                              description: A file with an address of its own.
+                              nullable: true
+                              type: string
+                          type: object
                         name:
                           type: string
                         outputs:
@@ -211,6 +254,65 @@ spec:
                           description: The source's immutable version, such as a manifest digest or a commit.
                           nullable: true
                           type: string
+                        task:
+                          description: With a task, the model takes text or pictures, and its digest covers the files that describe it.
+                          enum:
+                          - text-embedding
+                          - text-ranking
+                          - text-classification
+                          - token-classification
+                          - image-classification
+                          - object-detection
+                          - image-embedding
+                          - image
+                          - null
+                          nullable: true
+                          type: string
+                        text:
+                          description: How text is prepared and pooled. Write only what the model's own files leave out, or should not decide.
+                          properties:
+                            activation:
+                              description: How a classifier's or ranker's logits become scores.
+                              enum:
+                              - softmax
+                              - sigmoid
+                              - none
+                              - null
+                              nullable: true
+                              type: string
+                            lowercase:
+                              description: Put each text into lower case.
+                              nullable: true
+                              type: boolean
+                            maxTokens:
+                              description: The most tokens that the model reads. A longer text is cut.
+                              format: uint32
+                              maximum: 1000000.0
+                              minimum: 1.0
+                              nullable: true
+                              type: integer
+                            normalize:
+                              description: Scale each embedding to a length of 1.
+                              nullable: true
+                              type: boolean
+                            pooling:
+                              description: How the vectors of a text's tokens become one vector.
+                              enum:
+                              - cls
+                              - max
+                              - mean
+                              - mean_sqrt_len_tokens
+                              - weightedmean
+                              - lasttoken
+                              - null
+                              nullable: true
+                              type: string
+                            prompt:
+                              description: Words that are put before each text, unless the request names another prompt.
+                              maxLength: 4096
+                              nullable: true
+                              type: string
+                          type: object
                         uri:
                           type: string
                         workloadIdentity:
@@ -263,6 +365,49 @@ spec:
                               - tract
                               - onnxruntime
                               type: string
+                            image:
+                              description: How a picture is prepared. Write only what the model's own files leave out, or should not decide.
+                              properties:
+                                mean:
+                                  description: What is subtracted from each channel, on a scale from 0 to 1.
+                                  items:
+                                    format: double
+                                    type: number
+                                  maxItems: 3
+                                  type: array
+                                resize:
+                                  description: How a picture is brought to the model's size.
+                                  enum:
+                                  - stretch
+                                  - crop
+                                  - letterbox
+                                  - null
+                                  nullable: true
+                                  type: string
+                                std:
+                                  description: What each channel is then divided by.
+                                  items:
+                                    format: double
+                                    type: number
+                                  maxItems: 3
+                                  type: array
+                              type: object
+                            labels:
+                              description: A text file with the name of each class, one a line.
+                              nullable: true
+                              properties:
+                                path:
+                                  description: A file inside the model's own source.
+                                  nullable: true
+                                  type: string
+                                sha256:
+                                  nullable: true
+                                  type: string
+                                uri:
+                                  description: A file with an address of its own.
+                                  nullable: true
+                                  type: string
+                              type: object
                             name:
                               type: string
                             outputs:
@@ -287,6 +432,65 @@ spec:
                               description: The source's immutable version, such as a manifest digest or a commit.
                               nullable: true
                               type: string
+                            task:
+                              description: With a task, the model takes text or pictures, and its digest covers the files that describe it.
+                              enum:
+                              - text-embedding
+                              - text-ranking
+                              - text-classification
+                              - token-classification
+                              - image-classification
+                              - object-detection
+                              - image-embedding
+                              - image
+                              - null
+                              nullable: true
+                              type: string
+                            text:
+                              description: How text is prepared and pooled. Write only what the model's own files leave out, or should not decide.
+                              properties:
+                                activation:
+                                  description: How a classifier's or ranker's logits become scores.
+                                  enum:
+                                  - softmax
+                                  - sigmoid
+                                  - none
+                                  - null
+                                  nullable: true
+                                  type: string
+                                lowercase:
+                                  description: Put each text into lower case.
+                                  nullable: true
+                                  type: boolean
+                                maxTokens:
+                                  description: The most tokens that the model reads. A longer text is cut.
+                                  format: uint32
+                                  maximum: 1000000.0
+                                  minimum: 1.0
+                                  nullable: true
+                                  type: integer
+                                normalize:
+                                  description: Scale each embedding to a length of 1.
+                                  nullable: true
+                                  type: boolean
+                                pooling:
+                                  description: How the vectors of a text's tokens become one vector.
+                                  enum:
+                                  - cls
+                                  - max
+                                  - mean
+                                  - mean_sqrt_len_tokens
+                                  - weightedmean
+                                  - lasttoken
+                                  - null
+                                  nullable: true
+                                  type: string
+                                prompt:
+                                  description: Words that are put before each text, unless the request names another prompt.
+                                  maxLength: 4096
+                                  nullable: true
+                                  type: string
+                              type: object
                             uri:
                               type: string
                             workloadIdentity:

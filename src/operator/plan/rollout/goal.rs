@@ -119,9 +119,12 @@ fn prefetching(rollout: &Rollout, settled: &Config, inputs: &Inputs) -> Option<S
     let candidate = &rollout.candidate;
     let is_first =
         |node: &Assessed| candidate.canary.as_ref().is_some_and(|canary| canary.node == node.name());
+    // An image that skipped a model's task would fetch too few files, and report the wrong digest to pin.
+    let needed = inputs.wanted.min_contract_version.max(1);
     let nodes = inputs.replicas.iter().map(|replica| replica.node).filter(|node| {
-        let is_able =
-            node.contract_version().map_or(node.current.config.prefetch.is_some(), |version| version >= 1);
+        let is_able = node
+            .contract_version()
+            .map_or(node.current.config.prefetch.is_some(), |version| version >= needed);
         is_able && (!candidate.pins.is_empty() || (rollout.phase == Phase::Pending && is_first(node)))
     });
     let Config { revision, models, .. } = pins::pinned(inputs.wanted, &known_pins(rollout, inputs));

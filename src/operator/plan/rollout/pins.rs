@@ -19,6 +19,7 @@ pub fn found(models: &[ServedModel], wanted: &Config, reload: Option<&String>) -
         sha256: served.digest.clone(),
         source_version: served.source_version.clone(),
         check_sha256: served.check_digest.clone(),
+        labels_sha256: served.labels_digest.clone(),
         stateful: served.stateful,
         baseline: served.baseline.clone(),
     });
@@ -47,6 +48,9 @@ pub fn pinned(wanted: &Config, pins: &[Pin]) -> Config {
         model.source_version.clone_from(&pin.source_version);
         if let Some(check) = &mut model.check {
             check.sha256.clone_from(&pin.check_sha256);
+        }
+        if let Some(labels) = &mut model.labels {
+            labels.sha256.clone_from(&pin.labels_sha256);
         }
     }
     config

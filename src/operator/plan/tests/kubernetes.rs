@@ -13,6 +13,8 @@ use crate::operator::plan::observed::{Crash, ServerPod};
 pub const BAD_IMAGE: &str = "no-such-image";
 /// Its server has contract version 0.
 pub const OLD_IMAGE: &str = "v0";
+/// An image that knows rollouts' gates, and no tasks.
+pub const IMAGE_BEFORE_TASKS: &str = "v0.5";
 const NODE_GRACE: SignedDuration = SignedDuration::from_secs(40);
 const DRAIN: SignedDuration = SignedDuration::from_secs(3);
 
@@ -171,7 +173,11 @@ impl World {
             let status = &mut pod.process.status;
             (status.base_revision, status.in_traffic) = (Some(pod.mounted.revision.clone()), in_traffic);
             status.peer_key = Some(pod.view.name.clone());
-            status.contract_version = if pod.settings.image == OLD_IMAGE { 0 } else { contract::VERSION };
+            status.contract_version = match pod.settings.image.as_str() {
+                OLD_IMAGE => 0,
+                IMAGE_BEFORE_TASKS => 1,
+                _ => contract::VERSION,
+            };
             let around = Surroundings { memory_limit: pod.settings.resources.memory_limit(), ..around };
             if pod.process.step(&config, around).is_err() {
                 pod.view.crash = Some(Crash {

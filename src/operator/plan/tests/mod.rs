@@ -16,4 +16,5 @@ mod stages;
 mod stalls;
 mod status;
 mod story;
+mod tasks;
 mod world;

@@ -188,6 +188,12 @@ impl Process {
             None => Ok(ServedModel {
                 name: model.name.clone(),
                 digest,
+                labels_digest: model.labels.as_ref().map(|labels| {
+                    labels
+                        .sha256
+                        .clone()
+                        .unwrap_or_else(|| fingerprint(&(&labels.path, around.source_edition)))
+                }),
                 engine: "tract".into(),
                 baseline: (self.status.contract_version > 0).then(Baseline::default),
                 ..Default::default()

@@ -70,7 +70,7 @@ impl Bucket {
     }
 
     fn path(&self, name: &str) -> Result<Path> {
-        parse(&names::child(self.folder.get().expect("listing comes first"), name))
+        parse(&names::resolve(self.folder.get().expect("listing comes first"), name))
     }
 
     async fn list_folder(&self) -> Result<Listing> {
@@ -89,7 +89,7 @@ impl Bucket {
         let stamp = Some(digest::key(&state));
         // Reading gives the object as it is then, and says which version that is.
         files.iter_mut().for_each(|item| item.version = None);
-        Ok(Listing { files: Some(files), stamp, ..Listing::default() })
+        Ok(Listing { files: Some(files), folder: self.key.clone(), stamp, ..Listing::default() })
     }
 
     async fn list_object_or_folder(&self) -> Result<Listing> {
@@ -100,7 +100,7 @@ impl Bucket {
                 Ok(object) if object.size > 0 => {
                     let (folder, file) = names::split(&self.key);
                     self.folder.get_or_init(|| folder.to_owned());
-                    return Ok(Listing::of(Some(file.to_owned())));
+                    return Ok(Listing { folder: folder.to_owned(), ..Listing::of(Some(file.to_owned())) });
                 }
                 Err(error) if error.is_transient() => return Err(error),
                 Err(error) if error.reason() != FailureReason::ModelNotFound => as_object = error,

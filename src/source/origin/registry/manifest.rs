@@ -117,6 +117,7 @@ impl Manifest {
         Ok(Listing {
             from_top: Vec::new(),
             named_file: None,
+            folder: String::new(),
             files: Some(files),
             layers,
             is_image,
