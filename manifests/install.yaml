@@ -216,24 +216,136 @@ spec:
                           - onnxruntime
                           type: string
                         image:
-                          description: How a picture is prepared. Write only what
-                            the model's own files leave out, or should not decide.
+                          description: |-
+                            How a picture is prepared and the model's outputs are read. Write only what the model's own files leave
+                            out, or should not decide.
                           properties:
+                            activation:
+                              description: How a classifier's output becomes scores.
+                              enum:
+                              - softmax
+                              - sigmoid
+                              - none
+                              - null
+                              nullable: true
+                              type: string
+                            channels:
+                              description: The channels that the model takes, in order.
+                              enum:
+                              - rgb
+                              - bgr
+                              - grey
+                              - null
+                              nullable: true
+                              type: string
+                            cropFraction:
+                              description: 'The share of each side that is kept after
+                                resizing: 0.875 resizes to 256 and crops to 224.'
+                              format: double
+                              maximum: 1
+                              minimum: 0.1
+                              nullable: true
+                              type: number
+                            detector:
+                              description: How a detector's outputs are laid out.
+                              enum:
+                              - ssd
+                              - mediapipe
+                              - yolo
+                              - yolo-end2end
+                              - yolov5
+                              - detr
+                              - rt-detr
+                              - null
+                              nullable: true
+                              type: string
+                            height:
+                              description: The height to resize to, where the graph
+                                takes any.
+                              format: uint32
+                              maximum: 8192
+                              minimum: 1
+                              nullable: true
+                              type: integer
+                            interpolation:
+                              description: The library and the filter that resized
+                                the pictures in training.
+                              enum:
+                              - pillow-nearest
+                              - pillow-bilinear
+                              - pillow-bicubic
+                              - pillow-lanczos
+                              - opencv-nearest
+                              - opencv-bilinear
+                              - opencv-bicubic
+                              - opencv-area
+                              - null
+                              nullable: true
+                              type: string
+                            layout:
+                              description: The order of the input's axes, where its
+                                shape does not show it.
+                              enum:
+                              - nchw
+                              - nhwc
+                              - null
+                              nullable: true
+                              type: string
+                            maxOverlap:
+                              description: Of two boxes whose intersection over union
+                                is above this, keep only the better.
+                              format: double
+                              maximum: 1
+                              minimum: 0
+                              nullable: true
+                              type: number
+                            maxValue:
+                              description: Puts `mean` and `std` on a scale from 0
+                                to this, such as 255.
+                              format: double
+                              nullable: true
+                              type: number
                             mean:
-                              description: What is subtracted from each channel, on
-                                a scale from 0 to 1.
+                              description: What is subtracted from each of the model's
+                                channels, on a scale from 0 to 1. One number serves
+                                for all.
                               items:
                                 format: double
                                 type: number
                               maxItems: 3
                               type: array
+                            output:
+                              description: The output that holds the scores or the
+                                embedding, where the graph has several.
+                              maxLength: 1024
+                              nullable: true
+                              type: string
+                            pad:
+                              description: The level of a letterbox's padding, from
+                                0 to 255.
+                              format: uint8
+                              maximum: 255
+                              minimum: 0
+                              nullable: true
+                              type: integer
+                            pooling:
+                              description: How the vectors of a picture's tokens become
+                                one embedding.
+                              enum:
+                              - cls
+                              - mean
+                              - null
+                              nullable: true
+                              type: string
                             resize:
                               description: How a picture is brought to the model's
-                                size.
+                                size. `fit` keeps its shape, for a graph that takes
+                                any size.
                               enum:
                               - stretch
                               - crop
                               - letterbox
+                              - fit
                               - null
                               nullable: true
                               type: string
@@ -244,6 +356,22 @@ spec:
                                 type: number
                               maxItems: 3
                               type: array
+                            threshold:
+                              description: Leave out detections with a lower score,
+                                unless the request sets another.
+                              format: double
+                              maximum: 1
+                              minimum: 0
+                              nullable: true
+                              type: number
+                            width:
+                              description: The width to resize to, where the graph
+                                takes any.
+                              format: uint32
+                              maximum: 8192
+                              minimum: 1
+                              nullable: true
+                              type: integer
                           type: object
                         labels:
                           description: A text file with the name of each class, one
@@ -413,24 +541,138 @@ spec:
                               - onnxruntime
                               type: string
                             image:
-                              description: How a picture is prepared. Write only what
-                                the model's own files leave out, or should not decide.
+                              description: |-
+                                How a picture is prepared and the model's outputs are read. Write only what the model's own files leave
+                                out, or should not decide.
                               properties:
+                                activation:
+                                  description: How a classifier's output becomes scores.
+                                  enum:
+                                  - softmax
+                                  - sigmoid
+                                  - none
+                                  - null
+                                  nullable: true
+                                  type: string
+                                channels:
+                                  description: The channels that the model takes,
+                                    in order.
+                                  enum:
+                                  - rgb
+                                  - bgr
+                                  - grey
+                                  - null
+                                  nullable: true
+                                  type: string
+                                cropFraction:
+                                  description: 'The share of each side that is kept
+                                    after resizing: 0.875 resizes to 256 and crops
+                                    to 224.'
+                                  format: double
+                                  maximum: 1
+                                  minimum: 0.1
+                                  nullable: true
+                                  type: number
+                                detector:
+                                  description: How a detector's outputs are laid out.
+                                  enum:
+                                  - ssd
+                                  - mediapipe
+                                  - yolo
+                                  - yolo-end2end
+                                  - yolov5
+                                  - detr
+                                  - rt-detr
+                                  - null
+                                  nullable: true
+                                  type: string
+                                height:
+                                  description: The height to resize to, where the
+                                    graph takes any.
+                                  format: uint32
+                                  maximum: 8192
+                                  minimum: 1
+                                  nullable: true
+                                  type: integer
+                                interpolation:
+                                  description: The library and the filter that resized
+                                    the pictures in training.
+                                  enum:
+                                  - pillow-nearest
+                                  - pillow-bilinear
+                                  - pillow-bicubic
+                                  - pillow-lanczos
+                                  - opencv-nearest
+                                  - opencv-bilinear
+                                  - opencv-bicubic
+                                  - opencv-area
+                                  - null
+                                  nullable: true
+                                  type: string
+                                layout:
+                                  description: The order of the input's axes, where
+                                    its shape does not show it.
+                                  enum:
+                                  - nchw
+                                  - nhwc
+                                  - null
+                                  nullable: true
+                                  type: string
+                                maxOverlap:
+                                  description: Of two boxes whose intersection over
+                                    union is above this, keep only the better.
+                                  format: double
+                                  maximum: 1
+                                  minimum: 0
+                                  nullable: true
+                                  type: number
+                                maxValue:
+                                  description: Puts `mean` and `std` on a scale from
+                                    0 to this, such as 255.
+                                  format: double
+                                  nullable: true
+                                  type: number
                                 mean:
-                                  description: What is subtracted from each channel,
-                                    on a scale from 0 to 1.
+                                  description: What is subtracted from each of the
+                                    model's channels, on a scale from 0 to 1. One
+                                    number serves for all.
                                   items:
                                     format: double
                                     type: number
                                   maxItems: 3
                                   type: array
+                                output:
+                                  description: The output that holds the scores or
+                                    the embedding, where the graph has several.
+                                  maxLength: 1024
+                                  nullable: true
+                                  type: string
+                                pad:
+                                  description: The level of a letterbox's padding,
+                                    from 0 to 255.
+                                  format: uint8
+                                  maximum: 255
+                                  minimum: 0
+                                  nullable: true
+                                  type: integer
+                                pooling:
+                                  description: How the vectors of a picture's tokens
+                                    become one embedding.
+                                  enum:
+                                  - cls
+                                  - mean
+                                  - null
+                                  nullable: true
+                                  type: string
                                 resize:
                                   description: How a picture is brought to the model's
-                                    size.
+                                    size. `fit` keeps its shape, for a graph that
+                                    takes any size.
                                   enum:
                                   - stretch
                                   - crop
                                   - letterbox
+                                  - fit
                                   - null
                                   nullable: true
                                   type: string
@@ -441,6 +683,22 @@ spec:
                                     type: number
                                   maxItems: 3
                                   type: array
+                                threshold:
+                                  description: Leave out detections with a lower score,
+                                    unless the request sets another.
+                                  format: double
+                                  maximum: 1
+                                  minimum: 0
+                                  nullable: true
+                                  type: number
+                                width:
+                                  description: The width to resize to, where the graph
+                                    takes any.
+                                  format: uint32
+                                  maximum: 8192
+                                  minimum: 1
+                                  nullable: true
+                                  type: integer
                               type: object
                             labels:
                               description: A text file with the name of each class,
@@ -1121,20 +1379,131 @@ spec:
                       description: Overrides what the model's own files say about
                         pictures.
                       properties:
+                        activation:
+                          description: How a classifier's output becomes scores.
+                          enum:
+                          - softmax
+                          - sigmoid
+                          - none
+                          - null
+                          nullable: true
+                          type: string
+                        channels:
+                          description: The channels that the model takes, in order.
+                          enum:
+                          - rgb
+                          - bgr
+                          - grey
+                          - null
+                          nullable: true
+                          type: string
+                        cropFraction:
+                          description: 'The share of each side that is kept after
+                            resizing: 0.875 resizes to 256 and crops to 224.'
+                          format: double
+                          maximum: 1
+                          minimum: 0.1
+                          nullable: true
+                          type: number
+                        detector:
+                          description: How a detector's outputs are laid out.
+                          enum:
+                          - ssd
+                          - mediapipe
+                          - yolo
+                          - yolo-end2end
+                          - yolov5
+                          - detr
+                          - rt-detr
+                          - null
+                          nullable: true
+                          type: string
+                        height:
+                          description: The height to resize to, where the graph takes
+                            any.
+                          format: uint32
+                          maximum: 8192
+                          minimum: 1
+                          nullable: true
+                          type: integer
+                        interpolation:
+                          description: The library and the filter that resized the
+                            pictures in training.
+                          enum:
+                          - pillow-nearest
+                          - pillow-bilinear
+                          - pillow-bicubic
+                          - pillow-lanczos
+                          - opencv-nearest
+                          - opencv-bilinear
+                          - opencv-bicubic
+                          - opencv-area
+                          - null
+                          nullable: true
+                          type: string
+                        layout:
+                          description: The order of the input's axes, where its shape
+                            does not show it.
+                          enum:
+                          - nchw
+                          - nhwc
+                          - null
+                          nullable: true
+                          type: string
+                        maxOverlap:
+                          description: Of two boxes whose intersection over union
+                            is above this, keep only the better.
+                          format: double
+                          maximum: 1
+                          minimum: 0
+                          nullable: true
+                          type: number
+                        maxValue:
+                          description: Puts `mean` and `std` on a scale from 0 to
+                            this, such as 255.
+                          format: double
+                          nullable: true
+                          type: number
                         mean:
-                          description: What is subtracted from each channel, on a
-                            scale from 0 to 1.
+                          description: What is subtracted from each of the model's
+                            channels, on a scale from 0 to 1. One number serves for
+                            all.
                           items:
                             format: double
                             type: number
                           maxItems: 3
                           type: array
+                        output:
+                          description: The output that holds the scores or the embedding,
+                            where the graph has several.
+                          maxLength: 1024
+                          nullable: true
+                          type: string
+                        pad:
+                          description: The level of a letterbox's padding, from 0
+                            to 255.
+                          format: uint8
+                          maximum: 255
+                          minimum: 0
+                          nullable: true
+                          type: integer
+                        pooling:
+                          description: How the vectors of a picture's tokens become
+                            one embedding.
+                          enum:
+                          - cls
+                          - mean
+                          - null
+                          nullable: true
+                          type: string
                         resize:
                           description: How a picture is brought to the model's size.
+                            `fit` keeps its shape, for a graph that takes any size.
                           enum:
                           - stretch
                           - crop
                           - letterbox
+                          - fit
                           - null
                           nullable: true
                           type: string
@@ -1145,6 +1514,22 @@ spec:
                             type: number
                           maxItems: 3
                           type: array
+                        threshold:
+                          description: Leave out detections with a lower score, unless
+                            the request sets another.
+                          format: double
+                          maximum: 1
+                          minimum: 0
+                          nullable: true
+                          type: number
+                        width:
+                          description: The width to resize to, where the graph takes
+                            any.
+                          format: uint32
+                          maximum: 8192
+                          minimum: 1
+                          nullable: true
+                          type: integer
                       type: object
                     labels:
                       description: A text file with the name of each class, one a

@@ -29,6 +29,9 @@ DEFAULT_ADDRESS = "localhost:8080"
 
 def shell_lines():
     for page in [PROJECT / "README.md", *sorted(PROJECT.glob("docs/*.md"))]:
+        # tests/pictures follows this one from top to bottom.
+        if page.name == "pictures.md":
+            continue
         for kind, block in re.findall(r"```(sh|console)\n(.*?)```", page.read_text(), re.DOTALL):
             lines = [line.strip() for line in block.replace("\\\n", "").splitlines()]
             yield from lines if kind == "sh" else (line[2:] for line in lines if line.startswith("$ "))

@@ -11,7 +11,10 @@ pub use baseline::{Baseline, TensorSummary, Unlisted};
 pub use config::{Check, Config, EngineChoice, Labels, ModelConfig, Prefetch, Replay};
 pub use peers::{Peer, Peers};
 pub use status::{Failure, FailureReason, Fault, Prefetched, Progress, ServedModel, Serving, Status};
-pub use task::{Activation, ImageSettings, Pooling, Resize, TaskName, TextSettings};
+pub use task::{
+    Activation, Channels, Detector, ImagePooling, ImageSettings, Interpolation, Layout, MAX_INPUT_SIDE,
+    Pooling, Resize, TaskName, TextSettings,
+};
 
 /// How much of this contract the program knows. Raise it with each config field that an older program must
 /// not ignore, and have the configs that use the field ask for it in `min_contract_version`.

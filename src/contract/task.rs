@@ -90,24 +90,90 @@ pub enum Pooling {
     Lasttoken,
 }
 
-/// How a picture is prepared. Write only what the model's own files leave out, or should not decide.
+/// The longest side of a model's input.
+pub const MAX_INPUT_SIDE: u32 = 8192;
+
+/// How a picture is prepared and the model's outputs are read. Write only what the model's own files leave
+/// out, or should not decide.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, clap::Args)]
 #[serde(rename_all = "camelCase")]
 pub struct ImageSettings {
-    /// How a picture is brought to the model's size.
+    /// How a picture is brought to the model's size. `fit` keeps its shape, for a graph that takes any size.
     #[serde(default, skip_serializing_if = "is_default")]
     #[arg(long, value_enum)]
     pub resize: Option<Resize>,
-    /// What is subtracted from each channel, on a scale from 0 to 1.
+    /// The width to resize to, where the graph takes any.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(range(min = 1, max = MAX_INPUT_SIDE))]
+    #[arg(long, value_name = "PIXELS")]
+    pub width: Option<u32>,
+    /// The height to resize to, where the graph takes any.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(range(min = 1, max = MAX_INPUT_SIDE))]
+    #[arg(long, value_name = "PIXELS")]
+    pub height: Option<u32>,
+    /// The share of each side that is kept after resizing: 0.875 resizes to 256 and crops to 224.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(range(min = 0.1, max = 1.0))]
+    #[arg(long, value_name = "FRACTION")]
+    pub crop_fraction: Option<f64>,
+    /// The library and the filter that resized the pictures in training.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[arg(long, value_enum)]
+    pub interpolation: Option<Interpolation>,
+    /// The level of a letterbox's padding, from 0 to 255.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[arg(long, value_name = "LEVEL")]
+    pub pad: Option<u8>,
+    /// The channels that the model takes, in order.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[arg(long, value_enum)]
+    pub channels: Option<Channels>,
+    /// The order of the input's axes, where its shape does not show it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[arg(long, value_enum)]
+    pub layout: Option<Layout>,
+    /// What is subtracted from each of the model's channels, on a scale from 0 to 1. One number serves for all.
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(length(max = 3))]
-    #[arg(long, value_name = "R,G,B", value_delimiter = ',', allow_hyphen_values = true)]
+    #[arg(long, value_name = "NUMBERS", value_delimiter = ',', allow_hyphen_values = true)]
     pub mean: Vec<f64>,
     /// What each channel is then divided by.
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(length(max = 3))]
-    #[arg(long, value_name = "R,G,B", value_delimiter = ',')]
+    #[arg(long, value_name = "NUMBERS", value_delimiter = ',')]
     pub std: Vec<f64>,
+    /// Puts `mean` and `std` on a scale from 0 to this, such as 255.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[arg(long, value_name = "NUMBER")]
+    pub max_value: Option<f64>,
+    /// The output that holds the scores or the embedding, where the graph has several.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(max = 1024))]
+    #[arg(id = "image_output", long = "image-output", value_name = "NAME")]
+    pub output: Option<String>,
+    /// How a classifier's output becomes scores.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[arg(id = "image_activation", long = "image-activation", value_enum, value_name = "ACTIVATION")]
+    pub activation: Option<Activation>,
+    /// How the vectors of a picture's tokens become one embedding.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[arg(id = "image_pooling", long = "image-pooling", value_enum, value_name = "POOLING")]
+    pub pooling: Option<ImagePooling>,
+    /// How a detector's outputs are laid out.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[arg(long, value_enum)]
+    pub detector: Option<Detector>,
+    /// Leave out detections with a lower score, unless the request sets another.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(range(min = 0.0, max = 1.0))]
+    #[arg(long, value_name = "SCORE")]
+    pub threshold: Option<f64>,
+    /// Of two boxes whose intersection over union is above this, keep only the better.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(range(min = 0.0, max = 1.0))]
+    #[arg(long, value_name = "FRACTION")]
+    pub max_overlap: Option<f64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, clap::ValueEnum)]
@@ -116,4 +182,52 @@ pub enum Resize {
     Stretch,
     Crop,
     Letterbox,
+    Fit,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, clap::ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub enum Interpolation {
+    PillowNearest,
+    PillowBilinear,
+    PillowBicubic,
+    PillowLanczos,
+    OpencvNearest,
+    OpencvBilinear,
+    OpencvBicubic,
+    OpencvArea,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Channels {
+    Rgb,
+    Bgr,
+    Grey,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Layout {
+    Nchw,
+    Nhwc,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum ImagePooling {
+    Cls,
+    Mean,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, clap::ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub enum Detector {
+    Ssd,
+    Mediapipe,
+    Yolo,
+    YoloEnd2end,
+    Yolov5,
+    Detr,
+    RtDetr,
 }

@@ -19,6 +19,7 @@ pub use error::{ConvertError, Refusal};
 pub use format::{Format, model_files, recognise};
 use graph::{Builder, Lowered};
 pub use tensorflow::operators as tensorflow_operators;
+pub use tflite::metadata::{Anchors, Metadata as TfliteMetadata, ScoreCalibration};
 pub use tflite::operators as tflite_operators;
 
 use crate::onnx::pb;
@@ -53,6 +54,11 @@ pub fn to_onnx(path: &Path, options: &Options) -> Result<pb::ModelProto, Convert
         }
         Format::Transformers => transformers::to_onnx(path, options, transformers::Padding::Compute),
     }
+}
+
+pub fn tflite_metadata(path: &Path, signature: Option<&str>) -> Result<TfliteMetadata, ConvertError> {
+    let bytes = std::fs::read(path).map_err(ConvertError::io(path))?;
+    Builder::default().outcome(tflite::metadata::read(&bytes, signature))
 }
 
 fn build(read: impl FnOnce(&mut Builder) -> Lowered<()>) -> Result<pb::ModelProto, ConvertError> {

@@ -3,6 +3,7 @@
 pub mod agreement;
 pub mod check;
 mod file;
+mod join;
 pub mod names;
 pub mod npy;
 mod runs;
@@ -15,6 +16,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 pub use file::read_graph;
+pub use join::join;
 pub use task::{Aggregation, Network, Setting, Side, Task, TaskOptions};
 pub use warm_up::WarmUp;
 

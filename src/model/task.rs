@@ -1,6 +1,8 @@
 //! What a model needs of a task, which turns text or pictures into a graph's tensors, and its outputs into
 //! answers. The tasks themselves are in [`crate::task`].
 
+use std::collections::BTreeMap;
+
 use serde::Deserialize;
 
 use super::{Model, RunError};
@@ -37,6 +39,11 @@ pub struct Network<'a>(pub(super) &'a Model);
 impl<'a> Network<'a> {
     pub fn interface(self) -> &'a Interface {
         &self.0.signature.interface
+    }
+
+    /// What the model's maker wrote into its ONNX file.
+    pub fn metadata(self) -> &'a BTreeMap<String, String> {
+        &self.0.signature.metadata
     }
 
     /// Whether the graph proves that no row of a batch affects another.

@@ -1,6 +1,6 @@
 //! A graph's inputs, outputs and variables.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::Path;
 
 use serde::Deserialize;
@@ -25,6 +25,7 @@ const GUESSES: [(usize, usize); 4] = [(1, 8), (1, 64), (1, 224), (512, 1)];
 pub struct Signature {
     pub interface: Interface,
     pub state: Vec<Variable>,
+    pub metadata: BTreeMap<String, String>,
 }
 
 /// A value that is kept from one call to the next.
@@ -63,7 +64,8 @@ impl Signature {
         }
         let state =
             pairs.into_iter().map(|pair| take_variable(graph, pair, folder)).collect::<Result<_, _>>()?;
-        Ok(Self { interface, state })
+        let metadata = model.metadata_props.iter().map(|entry| (entry.key.clone(), entry.value.clone()));
+        Ok(Self { interface, state, metadata: metadata.collect() })
     }
 
     pub fn input_names(&self) -> impl Iterator<Item = &str> {

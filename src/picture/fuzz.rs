@@ -73,7 +73,7 @@ fn any_span(rng: &mut Rng) -> Span {
 
 #[test]
 fn any_bytes_are_refused_or_give_pixels_that_can_be_resized() {
-    use Filter::*;
+    use crate::contract::Interpolation::*;
     let filters = [
         PillowNearest,
         PillowBilinear,

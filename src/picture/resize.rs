@@ -9,18 +9,7 @@ use fast_image_resize::pixels::{U8, U8x3, U16, U16x3};
 use fast_image_resize::{FilterType, PixelTrait, ResizeAlg, ResizeOptions, Resizer};
 
 use super::pixels::{Pixels, Samples};
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Filter {
-    PillowNearest,
-    PillowBilinear,
-    PillowBicubic,
-    PillowLanczos,
-    OpencvNearest,
-    OpencvBilinear,
-    OpencvBicubic,
-    OpencvArea,
-}
+use crate::contract::Interpolation;
 
 /// One axis of a resize. Only the part that a crop keeps is computed.
 #[derive(Clone, Debug, PartialEq)]
@@ -38,11 +27,11 @@ impl Pixels {
     }
 
     /// Rows of pixels with the same channels, and levels from 0 to 255.
-    pub fn resize(&self, filter: Filter, x: &Span, y: &Span) -> Vec<f32> {
+    pub fn resize(&self, filter: Interpolation, x: &Span, y: &Span) -> Vec<f32> {
         let convolution = match filter {
-            Filter::PillowBilinear => Some(FilterType::Bilinear),
-            Filter::PillowBicubic => Some(FilterType::CatmullRom),
-            Filter::PillowLanczos => Some(FilterType::Lanczos3),
+            Interpolation::PillowBilinear => Some(FilterType::Bilinear),
+            Interpolation::PillowBicubic => Some(FilterType::CatmullRom),
+            Interpolation::PillowLanczos => Some(FilterType::Lanczos3),
             _ => None,
         };
         let mut levels = match (&self.samples, convolution, self.channels) {
@@ -104,7 +93,7 @@ impl Pixels {
         &self,
         samples: &[T],
         brightest: T,
-        filter: Filter,
+        filter: Interpolation,
         x: &Span,
         y: &Span,
     ) -> Vec<f32> {
@@ -145,13 +134,16 @@ fn source_bounds(span: &Span, source: usize) -> (f64, f64) {
 type Tap = (usize, f32);
 
 /// The taps of each kept pixel. `shrinks` says that neither axis grows.
-fn taps(filter: Filter, source: usize, span: &Span, shrinks: bool) -> Vec<Vec<Tap>> {
+fn taps(filter: Interpolation, source: usize, span: &Span, shrinks: bool) -> Vec<Vec<Tap>> {
     // Each library's own arithmetic, since its rounding decides which of two pixels is the nearest.
     let growth = span.length as f64 / source as f64;
-    let step =
-        if filter == Filter::PillowNearest { source as f64 / span.length as f64 } else { 1.0 / growth };
+    let step = if filter == Interpolation::PillowNearest {
+        source as f64 / span.length as f64
+    } else {
+        1.0 / growth
+    };
     let tap = |position: f64, weight: f64| ((position as usize).min(source - 1), weight as f32);
-    if filter == Filter::PillowNearest {
+    if filter == Interpolation::PillowNearest {
         let centres = std::iter::successors(Some(step / 2.0), |centre| Some(centre + step));
         return centres
             .take(span.kept.end)
@@ -163,18 +155,18 @@ fn taps(filter: Filter, source: usize, span: &Span, shrinks: bool) -> Vec<Vec<Ta
         let (start, centre) = (pixel * step, (pixel + 0.5) * step - 0.5);
         let between = |first: f64, share: f64| vec![tap(first, 1.0 - share), tap(first + 1.0, share)];
         match filter {
-            Filter::OpencvBilinear => between(centre.floor(), centre - centre.floor()),
-            Filter::OpencvBicubic => {
+            Interpolation::OpencvBilinear => between(centre.floor(), centre - centre.floor()),
+            Interpolation::OpencvBicubic => {
                 let positions = [-1.0, 0.0, 1.0, 2.0].map(|offset| centre.floor() + offset);
                 positions.map(|position| tap(position, cubic((position - centre).abs()))).into()
             }
-            Filter::OpencvArea if shrinks => {
+            Interpolation::OpencvArea if shrinks => {
                 let covered =
                     (start as usize..(start + step).ceil() as usize).map(|position| position as f64);
                 let overlap = |position: f64| (position + 1.0).min(start + step) - position.max(start);
                 covered.map(|position| tap(position, overlap(position) / step)).collect()
             }
-            Filter::OpencvArea => {
+            Interpolation::OpencvArea => {
                 between(start.floor(), (pixel + 1.0 - (start.floor() + 1.0) * growth).max(0.0).fract())
             }
             _ => vec![tap(start, 1.0)],

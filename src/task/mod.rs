@@ -5,6 +5,9 @@
 
 pub mod files;
 pub mod image;
+mod labels;
+mod scores;
+mod settings;
 pub mod suggest;
 pub mod text;
 

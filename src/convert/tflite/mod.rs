@@ -8,6 +8,7 @@ mod constant;
 mod fixed_point;
 mod flatbuffer;
 mod flexbuffer;
+pub mod metadata;
 mod model;
 mod op;
 mod operators;

@@ -127,7 +127,7 @@ fn existing(what: &str, number: i64, count: usize) -> Lowered<usize> {
 }
 
 /// Large models keep their data after the FlatBuffer, at an offset that a size follows.
-fn inline_or_appended<'a>(table: Table<'a>, inline: usize, offset: usize) -> Lowered<&'a [u8]> {
+pub fn inline_or_appended<'a>(table: Table<'a>, inline: usize, offset: usize) -> Lowered<&'a [u8]> {
     match table.number::<u64>(offset)? {
         0 | 1 => table.bytes(inline),
         start => table.file.range(start as usize, table.number::<u64>(offset + 1)? as usize),

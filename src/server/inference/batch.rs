@@ -1,11 +1,11 @@
 //! Joins and splits tensors along their first axis: many requests as one run, or one request as many.
 
-use std::any::Any;
 use std::ops::Range;
 
 use crate::engine::elements::with_elements;
+pub use crate::model::join;
 use crate::server::wire::held_bytes;
-use crate::tensor::{Data, Tensor};
+use crate::tensor::Tensor;
 
 /// An engine's working memory is many times its input, so a request larger than this runs in parts.
 const MAX_RUN_BYTES: usize = 4 << 20;
@@ -31,27 +31,6 @@ pub fn rows_per_part(inputs: &[Tensor], rows: usize) -> usize {
 
 pub fn bytes_in(tensors: &[Tensor]) -> usize {
     tensors.iter().map(|tensor| held_bytes(tensor.data())).sum()
-}
-
-/// Concatenates the sets' first tensors, then their second tensors, and so on.
-pub fn join<'a>(sets: impl Iterator<Item = &'a [Tensor]> + Clone) -> Option<Vec<Tensor>> {
-    let stack = |(index, first): (usize, &Tensor)| {
-        let (mut shape, mut data) = (first.shape().to_vec(), Data::zeros(first.datatype(), 0));
-        let (rows, row_shape) = shape.split_first_mut()?;
-        *rows = 0;
-        with_elements!(&mut data, all => all.reserve(sets.clone().map(|set| set[index].data().len()).sum()));
-        for tensor in sets.clone().map(|set| &set[index]) {
-            *rows += tensor.shape().split_first().filter(|(_, rest)| *rest == row_shape)?.0;
-            with_elements!(&mut data, all => append(all, tensor.data()))?;
-        }
-        Tensor::new(shape, data).ok()
-    };
-    sets.clone().next()?.iter().enumerate().map(stack).collect()
-}
-
-fn append<T: Clone + 'static>(all: &mut Vec<T>, data: &Data) -> Option<()> {
-    let more = with_elements!(data, more => more as &dyn Any);
-    more.downcast_ref::<Vec<T>>().map(|more| all.extend_from_slice(more))
 }
 
 /// Some rows of each tensor, unless they do not all have `total` rows.

@@ -3,12 +3,14 @@
 use serde::Deserialize;
 
 use super::TextError;
-use super::files::{Document, Settings, Stated};
+use super::files::Document;
 use super::graph::{Output, TEXT_VECTOR, TOKEN_VECTORS, Trial};
-use super::layers::{Layer, normalize};
+use super::layers::Layer;
 use super::layout::{Layout, MODULES, Module, ModuleKind};
 use crate::contract::{Pooling, TextSettings};
 use crate::model::{RunError, TaskOptions};
+use crate::task::scores::normalize;
+use crate::task::settings::{Settings, Stated};
 
 /// The flags by which older releases chose the modes, in the order in which their vectors are joined.
 const POOLING_FLAGS: [(&str, Pooling); 6] = [

@@ -4,9 +4,9 @@ use serde::Serialize;
 use tokenizers::{Decoder, ModelWrapper, Tokenizer};
 
 use super::encoder::{Sequence, guarded};
-use super::scores::{activate, best};
 use crate::contract::Activation;
 use crate::model::{Aggregation, RunError, TaskOptions};
+use crate::task::scores::{activate, best};
 
 /// The label of a token that is outside every entity.
 const OUTSIDE: &str = "O";

@@ -3,11 +3,11 @@
 use super::TextError;
 use super::embedding::{Embedder, Pooler};
 use super::entities::Tagger;
-use super::files::{Settings, Stated};
 use super::graph::{Output, TEXT_LOGITS, TOKEN_LOGITS, Trial};
 use super::layout::Layout;
 use super::scores;
 use crate::contract::{Activation, TaskName};
+use crate::task::settings::{Settings, Stated};
 use crate::task::{Wanted, names};
 use crate::tensor::{DataType, Interface, TensorSpec};
 

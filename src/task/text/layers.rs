@@ -5,7 +5,7 @@ use safetensors::{Dtype, SafeTensors};
 
 use super::TextError;
 use super::files::{Document, Folder, class_name};
-use super::scores::sigmoid;
+use crate::task::scores::{dot, normalize, sigmoid};
 
 const WEIGHTS: &str = "model.safetensors";
 
@@ -108,22 +108,6 @@ impl Dense {
         };
         self.bias.iter().enumerate().map(output).collect()
     }
-}
-
-/// Scales a vector to a length of 1. A vector of zeros stays as it is.
-pub(super) fn normalize(vector: &mut [f32]) {
-    let length = dot(vector, vector).sqrt().max(1e-12);
-    vector.iter_mut().for_each(|value| *value /= length);
-}
-
-/// Keeps eight separate sums, so that the compiler may use vector instructions.
-fn dot(left: &[f32], right: &[f32]) -> f32 {
-    let ((left, left_rest), (right, right_rest)) = (left.as_chunks::<8>(), right.as_chunks::<8>());
-    let mut sums = [0.0; 8];
-    for (left, right) in left.iter().zip(right) {
-        sums = std::array::from_fn(|lane| sums[lane] + left[lane] * right[lane]);
-    }
-    sums.into_iter().chain(left_rest.iter().zip(right_rest).map(|(a, b)| a * b)).sum()
 }
 
 fn activation(path: &str) -> Option<fn(f32) -> f32> {

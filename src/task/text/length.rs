@@ -4,11 +4,11 @@ use tokenizers::Tokenizer;
 
 use super::TextError;
 use super::encoder::special_token_count;
-use super::files::{Settings, Stated};
 use super::layout::Layout;
 use crate::contract::TaskName;
 use crate::model::Side;
 use crate::task::Wanted;
+use crate::task::settings::{Settings, Stated};
 
 const FIELD: &str = "text.maxTokens";
 

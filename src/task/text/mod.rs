@@ -25,7 +25,6 @@ use std::path::Path;
 pub use error::TextError;
 
 use self::encoder::Encoder;
-use self::files::Settings;
 use self::graph::{Feeder, failed_on_example};
 use self::head::Head;
 use self::layout::Layout;
@@ -38,6 +37,7 @@ use crate::convert::transformers::{HIDDEN_STATE, LOGITS};
 use crate::convert::{self, Format};
 use crate::engine::Run;
 use crate::model::{self, LoadError, Model, Network};
+use crate::task::settings::Settings;
 
 /// Makes [`EXAMPLE`] need padding when the two share a call.
 const LONGER_EXAMPLE: &str = "Another text, with 12 more words in it: it is longer than the first (by far)!";

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use super::TextError;
-use super::files::{Settings, Stated};
 use super::layout::Layout;
 use crate::model::RunError;
+use crate::task::settings::{Settings, Stated};
 
 /// sentence-transformers gives every model these prompts, which are empty unless its files say otherwise.
 const BUILT_IN: [&str; 2] = ["document", "query"];

@@ -4,31 +4,10 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use super::TextError;
-use super::files::{Settings, Stated, class_name};
+use super::files::class_name;
 use super::layout::Layout;
 use crate::contract::Activation;
-
-pub(super) fn sigmoid(logit: f32) -> f32 {
-    1.0 / (1.0 + (-logit).exp())
-}
-
-pub(super) fn activate(activation: Activation, logits: &[f32]) -> Vec<f32> {
-    match activation {
-        Activation::None => logits.to_vec(),
-        Activation::Sigmoid => logits.iter().copied().map(sigmoid).collect(),
-        Activation::Softmax => {
-            let largest = logits[best(logits)];
-            let powers = || logits.iter().map(|logit| (logit - largest).exp());
-            let sum: f32 = powers().sum();
-            powers().map(|power| power / sum).collect()
-        }
-    }
-}
-
-/// The position of the first of the highest scores.
-pub(super) fn best(scores: &[f32]) -> usize {
-    (0..scores.len()).fold(0, |best, index| if scores[index] > scores[best] { index } else { best })
-}
+use crate::task::settings::{Settings, Stated};
 
 /// As transformers' pipeline chooses it.
 pub(super) fn classifier_activation(

@@ -6,11 +6,11 @@ use super::encoder::{Encoder, Sequence};
 use super::graph::{Feeder, Output};
 use super::head::Head;
 use super::prompts::Prompts;
-use super::scores::{activate, best};
 use crate::contract::{Activation, TaskName};
 use crate::engine::Run;
 use crate::model::{Network, RunError, Setting, Task, TaskOptions};
 use crate::task::names;
+use crate::task::scores::{activate, best};
 use crate::tensor::{Data, Interface, Tensor};
 
 /// How many texts are tokenized and sorted at a time, so that a large request's tokens are never all in memory.

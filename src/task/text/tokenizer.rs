@@ -17,8 +17,9 @@ use tokenizers::{
 };
 
 use super::TextError;
-use super::files::{Document, Settings, Stated};
+use super::files::Document;
 use super::layout::Layout;
+use crate::task::settings::{Settings, Stated};
 use crate::{memory, panics};
 
 const TOKENIZER: &str = "tokenizer.json";

@@ -19,7 +19,11 @@ use crate::tensor::DataType;
 
 pub const OPERATORS: Family =
     &[("NON_MAX_SUPPRESSION_V4", RealMany(suppress)), ("NON_MAX_SUPPRESSION_V5", RealMany(suppress))];
-pub const CUSTOM: Family = &[("TFLite_Detection_PostProcess", RealMany(post_process))];
+pub const CUSTOM: Family = &[(POST_PROCESS, RealMany(post_process))];
+
+pub const POST_PROCESS: &str = "TFLite_Detection_PostProcess";
+pub const POST_PROCESS_ATTRIBUTES: &str = "detections_per_class h_scale max_classes_per_detection \
+    max_detections nms_iou_threshold nms_score_threshold num_classes use_regular_nms w_scale x_scale y_scale";
 
 /// Rows of a class and a box, both INT64. Rows past the last choice hold -1.
 struct Choices(Value);
@@ -92,10 +96,7 @@ fn suppress(b: &mut Builder, op: &Op) -> Lowered<Vec<Value>> {
 }
 
 fn post_process(b: &mut Builder, op: &Op) -> Lowered<Vec<Value>> {
-    let attributes = op.attributes(
-        "detections_per_class h_scale max_classes_per_detection max_detections nms_iou_threshold \
-         nms_score_threshold num_classes use_regular_nms w_scale x_scale y_scale",
-    )?;
+    let attributes = op.attributes(POST_PROCESS_ATTRIBUTES)?;
     let [encodings, scores, anchors] = op.inputs()?;
     let [_, Some(count), Some(columns)] = b.dims_of_rank(scores)? else {
         unsupported!("scores of no fixed shape")

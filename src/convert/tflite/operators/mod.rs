@@ -17,6 +17,8 @@ mod spectral;
 mod tables;
 mod windows;
 
+pub use detection::{POST_PROCESS, POST_PROCESS_ATTRIBUTES};
+
 use super::model::{Code, Element};
 use super::op::{Item, Op};
 use super::session::Session;
