@@ -8,7 +8,8 @@ NAME.v1  A flat graph with Switch and Merge, open shapes and every attribute wri
          frozen, or a TensorFlow 1 SavedModel if it has variables or tables.
 
 A folder holds `model`, about.json, and one call-N.npz of in/NAME and out/NAME arrays for each call.
-The calls are made in order on one session, so variables carry over.
+The calls are made in order on one session, so variables carry over. A case that only a server can run has
+calls.json instead, since its strings may hold any bytes.
 """
 
 import argparse
@@ -18,6 +19,7 @@ import os
 import tarfile
 import tempfile
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -41,7 +43,10 @@ def named(prefix: str, values: Any) -> dict[str, Any]:
 def save_v2(case: Case, path: Path) -> None:
     module = tf.Module()
     function = case.make(module)
-    specs = [tf.TensorSpec(x.shape, tf.as_dtype(x.dtype), f"x{i}") for i, x in enumerate(case.inputs)]
+    specs = [
+        tf.TensorSpec(case.open_shape(x) if case.served else x.shape, tf.as_dtype(x.dtype), name)
+        for name, x in named("x", case.inputs).items()
+    ]
     traced = tf.function(lambda *inputs: named("y", function(*inputs)), autograph=False)
     tf.saved_model.save(module, str(path), traced.get_concrete_function(*specs))
 
@@ -79,6 +84,11 @@ def save_keras(case: Case, path: Path) -> None:
     model.export(str(path), verbose=False)  # type: ignore[attr-defined]
 
 
+def save_untracked(case: Case, path: Path) -> None:
+    """The way to save a Keras 2 model, which does not work for Keras 3."""
+    tf.saved_model.save(case.make(tf.Module()), str(path))
+
+
 def graph_of(path: Path) -> Any:
     if path.is_dir():
         return SavedModel.FromString((path / "saved_model.pb").read_bytes()).meta_graphs[0].graph_def
@@ -95,8 +105,9 @@ def storable(value: Any) -> Array:
     return np.vectorize(bytes.decode, [str])(array) if array.dtype.kind in "OS" else array
 
 
-def answers(case: Case, path: Path) -> Iterator[dict[str, Array]]:
-    """Loads the model into a session, as TensorFlow Serving does, and makes each call."""
+@contextmanager
+def loaded(path: Path) -> Iterator[Callable[[dict[str, Array]], dict[str, Array]]]:
+    """Loads the model into a session, as TensorFlow Serving does."""
     with tf.Graph().as_default(), v1.Session() as session:
         if path.is_dir():
             signature = v1.saved_model.load(session, ["serve"], str(path)).signature_def["serving_default"]
@@ -107,14 +118,48 @@ def answers(case: Case, path: Path) -> Iterator[dict[str, Array]]:
             tf.import_graph_def(graph, name="")
             feeds = {node.name: f"{node.name}:0" for node in graph.node if node.op == "Placeholder"}
             fetches = {node.name: f"{node.name}:0" for node in graph.node if node.name[0] == "y"}
+        yield lambda inputs: session.run(fetches, {feeds[name]: value for name, value in inputs.items()})
+
+
+def answers(case: Case, path: Path) -> Iterator[dict[str, Array]]:
+    with loaded(path) as run:
         for call in (case.inputs, *case.later_calls):
             inputs = named("x", call)
-            outputs = session.run(fetches, {feeds[name]: value for name, value in inputs.items()})
-            sides = {"in": inputs, "out": outputs}
+            sides = {"in": inputs, "out": run(inputs)}
             yield {f"{side}/{name}": storable(x) for side in sides for name, x in sorted(sides[side].items())}
 
 
-FORMS: dict[str, Callable[[Case, Path], None]] = {"v1": save_v1, "v2": save_v2, "keras": save_keras}
+def as_json(tensors: dict[str, Any]) -> dict[str, Any]:
+    """Each byte of a string becomes the character of that number."""
+
+    def written(x: Array) -> dict[str, Any]:
+        data = [text.decode("latin-1") for text in x.flat] if x.dtype == object else x.ravel().tolist()
+        return {"dtype": x.dtype.name, "shape": x.shape, "data": data}
+
+    return {
+        name: written(np.asarray(x, object if isinstance(x, bytes) else None)) for name, x in tensors.items()
+    }
+
+
+def served_answers(case: Case, path: Path) -> Iterator[dict[str, Any]]:
+    with loaded(path) as run:
+        for call in (case.inputs, *case.later_calls):
+            inputs = named("x", call)
+            try:
+                yield {"in": as_json(inputs), "out": as_json(run(inputs))}
+            # TensorFlow cannot even raise its error, if that quotes bytes that are not UTF-8.
+            except (tf.errors.InvalidArgumentError, UnicodeDecodeError):
+                if call is case.inputs:
+                    raise
+                yield {"in": as_json(inputs), "out": None}
+
+
+FORMS: dict[str, Callable[[Case, Path], None]] = {
+    "v1": save_v1,
+    "v2": save_v2,
+    "keras": save_keras,
+    "untracked": save_untracked,
+}
 
 
 def record(case: Case, form: str, folder: Path) -> None:
@@ -123,6 +168,9 @@ def record(case: Case, form: str, folder: Path) -> None:
     about = {"operators": operators(graph_of(folder / "model")), "refusal": case.refusal}
     (folder / "about.json").write_text(json.dumps(about))
     if case.refusal:
+        return
+    if case.served:
+        (folder / "calls.json").write_text(json.dumps(list(served_answers(case, folder / "model"))))
         return
     with tempfile.TemporaryDirectory() as scratch:
         answering = folder / "model"

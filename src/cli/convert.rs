@@ -10,6 +10,7 @@ use super::Outcome;
 use super::model_arguments::ModelArguments;
 use crate::convert::{self, Options};
 use crate::model;
+use crate::onnx::TENSORFLOW_DOMAIN;
 
 /// Protobuf parsers refuse a larger message.
 const MAX_ONNX_BYTES: usize = i32::MAX as usize;
@@ -36,6 +37,13 @@ pub fn run(Args { model, destination }: Args) -> Outcome {
     }
     write_whole(&destination, &onnx.encode_to_vec())
         .map_err(|error| format!("cannot write {}: {error}", destination.display()))?;
+    if onnx.opset_import.iter().any(|import| import.domain == TENSORFLOW_DOMAIN) {
+        eprintln!(
+            "note: {} is not standard ONNX. The model prepares its own inputs, with operators in the domain \
+             {TENSORFLOW_DOMAIN}, so only modelet can serve it",
+            destination.display()
+        );
+    }
     Ok(())
 }
 

@@ -26,7 +26,7 @@ pub enum ConvertError {
     /// The signature or the outputs that were asked for do not fit the model.
     #[error("{0}")]
     Selection(String),
-    #[error("the model uses what modelet cannot convert: {}", list(.0))]
+    #[error("the model uses what modelet cannot convert: {}{}", list(.0), remedy(.0))]
     Unsupported(Vec<Refusal>),
     /// Something unsupported that is not any one operator's.
     #[error("the model uses what modelet cannot convert: {0}")]
@@ -65,4 +65,18 @@ pub fn listed(names: impl IntoIterator<Item = impl AsRef<str>>) -> String {
 
 fn list(refusals: &[Refusal]) -> String {
     refusals.iter().map(Refusal::to_string).collect::<Vec<_>>().join(", ")
+}
+
+/// A model seldom means to draw random numbers while it serves.
+fn remedy(refusals: &[Refusal]) -> &'static str {
+    let is_random = |refusal: &Refusal| {
+        let operator = refusal.operator.to_ascii_lowercase();
+        operator.contains("random") || operator.contains("rngreadandskip")
+    };
+    if refusals.iter().any(is_random) {
+        ". Random numbers mostly come from augmentation or dropout layers that stay on after training; remove \
+         those layers, and export the model again"
+    } else {
+        ""
+    }
 }

@@ -1,4 +1,4 @@
-//! Turns TFLite, TensorFlow and transformers models into standard ONNX.
+//! Turns TFLite, TensorFlow and transformers models into ONNX.
 //!
 //! A reader walks its format's operators and lowers each into the one [`graph`], mostly through the
 //! shared families in [`lower`]. Then [`passes`] tidy the graph, and [`onnx`] writes it.

@@ -1,10 +1,10 @@
-//! Writes the graph as a standard ONNX model.
+//! Writes the graph as an ONNX model.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::graph::{Attr, Builder, Graph, Lowered, Node, StatePort, Value, elements, invalid, signed};
 use crate::onnx::pb::{self, attribute_proto::AttributeType, tensor_shape_proto, type_proto};
-use crate::onnx::{QUANTIZATION_KEY, STATE_KEY};
+use crate::onnx::{QUANTIZATION_KEY, STATE_KEY, TENSORFLOW_DOMAIN};
 use crate::tensor::{Data, DataType, Tensor};
 
 const OPSET: i64 = 18;
@@ -109,6 +109,11 @@ impl Writer<'_> {
             let inputs = node.inputs.iter().map(|&input| self.name(input, &mut constants, &mut proto));
             let input = inputs.collect::<Lowered<_>>()?;
             proto.node.push(pb::NodeProto { input, ..self.node(node)? });
+            // Nothing can infer the types that our own operators give.
+            if node.op.starts_with(TENSORFLOW_DOMAIN) {
+                let inner = node.outputs.iter().filter(|output| !graph.outputs.contains(output));
+                proto.value_info.extend(inner.map(|output| self.describe(*output, &self.names[output])));
+            }
         }
         for (value, name) in copies {
             let (input, output) = (vec![self.name(value, &mut constants, &mut proto)?], vec![name]);
@@ -167,10 +172,7 @@ impl Writer<'_> {
             Attr::Ints(ints) => pb::AttributeProto { ints, ..of(AttributeType::Ints) },
             Attr::Float(f) => pb::AttributeProto { f, ..of(AttributeType::Float) },
             Attr::Text(text) => pb::AttributeProto { s: text.into_bytes(), ..of(AttributeType::String) },
-            Attr::Texts(texts) => {
-                let strings = texts.into_iter().map(String::into_bytes).collect();
-                pb::AttributeProto { strings, ..of(AttributeType::Strings) }
-            }
+            Attr::Texts(strings) => pb::AttributeProto { strings, ..of(AttributeType::Strings) },
             Attr::Graph(graph) => {
                 let [inputs, outputs] = [&graph.inputs, &graph.outputs]
                     .map(|values| values.iter().map(|_| self.fresh("tensor")).collect());

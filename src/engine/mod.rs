@@ -27,6 +27,10 @@ pub enum EngineError {
     /// An operator would not take the shapes or values that reached it.
     #[error("{0}")]
     Rejected(String),
+    /// The inputs are certainly at fault: they fail one of the model's own checks, or hold a value for which
+    /// the engine has no right answer.
+    #[error("{0}")]
+    BadInput(String),
     /// The engine cannot run this graph, whatever its inputs, or the system failed it.
     #[error("{0}")]
     Failed(String),

@@ -83,6 +83,7 @@ impl From<EngineError> for RunError {
     fn from(error: EngineError) -> Self {
         match error {
             EngineError::Rejected(why) | EngineError::Failed(why) => Self::Engine(why),
+            EngineError::BadInput(why) => Self::Rejected(why),
             EngineError::Stopped => Self::Stopped,
             EngineError::OutOfMemory(shortage) => Self::OutOfMemory(shortage),
         }

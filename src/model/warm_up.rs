@@ -13,7 +13,7 @@ const MAX_ELEMENTS: usize = 1 << 24;
 #[derive(Clone, Debug, PartialEq)]
 pub enum WarmUp {
     Answered,
-    /// Nothing was run, because the run might never end or the inputs would be too large.
+    /// Nothing was learned: the run might never end, or the inputs would be too large or fail the model's checks.
     Skipped,
     Rejected {
         why: String,
@@ -55,6 +55,8 @@ fn run_guesses(
         let inputs = specs.iter().zip(&shapes).map(|(spec, shape)| filled(spec.datatype, shape));
         let Some(inputs) = inputs.collect() else { continue };
         match run(inputs) {
+            // A model's own checks may rightly reject made-up inputs.
+            Err(EngineError::BadInput(why)) => tracing::debug!(?shapes, why, "made-up inputs failed a check"),
             Err(EngineError::Rejected(why)) if !specs.iter().all(leaves_nothing_to_guess) => {
                 tracing::debug!(?shapes, why, "made-up inputs did not suit the model");
                 first_rejection.get_or_insert(why);

@@ -26,6 +26,8 @@ pub use tensor::stored_length;
 
 /// The domain of scikit-learn's operators: trees, linear models, scalers and encoders.
 pub(crate) const ML_DOMAIN: &str = "ai.onnx.ml";
+/// The domain of modelet's own operators, which converted TensorFlow models use to prepare their inputs.
+pub const TENSORFLOW_DOMAIN: &str = "dev.modelet.tensorflow";
 
 #[derive(Debug, thiserror::Error)]
 pub enum OnnxError {

@@ -55,6 +55,10 @@ class Case:
     def about(self) -> dict:
         return json.loads(contents(self.archive)[self.name]["about.json"])
 
+    @property
+    def needs_server(self) -> bool:
+        return "calls.json" in contents(self.archive)[self.name]
+
     def unpack(self, folder: Path) -> Path:
         """Returns the model."""
         for path, content in contents(self.archive)[self.name].items():

@@ -55,7 +55,7 @@ BEYOND_TRACT = {
 }
 
 
-@pytest.mark.parametrize("case", CASES, ids=str)
+@pytest.mark.parametrize("case", [case for case in CASES if not case.needs_server], ids=str)
 def test_a_recorded_case_is_reproduced_or_refused_as_expected(case, tmp_path):
     model = case.unpack(tmp_path)
     if expected := case.about["refusal"]:

@@ -17,6 +17,11 @@ FAMILIES = (
     "state",
     "cells",
     "layers",
+    "strings",
+    "sparse",
+    "examples",
+    "preprocessing",
+    "pictures",
     "refusals",
 )
 
@@ -40,6 +45,9 @@ class Case:
     refusal: Sequence[str] = ()
     # The same computation in a form that TensorFlow can run on a CPU, where it cannot run the case.
     stand_in: Function | None = None
+    # It needs modelet's own operators, so only a server can run it. Its strings are bytes, its calls may
+    # differ in shape, and a call that TensorFlow rejects is recorded as such.
+    served: bool = False
 
     def open_shape(self, x: Array) -> list[int | None] | None:
         if self.open_axes is None:
@@ -49,6 +57,19 @@ class Case:
 
 def case(name: str, function: Function, *inputs: Array, **options: Any) -> Case:
     return Case(name, lambda _: function, inputs, **options)
+
+
+def served(name: str, function: Function, *calls: Array | Sequence[Array], **options: Any) -> Case:
+    """Each call is one array, or a tuple of them."""
+    first, *later = ([call] if isinstance(call, np.ndarray) else call for call in calls)
+    return Case(name, lambda _: function, first, later, served=True, **options)
+
+
+def texts(values: Any) -> Array:
+    """NumPy's own strings lose a NUL at their end."""
+    array = np.array(values, object)
+    encoded = [text.encode() if isinstance(text, str) else text for text in array.flat]
+    return np.array(encoded, object).reshape(array.shape)
 
 
 def reseed() -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+import keras
 import numpy as np
 import tensorflow as tf
 
@@ -39,6 +40,16 @@ def changing_table(module: Any) -> Function:
     return step
 
 
+def untracked(_: Any) -> Any:
+    given = keras.Input([2])
+    return keras.Model(given, keras.layers.Dense(2)(given))
+
+
+def augmenting(_: Any) -> Any:
+    given = keras.Input([4, 4, 3])
+    return keras.Model(given, keras.layers.RandomRotation(0.2)(given, training=True))
+
+
 def cases() -> Iterator[Case]:
     yield case(
         "several", several, uniform(2, 2), refusal=["Lgamma", "gamma", "MatrixInverse", "inverse", "Digamma"]
@@ -70,10 +81,20 @@ def cases() -> Iterator[Case]:
         refusal=["MaxPool", "channels"],
     )
     yield case(
-        "examples",
-        lambda x: tf.io.parse_example(x, {"age": tf.io.FixedLenFeature([], tf.float32)})["age"],
+        "sequence_examples",
+        lambda x: tf.io.parse_sequence_example(x, {"age": tf.io.FixedLenFeature([], tf.float32)})[0]["age"],
         np.array(["x"]),
-        refusal=["ParseExampleV2"],
+        refusal=["ParseSequenceExampleV2"],
+    )
+    yield case(
+        "lookahead",
+        lambda x: tf.strings.regex_replace(x, "a(?=b)", ""),
+        np.array(["x"]),
+        refusal=['StaticRegexReplace with the pattern "a(?=b)"'],
+    )
+    yield Case("untracked", untracked, [normal(1, 2)], forms=["untracked"], refusal=["model.export()"])
+    yield Case(
+        "augmenting", augmenting, [normal(1, 4, 4, 3)], forms=["keras"], refusal=["augmentation", "remove"]
     )
     yield Case(
         "hidden_change", hidden_change, [normal(2)], forms=["v2"], refusal=["ResourceApplyGradientDescent"]

@@ -105,7 +105,7 @@ pub enum Attr {
     Ints(Vec<i64>),
     Float(f32),
     Text(String),
-    Texts(Vec<String>),
+    Texts(Vec<Vec<u8>>),
     Graph(Graph),
 }
 
@@ -128,7 +128,7 @@ attr_from! {
     &str => |value| Self::Text(value.to_owned()),
     Vec<i64> => |value| Self::Ints(value),
     &[usize] => |value| Self::Ints(signed(value)),
-    Vec<String> => |value| Self::Texts(value),
+    Vec<Vec<u8>> => |value| Self::Texts(value),
     Graph => |value| Self::Graph(value),
 }
 

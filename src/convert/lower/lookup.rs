@@ -76,9 +76,6 @@ impl Entries {
 }
 
 fn string_positions(b: &mut Builder, x: Value, keys: Vec<Vec<u8>>) -> Lowered {
-    let Ok(keys) = keys.into_iter().map(String::from_utf8).collect::<Result<Vec<_>, _>>() else {
-        unsupported!("keys that are not UTF-8")
-    };
     let attrs = [
         ("cats_int64s", Vec::from_iter(0..keys.len() as i64).into()),
         ("default_int64", keys.len().into()),

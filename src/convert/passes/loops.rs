@@ -85,7 +85,9 @@ fn written(b: &Builder, body: &Graph, position: usize) -> Option<RowWrite> {
             derived.extend(&node.outputs);
         }
     }
+    // The rows are written after a Pad, and ONNX Runtime pads only numbers.
     let fits = writers[0].input(0) == tensor
+        && b.datatype(tensor) != DataType::Bytes
         && body.nodes.iter().all(is_sole_use)
         && body.outputs.iter().filter(|output| versions.contains(output)).count() == 1
         && [tensor, scatter.input(2)].iter().all(|&value| b.shape(value).is_some())

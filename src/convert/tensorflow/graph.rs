@@ -107,7 +107,7 @@ impl Graph {
             let (node, rest) = reference.split_once(':')?;
             let (output, index) = rest.split_once(':').unwrap_or((rest, "0"));
             let node = *self.names.get(node)?;
-            let first = library.output_position(&self.nodes[node].op, output)?;
+            let first = library.output_position(&self.nodes[node], output)?;
             Some(Port { node, index: first.checked_add(index.parse().ok()?)? })
         };
         let missing = || ConvertError::Corrupt(format!("the graph refers to {reference:?}, which it lacks"));
@@ -222,11 +222,10 @@ impl Library {
         Ok(function)
     }
 
-    fn output_position(&self, op: &str, output: &str) -> Option<usize> {
-        match (self.encoded.get(op), super::operators::output_names(op)) {
-            (Some(function), _) => function.header.results.iter().position(|result| result.name == output),
-            (None, []) => Some(0),
-            (None, names) => names.iter().position(|&name| name == output),
+    fn output_position(&self, node: &Node, output: &str) -> Option<usize> {
+        match self.encoded.get(&node.op) {
+            Some(function) => function.header.results.iter().position(|result| result.name == output),
+            None => super::operators::output_position(node, output),
         }
     }
 }

@@ -190,8 +190,8 @@ fn choose_signature<'a>(
     let names: Vec<_> = signatures.keys().filter(|name| !name.starts_with("__saved_model")).collect();
     let wanted = match (&options.signature, &names[..]) {
         (_, []) => {
-            let advice =
-                "the SavedModel has no signature; save it again with tf.saved_model.save's `signatures`";
+            let advice = "the SavedModel has no signature; save it again with tf.saved_model.save's `signatures`, or with \
+                 model.export() if it is a Keras 3 model";
             return Err(ConvertError::Selection(advice.into()));
         }
         (Some(name), _) | (None, &[name]) => name,

@@ -135,6 +135,17 @@ impl<'a> Op<'a> {
         })
     }
 
+    /// A text attribute that need not be UTF-8.
+    pub fn bytes(&self, name: &'static str, default: &'static [u8]) -> Lowered<&'a [u8]> {
+        self.get(
+            name,
+            Some(default),
+            |setting| {
+                if let Setting::Text(text) = setting { Some(&text[..]) } else { None }
+            },
+        )
+    }
+
     /// Accepts a text attribute only if it is one of `allowed`, of which the first is its default.
     pub fn one_of(&self, name: &'static str, allowed: &[&'static str]) -> Lowered<&'a str> {
         match self.text(name, allowed[0])? {
@@ -160,6 +171,11 @@ impl<'a> Op<'a> {
             _ => None,
         };
         self.get(name, default.into().map(Ok), read)?.or_else(|what| unsupported!("{what}"))
+    }
+
+    pub fn datatypes(&self, name: &'static str) -> Lowered<Vec<DataType>> {
+        let each = |&number| constant::datatype(number).or_else(|what| unsupported!("{what}"));
+        self.list(name, |list| &list.types)?.iter().map(each).collect()
     }
 
     /// `None` where the rank is unknown, which is also the default.

@@ -193,10 +193,14 @@ pub enum Setting {
 
 #[derive(Clone, PartialEq, Message)]
 pub struct List {
+    #[prost(bytes = "bytes", repeated, tag = "2")]
+    pub texts: Vec<Bytes>,
     #[prost(int64, repeated, tag = "3")]
     pub ints: Vec<i64>,
     #[prost(float, repeated, tag = "4")]
     pub floats: Vec<f32>,
+    #[prost(int32, repeated, tag = "6")]
+    pub types: Vec<i32>,
     #[prost(message, repeated, tag = "7")]
     pub shapes: Vec<Shape>,
     #[prost(message, repeated, tag = "9")]

@@ -130,6 +130,11 @@ pub(super) fn fail_run(error: EngineError) -> ort::Error {
     for_library
 }
 
+/// For our own operators: fails once the run has been told to stop. The library looks only between nodes.
+pub(super) fn check_stop() -> ort::Result<()> {
+    with_current(|call| call.map_or(Ok(()), |call| call.run.check_stop())).map_err(fail_run)
+}
+
 fn with_current<T>(work: impl FnOnce(Option<&Call>) -> T) -> T {
     // SAFETY: `metered` clears the pointer before the call that it leads to goes out of scope.
     work(unsafe { CURRENT.get().as_ref() })

@@ -8,6 +8,7 @@ mod guards;
 mod library;
 mod open;
 mod optimizers;
+mod tensorflow;
 mod tune;
 mod unsigned;
 mod values;

@@ -8,7 +8,7 @@ use prost::Message;
 use super::chains;
 use super::optimizers::Optimizers;
 use super::unsigned::{self, Fusion};
-use super::{guards, tune, weights};
+use super::{guards, tensorflow, tune, weights};
 use crate::onnx::Graph;
 
 pub(super) fn open(builder: SessionBuilder, mut graph: Graph, threads: usize) -> ort::Result<Session> {
@@ -25,6 +25,9 @@ pub(super) fn open(builder: SessionBuilder, mut graph: Graph, threads: usize) ->
         // The library keeps a memory plan for every shape that it has seen, and callers choose the shapes.
         .with_memory_pattern(graph.profile().row_elements.is_some())?;
 
+    if let Some(operators) = tensorflow::operators_for(&graph.proto)? {
+        builder = builder.with_operators(operators)?;
+    }
     #[cfg(target_arch = "x86_64")]
     if optimizers.may_move_transposes
         && let Some(operators) = chains::install(&mut graph.proto, threads)?

@@ -1,6 +1,7 @@
 //! Tensors on their way into and out of the library, through its C API.
 
 use std::marker::PhantomData;
+use std::mem::ManuallyDrop;
 use std::ptr;
 
 use ort::sys::{ONNXTensorElementDataType, OrtValue};
@@ -38,17 +39,9 @@ impl<'a> Value<'a> {
         // SAFETY: the out-pointer is valid, and the allocator lives as long as the library.
         unsafe { call!(GetAllocatorWithDefaultOptions(&mut allocator))? };
         let bytes: &[u8] = with_elements!(tensor.data(), elements => bytemuck::cast_slice(elements), texts => {
-            // SAFETY: `shape` has the length given. It holds `texts.len()` elements, and each
-            // buffer is made with the length that is then copied into it.
-            unsafe {
-                call!(CreateTensorAsOrtValue(allocator, shape.as_ptr(), shape.len(), kind, &mut value.0))?;
-                for (index, text) in texts.iter().enumerate() {
-                    let mut buffer = ptr::null_mut();
-                    call!(GetResizedStringTensorElementBuffer(value.0, index, text.len(), &mut buffer))?;
-                    ptr::copy_nonoverlapping(text.as_ptr(), buffer.cast(), text.len());
-                }
-            }
-            return Ok(value);
+            // SAFETY: `shape` has the length given.
+            unsafe { call!(CreateTensorAsOrtValue(allocator, shape.as_ptr(), shape.len(), kind, &mut value.0))? };
+            return value.set_texts(texts).map(|()| value);
         });
         let mut memory = ptr::null();
         // SAFETY: `bytes` is aligned for its element type, fits `shape` and outlives the value. The
@@ -66,6 +59,65 @@ impl<'a> Value<'a> {
             ))?;
         }
         Ok(value)
+    }
+
+    /// An input or output of one of our own operators, which the library goes on owning.
+    ///
+    /// # Safety
+    /// It must stay alive while the result is used, and nothing else may write to it. Only an output may be filled.
+    pub(super) unsafe fn lent(value: *mut OrtValue) -> ManuallyDrop<Self> {
+        ManuallyDrop::new(Self(value, PhantomData))
+    }
+
+    /// About how much memory a copy takes.
+    pub(super) fn bytes(&self) -> ort::Result<usize> {
+        let (shape, kind) = self.shape_and_type()?;
+        let count = element_count(&shape).unwrap_or_default();
+        let Some(width) = datatype_of(kind)?.width() else {
+            let mut length = 0;
+            // SAFETY: the value is a live tensor of strings.
+            unsafe { call!(GetStringTensorDataLength(self.0, &mut length))? };
+            return Ok(length + count * size_of::<Vec<u8>>());
+        };
+        Ok(count * width)
+    }
+
+    pub(super) fn copy_as_it_is(&self) -> ort::Result<Tensor> {
+        let (shape, kind) = self.shape_and_type()?;
+        self.copy(shape, kind, datatype_of(kind)?)
+    }
+
+    /// Copies in a tensor, which must have this value's type and shape.
+    pub(super) fn fill(&mut self, tensor: &Tensor) -> ort::Result<()> {
+        let (shape, kind) = self.shape_and_type()?;
+        if shape != tensor.shape() || kind != element_type(tensor.datatype()) {
+            return Err(ort::Error::new(format!("an output declared as {kind:?} is {}", tensor.datatype())));
+        }
+        if tensor.data().is_empty() {
+            return Ok(());
+        }
+        with_elements!(tensor.data(), elements => {
+            let mut start = ptr::null_mut();
+            // SAFETY: the value has room for as many aligned elements of this very type, as checked above.
+            unsafe {
+                call!(GetTensorMutableData(self.0, &mut start))?;
+                ptr::copy_nonoverlapping(elements.as_ptr(), start.cast(), elements.len());
+            }
+            Ok(())
+        }, texts => self.set_texts(texts))
+    }
+
+    /// Goes by lengths, since a string may hold NUL.
+    fn set_texts(&mut self, texts: &[Vec<u8>]) -> ort::Result<()> {
+        for (index, text) in texts.iter().enumerate() {
+            let mut buffer = ptr::null_mut();
+            // SAFETY: the library checks the index, and makes the buffer with the length that is copied into it.
+            unsafe {
+                call!(GetResizedStringTensorElementBuffer(self.0, index, text.len(), &mut buffer))?;
+                ptr::copy_nonoverlapping(text.as_ptr(), buffer.cast(), text.len());
+            }
+        }
+        Ok(())
     }
 
     pub(super) fn to_tensor(&self, datatype: DataType, run: &Run) -> Result<Tensor, EngineError> {
@@ -139,6 +191,11 @@ impl Drop for Value<'_> {
         // SAFETY: the pointer is ours alone, and the library accepts null.
         unsafe { (ort::api().ReleaseValue)(self.0) }
     }
+}
+
+fn datatype_of(kind: ONNXTensorElementDataType) -> ort::Result<DataType> {
+    let found = DataType::ALL.iter().copied().find(|&datatype| element_type(datatype) == kind);
+    found.ok_or_else(|| ort::Error::new(format!("modelet has no tensors of {kind:?}")))
 }
 
 fn element_type(datatype: DataType) -> ONNXTensorElementDataType {

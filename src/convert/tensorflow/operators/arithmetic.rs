@@ -66,7 +66,6 @@ pub const OPERATORS: Table = &[
     ("SquaredDifference", Binary(Two::SquaredDifference)),
     ("Sub", Binary(Two::Plain("Sub"))),
     ("Add AddV2 AddN", One(add)),
-    ("AsString", One(as_string)),
     ("Cast", One(cast)),
     ("ClipByValue", One(clip)),
     ("DivNoNan MulNoNan Xdivy Xlog1py Xlogy", One(zero_wins)),
@@ -88,20 +87,9 @@ pub const OPERATORS: Table = &[
 fn add(b: &mut Builder, op: &Op) -> Lowered {
     let terms = op.all_inputs()?;
     if terms.iter().any(|&term| b.datatype(term) == DataType::Bytes) {
-        unsupported!("strings");
+        return super::strings::concatenate(b, &terms);
     }
     elementwise::add_n(b, &terms)
-}
-
-/// Estimators name their classes this way.
-fn as_string(b: &mut Builder, op: &Op) -> Lowered {
-    // The first three are about floats, and the last pads to a width.
-    op.ignore(&["precision", "scientific", "shortest", "fill"]);
-    let x = op.input()?;
-    if !matches!(b.datatype(x), DataType::I32 | DataType::I64) || op.int("width", -1)? != -1 {
-        unsupported!("a width, or a type other than int32 and int64");
-    }
-    b.cast(x, DataType::Bytes)
 }
 
 fn cast(b: &mut Builder, op: &Op) -> Lowered {

@@ -162,7 +162,8 @@ fn lin_space(b: &mut Builder, op: &Op) -> Lowered {
 fn padded(b: &mut Builder, op: &Op) -> Lowered {
     let [x, paddings, ref value @ ..] = op.all_inputs()?[..] else { invalid!("an input is missing") };
     know_rank(b, x, b.dim(paddings, 0));
-    pad::pad(b, x, paddings, value.first().copied())
+    let pad = if b.datatype(x) == DataType::Bytes { super::strings::pad_strings } else { pad::pad };
+    pad(b, x, paddings, value.first().copied())
 }
 
 fn roll(b: &mut Builder, op: &Op) -> Lowered {

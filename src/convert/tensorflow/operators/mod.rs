@@ -2,20 +2,29 @@
 
 mod arithmetic;
 mod arrays;
+mod bins;
 mod boxes;
 mod cells;
 mod control;
+mod crosses;
 mod einsum;
+mod examples;
 mod images;
 mod indexing;
 mod list;
 mod lists;
 mod matrices;
 mod normalisation;
+mod own;
+mod patterns;
+mod pictures;
 mod quantization;
+mod ragged;
 mod reductions;
 mod segments;
+mod sparse;
 mod spectra;
+mod strings;
 mod tables;
 mod variables;
 mod windows;
@@ -26,8 +35,10 @@ use std::sync::LazyLock;
 pub use list::{List, ListUse};
 pub use variables::{Resource, assigns};
 
+use super::graph::Node;
 use super::item::Item;
 use super::op::Op;
+use super::proto::Setting;
 use super::session::Session;
 use crate::convert::graph::{Builder, Lowered, Value};
 use crate::convert::lower::elementwise;
@@ -82,18 +93,26 @@ type Table = &'static [(&'static str, Lowering)];
 const FAMILIES: &[Table] = &[
     arithmetic::OPERATORS,
     arrays::OPERATORS,
+    bins::OPERATORS,
     boxes::OPERATORS,
     cells::OPERATORS,
     control::OPERATORS,
+    crosses::OPERATORS,
+    examples::OPERATORS,
     images::OPERATORS,
     indexing::OPERATORS,
     lists::OPERATORS,
     matrices::OPERATORS,
     normalisation::OPERATORS,
+    patterns::OPERATORS,
+    pictures::OPERATORS,
     quantization::OPERATORS,
+    ragged::OPERATORS,
     reductions::OPERATORS,
     segments::OPERATORS,
+    sparse::OPERATORS,
     spectra::OPERATORS,
+    strings::OPERATORS,
     tables::OPERATORS,
     variables::OPERATORS,
     windows::OPERATORS,
@@ -117,10 +136,34 @@ pub fn names() -> Vec<&'static str> {
     names
 }
 
-/// Functions refer to a node's outputs by name, so each operator with several named ones is listed here.
-pub fn output_names(operator: &str) -> &'static [&'static str] {
+/// Where a named output begins among a node's outputs. Functions refer to them by name.
+pub fn output_position(node: &Node, output: &str) -> Option<usize> {
+    let names = output_names(&node.op);
+    let earlier = if names.is_empty() { 0 } else { names.iter().position(|&name| name == output)? };
+    let length = |attribute| match node.setting(attribute) {
+        Some(Setting::List(list)) => Some(list.types.len()),
+        Some(&Setting::Int(count)) => count.try_into().ok(),
+        _ => Some(0),
+    };
+    // A few outputs are lists, of a length that an attribute gives.
+    names[..earlier].iter().try_fold(0usize, |position, &name| {
+        position.checked_add(match name {
+            _ if node.op == "RaggedGather" => length("OUTPUT_RAGGED_RANK")?,
+            _ if !node.op.starts_with("Parse") => 1,
+            "dense_values" => length("Tdense")?,
+            "ragged_values" => length("ragged_value_types")?,
+            _ => length("sparse_types")?,
+        })
+    })
+}
+
+/// Each operator with several named outputs is listed here.
+fn output_names(operator: &str) -> &'static [&'static str] {
     match operator {
         "CombinedNonMaxSuppression" => &["nmsed_boxes", "nmsed_scores", "nmsed_classes", "valid_detections"],
+        "DenseCountSparseOutput" | "RaggedCountSparseOutput" | "SparseCountSparseOutput" => {
+            &["output_indices", "output_values", "output_dense_shape"]
+        }
         "FusedBatchNorm" | "FusedBatchNormV2" | "FusedBatchNormV3" => {
             &["y", "batch_mean", "batch_variance", "reserve_space_1", "reserve_space_2", "reserve_space_3"]
         }
@@ -130,12 +173,37 @@ pub fn output_names(operator: &str) -> &'static [&'static str] {
         "Merge" | "RefMerge" => &["output", "value_index"],
         "NonMaxSuppressionV4" => &["selected_indices", "valid_outputs"],
         "NonMaxSuppressionV5" => &["selected_indices", "selected_scores", "valid_outputs"],
+        "ParseExample" | "ParseExampleV2" | "ParseSingleExample" => &[
+            "sparse_indices",
+            "sparse_values",
+            "sparse_shapes",
+            "dense_values",
+            "ragged_values",
+            "ragged_row_splits",
+        ],
+        "RaggedCross" => &["output_values", "output_row_splits"],
+        "RaggedFillEmptyRows" => {
+            &["output_value_rowids", "output_values", "empty_row_indicator", "reverse_index_map"]
+        }
+        "RaggedGather" => &["output_nested_splits", "output_dense_values"],
+        "RaggedRange" => &["rt_nested_splits", "rt_dense_values"],
+        "RaggedTensorToSparse" => &["sparse_indices", "sparse_values", "sparse_dense_shape"],
+        "SparseConcat" | "SparseCross" | "SparseCrossV2" | "SparseReorder" | "SparseSlice" => {
+            &["output_indices", "output_values", "output_shape"]
+        }
+        "SparseFillEmptyRows" => {
+            &["output_indices", "output_values", "empty_row_indicator", "reverse_index_map"]
+        }
+        "SparseReshape" => &["output_indices", "output_shape"],
+        "StringNGrams" => &["ngrams", "ngrams_splits"],
+        "StringSplit" | "StringSplitV2" => &["indices", "values", "shape"],
         "Switch" | "RefSwitch" => &["output_false", "output_true"],
         "TensorArrayConcatV3" => &["value", "lengths"],
         "TensorArrayV3" => &["handle", "flow"],
         "TensorListConcatV2" => &["tensor", "lengths"],
         "TensorListPopBack" => &["output_handle", "tensor"],
         "TopKV2" => &["values", "indices"],
+        "UnicodeDecode" | "UnicodeDecodeWithOffsets" => &["row_splits", "char_values", "char_to_byte_starts"],
         "Unique" | "UniqueWithCounts" => &["y", "idx", "count"],
         _ => &[],
     }

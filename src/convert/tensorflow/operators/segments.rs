@@ -2,7 +2,7 @@
 
 use super::Lowering::One;
 use super::Table;
-use crate::convert::graph::{Builder, Lowered, Value, unsupported};
+use crate::convert::graph::{Builder, Lowered, Value, invalid, unsupported};
 use crate::convert::lower::elementwise::select;
 use crate::convert::lower::index::gather;
 use crate::convert::lower::reduce::{Reduction, segment};
@@ -16,15 +16,18 @@ pub const OPERATORS: Table = &[
         "SegmentMax SegmentMean SegmentMin SegmentProd SegmentSum",
         One(|b, op| {
             let [x, ids] = op.inputs()?;
-            sorted(b, op, x, ids)
+            sorted(b, op, x, ids, None)
         }),
     ),
     (
-        "SparseSegmentMean SparseSegmentSqrtN SparseSegmentSum",
+        "SparseSegmentMean SparseSegmentMeanWithNumSegments SparseSegmentSqrtN \
+         SparseSegmentSqrtNWithNumSegments SparseSegmentSum SparseSegmentSumWithNumSegments",
         One(|b, op| {
-            let [x, rows, ids] = op.inputs()?;
+            let [x, rows, ids, ref count @ ..] = op.all_inputs()?[..] else {
+                invalid!("an input is missing")
+            };
             let x = gather(b, x, rows, 0, 0)?;
-            sorted(b, op, x, ids)
+            sorted(b, op, x, ids, count.first().copied())
         }),
     ),
     (
@@ -45,14 +48,14 @@ fn reduction(op: &Op) -> Reduction {
 }
 
 /// With sorted ids, the largest, smallest or mean of an empty segment is zero.
-fn sorted(b: &mut Builder, op: &Op, x: Value, ids: Value) -> Lowered {
-    let combined = segment(b, reduction(op), x, ids, None)?;
+fn sorted(b: &mut Builder, op: &Op, x: Value, ids: Value, count: Option<Value>) -> Lowered {
+    let combined = segment(b, reduction(op), x, ids, count)?;
     let ones = filled_like(b, ids, 1.0)?;
     let ones = b.cast(ones, b.datatype(x))?;
-    let sizes = segment(b, Reduction::Sum, ones, ids, None)?;
+    let sizes = segment(b, Reduction::Sum, ones, ids, count)?;
     let sizes = expand_axes(b, sizes, &Vec::from_iter(1..b.rank(x)? as i64))?;
     let divisors = b.op_scalar("Max", sizes, 1.0)?;
-    match op.operator() {
+    match op.operator().trim_end_matches("WithNumSegments") {
         "SegmentMean" | "SparseSegmentMean" => b.op("Div", &[combined, divisors]),
         "SparseSegmentSqrtN" => {
             let roots = b.op("Sqrt", &[divisors])?;

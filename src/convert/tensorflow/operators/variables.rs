@@ -97,6 +97,13 @@ impl Session<'_> {
     /// What a variable holds, as a tensor where it is one. Those that serving assigns become state here.
     fn held(&mut self, b: &mut Builder, name: &Rc<str>) -> Lowered<Resource> {
         let Some(mut held) = self.resources.get(name).cloned() else {
+            // `tf.saved_model.save` writes a Keras 3 model's weights, but not as the variables that its graph reads.
+            if self.model.checkpoint.is_some() {
+                invalid!(
+                    "its checkpoint has no value for {name:?}; save a Keras 3 model with model.export(), in place \
+                     of tf.saved_model.save"
+                );
+            }
             invalid!(
                 "{name:?} has no value; a SavedModel needs its variables folder, and a graph must be frozen"
             )
