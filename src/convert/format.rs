@@ -58,7 +58,7 @@ pub fn recognise(path: &Path) -> Result<Format, ConvertError> {
     if metadata.is_dir() {
         return match saved_model_folder(path) {
             Ok(_) => Ok(Format::SavedModel),
-            Err(_) if transformers::is_in(path)? => Ok(Format::Transformers),
+            Err(_) if transformers::is_in(path) => Ok(Format::Transformers),
             Err(error) => Err(error),
         };
     }

@@ -179,7 +179,8 @@ pub fn choose(files: &BTreeSet<String>, path: Option<&str>, medium: Option<Mediu
         ([], []) => Err(missing(files, folder)),
         ([], _) => Err(SourceError::invalid(format!(
             "it holds no ONNX, TFLite or TensorFlow model, only {}; export the model to one of these \
-             formats or save it as safetensors with its config.json, or name its file with `path`",
+             formats (for a transformers model, with `optimum-cli export onnx --model MODEL FOLDER`), save it \
+             as safetensors with its config.json, or name its file with `path`",
             list(&present)
         ))),
         (several, _) => latest_version(several).map(String::from).ok_or_else(|| {

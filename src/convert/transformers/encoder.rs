@@ -90,8 +90,8 @@ impl Encoder<'_> {
         let is_token = b.op("Not", &[is_padding])?;
         let ones = b.cast(is_token, DataType::I64)?;
         let counts = b.op("CumSum", &[ones, along_text])?;
-        let counts = b.op("Mul", &[counts, ones])?;
-        b.op("Add", &[counts, padding_id])
+        let positions = b.op("Add", &[counts, padding_id])?;
+        b.op("Where", &[is_padding, padding_id, positions])
     }
 
     /// What every layer adds to its attention scores.

@@ -29,23 +29,10 @@ pub const HIDDEN_STATE: &str = "last_hidden_state";
 /// A classification head's output.
 pub const LOGITS: &str = "logits";
 
-/// Weights that only their own framework can read.
-const OTHER_WEIGHTS: [&str; 4] =
-    ["pytorch_model.bin", "pytorch_model.bin.index.json", "tf_model.h5", "flax_model.msgpack"];
-
-/// Whether the folder holds a config and safetensors. It is an error if the weights are of another kind.
-pub(super) fn is_in(folder: &Path) -> Result<bool, ConvertError> {
+/// Whether the folder holds a config and safetensors.
+pub(super) fn is_in(folder: &Path) -> bool {
     let holds = |name: &str| folder.join(name).is_file();
-    if !holds(CONFIG) {
-        return Ok(false);
-    }
-    if holds(WEIGHTS) || holds(INDEX) {
-        return Ok(true);
-    }
-    match OTHER_WEIGHTS.into_iter().find(|name| holds(name)) {
-        Some(name) => Err(ConvertError::NotBuilt(format!("its weights are in {name}, and not in {WEIGHTS}"))),
-        None => Ok(false),
-    }
+    holds(CONFIG) && (holds(WEIGHTS) || holds(INDEX))
 }
 
 /// Every file that building the graph reads.
