@@ -7,6 +7,7 @@ use half::f16;
 
 use super::TextError;
 use super::encoder::Sequence;
+use crate::convert::transformers::Padding;
 use crate::engine::Run;
 use crate::model::{Network, RunError};
 use crate::tensor::{Data, DataType, Tensor, TensorSpec, shape_text};
@@ -15,6 +16,8 @@ use crate::tensor::{Data, DataType, Tensor, TensorSpec, shape_text};
 const TOKENS_PER_CALL: usize = 512;
 /// A text joins a call if it needs no more padding than this, which costs about as much as another call would.
 const MOST_PADDING: usize = 12;
+/// The same for a graph that pads only in attention, whose cost goes by pairs of tokens.
+const MOST_PADDED_PAIRS: usize = 8192;
 
 /// These choose their scale from all the rows of a call, padding included.
 const DYNAMIC_QUANTIZERS: [&str; 3] =
@@ -32,6 +35,7 @@ pub(super) struct Feeder {
     fixed_rows: Option<usize>,
     pub fixed_length: Option<usize>,
     pad_id: u32,
+    padding: Padding,
     /// Whether texts may share a call, because neither other rows nor padding change an answer.
     pub may_share_calls: bool,
 }
@@ -62,7 +66,7 @@ const MEANINGFUL_NAMES: [&str; 5] =
     ["last_hidden_state", "token_embeddings", "sentence_embedding", "pooler_output", "logits"];
 
 impl Feeder {
-    pub fn new(network: Network<'_>, pad_id: u32) -> Result<Self, TextError> {
+    pub fn new(network: Network<'_>, pad_id: u32, padding: Padding) -> Result<Self, TextError> {
         let specs = &network.interface().inputs;
         let inputs: Vec<_> =
             specs.iter().map(|spec| Ok((role(spec)?, spec.datatype))).collect::<Result<_, TextError>>()?;
@@ -74,7 +78,7 @@ impl Feeder {
         let quantizes =
             network.operators().any(|name| DYNAMIC_QUANTIZERS.iter().any(|end| name.ends_with(end)));
         let may_share_calls = has(Input::Mask) && !quantizes;
-        Ok(Self { fixed_rows: fixed(0), fixed_length: fixed(1), pad_id, may_share_calls, inputs })
+        Ok(Self { fixed_rows: fixed(0), fixed_length: fixed(1), pad_id, padding, may_share_calls, inputs })
     }
 
     /// Calls `read` with each sequence's index and its part of the output, without padding.
@@ -89,9 +93,9 @@ impl Feeder {
         let lengths: Vec<_> =
             sequences.iter().map(|one| self.fixed_length.unwrap_or(one.ids.len())).collect();
         let calls = match (self.may_share_calls, self.fixed_rows) {
-            (false, _) => group(&lengths, |_| 1),
-            (true, Some(rows)) => group(&lengths, |_| rows),
-            (true, None) => group(&lengths, |longest| TOKENS_PER_CALL / longest.max(1)),
+            (false, _) => group(&lengths, self.padding, |_| 1),
+            (true, Some(rows)) => group(&lengths, self.padding, |_| rows),
+            (true, None) => group(&lengths, self.padding, |longest| TOKENS_PER_CALL / longest.max(1)),
         };
         for call in calls {
             let rows: Vec<_> = call.iter().map(|&index| &sequences[index]).collect();
@@ -225,14 +229,18 @@ impl Trial<'_> {
 }
 
 /// Divides rows of these lengths into calls. `most_rows` is how many fit in a call, given its longest row.
-fn group(lengths: &[usize], most_rows: impl Fn(usize) -> usize) -> Vec<Vec<usize>> {
+fn group(lengths: &[usize], padding: Padding, most_rows: impl Fn(usize) -> usize) -> Vec<Vec<usize>> {
     let mut longest_first: Vec<_> = (0..lengths.len()).collect();
     longest_first.sort_by_key(|&index| Reverse(lengths[index]));
     let mut calls: Vec<Vec<usize>> = Vec::new();
     for index in longest_first {
         let has_room = |call: &[usize]| {
-            let longest = lengths[call[0]];
-            call.len() < most_rows(longest) && longest - lengths[index] <= MOST_PADDING
+            let (longest, length) = (lengths[call[0]], lengths[index]);
+            let wastes_little = match padding {
+                Padding::Compute => longest - length <= MOST_PADDING,
+                Padding::Skip => longest.pow(2) - length.pow(2) <= MOST_PADDED_PAIRS,
+            };
+            call.len() < most_rows(longest) && wastes_little
         };
         match calls.last_mut() {
             Some(call) if has_room(call) => call.push(index),
@@ -294,12 +302,17 @@ mod tests {
     use super::*;
 
     fn calls(lengths: &[usize]) -> Vec<Vec<usize>> {
-        group(lengths, |longest| TOKENS_PER_CALL / longest)
+        group(lengths, Padding::Compute, |longest| TOKENS_PER_CALL / longest)
     }
 
     #[test]
     fn short_texts_share_a_call_and_are_not_padded_to_a_long_one() {
         assert_eq!(calls(&[8, 200, 12, 9]), [vec![1], vec![2, 3, 0]]);
+    }
+
+    #[test]
+    fn a_graph_that_skips_padding_takes_all_short_texts_together() {
+        assert_eq!(group(&[8, 200, 60, 25], Padding::Skip, |_| 8), [vec![1], vec![2, 3, 0]]);
     }
 
     proptest! {

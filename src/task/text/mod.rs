@@ -33,7 +33,7 @@ use self::task::{EXAMPLE, TextTask};
 use self::tokenizer::Loaded;
 use super::{TaskError, Wanted};
 use crate::contract::TaskName;
-use crate::convert::transformers::{HIDDEN_STATE, LOGITS};
+use crate::convert::transformers::{HIDDEN_STATE, LOGITS, Padding};
 use crate::convert::{self, Format};
 use crate::engine::Run;
 use crate::model::{self, LoadError, Model, Network};
@@ -57,12 +57,14 @@ pub(super) fn open(wanted: Wanted<'_>, options: &model::Options) -> Result<Model
     // The first releases of sentence-transformers kept the transformer in a folder of its own.
     let path = if wanted.model == folder { layout.folder.path() } else { wanted.model.to_owned() };
     let mut options = model::Options { skip_padding: true, ..options.clone() };
-    if convert::recognise(&path).map_err(LoadError::from)? == Format::Transformers {
+    let is_built = convert::recognise(&path).map_err(LoadError::from)? == Format::Transformers;
+    if is_built {
         let output = if Head::pools(wanted.name, &layout) { HIDDEN_STATE } else { LOGITS };
         options.outputs = vec![output.to_owned()];
     }
     let model = Model::open(&path, &options)?;
-    let task = assemble(wanted, &layout, tokenizer, model.network(), settings)?;
+    let padding = if is_built { Padding::Skip } else { Padding::Compute };
+    let task = assemble(wanted, &layout, tokenizer, model.network(), padding, settings)?;
     Ok(model.with_task(Box::new(task)))
 }
 
@@ -71,9 +73,10 @@ fn assemble(
     layout: &Layout,
     loaded: Loaded,
     network: Network<'_>,
+    padding: Padding,
     mut settings: Settings,
 ) -> Result<TextTask, TextError> {
-    let mut feeder = Feeder::new(network, loaded.pad_id)?;
+    let mut feeder = Feeder::new(network, loaded.pad_id, padding)?;
     let max_tokens =
         length::max_tokens(wanted, layout, &loaded.tokenizer, feeder.fixed_length, &mut settings)?;
     let side = length::truncation_side(layout, &mut settings)?;
