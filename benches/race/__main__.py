@@ -1,4 +1,4 @@
-"""Measures modelet beside Triton, MLServer and the bare engines, and prints Markdown tables."""
+"""Measures modelet beside Triton, MLServer, Infinity and the bare engines, and prints Markdown tables."""
 
 import argparse
 import os
@@ -11,7 +11,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from . import endurance, throughput
+from . import endurance, text, throughput
 from .report import Figures, markdown
 from .servers import TOOLS
 from .throughput import CORES, Bench
@@ -25,6 +25,7 @@ PARTS: dict[str, tuple[Callable[[Bench, str], Any], list[str]]] = {
     "overloads": (endurance.overload, ["minilm-int8", "resnet50"]),
     "swaps": (endurance.swaps, ["mlp", "mobilenet"]),
     "engines": (throughput.compare_engines, list(WORKLOADS)),
+    "text": (text.race, ["minilm"]),
 }
 
 
@@ -35,7 +36,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
     parser.add_argument("--seconds", type=int, default=3, help="the length of a round")
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--no-peers", action="store_true", help="leave out Triton and MLServer")
+    parser.add_argument("--no-peers", action="store_true", help="leave out Triton, MLServer and Infinity")
     parser.add_argument("--baseline", type=Path, help="another build of modelet to compare with")
     parser.add_argument("--report", type=Path, default=Path("target/bench.md"), help="kept up to date")
     return parser.parse_args()
@@ -58,7 +59,9 @@ def main() -> None:
     if len(CORES) < 2:
         sys.exit("two cores are needed: one for the server and one for the load")
     models = Path(os.environ["MODELET_CACHE"], "bench-models")
-    if not all((models / workload.file).exists() for workload in WORKLOADS.values()):
+    are_made = all((models / workload.file).exists() for workload in WORKLOADS.values())
+    # The race on text takes its model from the hub.
+    if not are_made and arguments.parts != ["text"]:
         make_models = Path(__file__).with_name("make_models.py")
         subprocess.run([TOOLS / "venv", "models", "python", make_models, models], check=True)
     bench = Bench(

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from .endurance import SWAPS, Overload
+from .text import BARE, TextResult
 from .throughput import Result
 from .workloads import WORKLOADS
 
@@ -22,6 +23,7 @@ class Figures:
     overloads: dict[str, Overload] = field(default_factory=dict)
     swaps: dict[str, list[float]] = field(default_factory=dict)
     conversions: dict[str, float] = field(default_factory=dict)
+    text: dict[str, TextResult] = field(default_factory=dict)
 
 
 def text(cell: Cell) -> str:
@@ -72,6 +74,26 @@ def goals(figures: Figures) -> Iterator[list[Cell]]:
         )
     for name, seconds in figures.conversions.items():
         yield goal(f"{name}: seconds to convert", seconds, 1, at_least=False)
+    for raced in figures.text.values():
+        yield from text_goals(raced)
+
+
+def text_goals(result: TextResult) -> Iterator[list[Cell]]:
+    for name, over_infinity in {"queries": 3, "documents": 2}.items():
+        rate = result.rates[name]
+        for who, bound in {"Infinity": over_infinity, BARE: 1}.items():
+            if who in rate:
+                yield goal(f"{name}: rate over {who}'s", rate["modelet"] / rate[who], bound, at_least=True)
+    if "Infinity" in result.peak_mib:
+        share = result.peak_mib["modelet"] / result.peak_mib["Infinity"]
+        yield goal("text: peak memory over Infinity's", share, 0.2, at_least=False)
+
+
+def texts(figures: Figures) -> Iterator[list[Cell]]:
+    for result in figures.text.values():
+        queries, documents = result.rates["queries"], result.rates["documents"]
+        for who in sorted(queries, key=lambda who: who == BARE):
+            yield [who, queries[who], documents[who], result.peak_mib.get(who), result.start_seconds.get(who)]
 
 
 def rates(figures: Figures) -> Iterator[list[Cell]]:
@@ -134,6 +156,11 @@ def markdown(figures: Figures) -> str:
         table("Requests a second", ["Workload", *SERVERS, *bare], rates(figures)),
         table(
             "Latency, memory and start", ["Workload", "Server", "p99 ms", "MiB", "Start, s"], costs(figures)
+        ),
+        table(
+            "Text",
+            ["Contender", "Queries a second", "Documents a second", "Peak MiB", "Start, s"],
+            texts(figures),
         ),
         table("gRPC, one connection and two cores", ["Workload", "Variation", *versus], variations(figures)),
         table("modelet's two engines", ["Workload", *by_engine], engines(figures)),

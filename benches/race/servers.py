@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import socket
@@ -67,6 +68,12 @@ class Server:
         sizes = subprocess.check_output(["ps", "-o", "rss=", "-s", str(self.pid)], text=True)
         return sum(map(int, sizes.split())) / 1024
 
+    def peak_mib(self) -> float:
+        """The most that each of its processes has had resident, loading included."""
+        pids = subprocess.check_output(["ps", "-o", "pid=", "-s", str(self.pid)], text=True).split()
+        statuses = "".join(Path(f"/proc/{pid}/status").read_text() for pid in pids)
+        return sum(map(int, re.findall(r"VmHWM:\s*(\d+)", statuses))) / 1024
+
 
 def on_cores(cores: list[int]) -> list[str]:
     return ["taskset", "--cpu-list", ",".join(map(str, cores))]
@@ -86,14 +93,16 @@ def environment(name: str) -> Path:
 
 
 @contextmanager
-def running(command: list[str], port: int, grpc_port: int, env: dict[str, str]) -> Iterator[Server]:
+def running(
+    command: list[str], port: int, grpc_port: int, env: dict[str, str], ready: str = "/v2/models/m/ready"
+) -> Iterator[Server]:
     with tempfile.TemporaryFile("w+", errors="replace") as log:
         started = time.monotonic()
         process = subprocess.Popen(
             command, stdout=log, stderr=log, env=os.environ | env, start_new_session=True
         )
         try:
-            while not is_ready(port):
+            while not is_ready(port, ready):
                 waited = time.monotonic() - started
                 if process.poll() is not None or waited > 120:
                     log.seek(0)
@@ -106,8 +115,8 @@ def running(command: list[str], port: int, grpc_port: int, env: dict[str, str]) 
             process.wait()
 
 
-def is_ready(port: int) -> bool:
-    with suppress(OSError), LOOPBACK.open(f"http://127.0.0.1:{port}/v2/models/m/ready", timeout=2):
+def is_ready(port: int, path: str) -> bool:
+    with suppress(OSError), LOOPBACK.open(f"http://127.0.0.1:{port}{path}", timeout=2):
         return True
     return False
 
@@ -132,6 +141,25 @@ def mlserver(path: Path, cores: list[int]) -> Iterator[Server]:
         command = ["env", "-C", folder, *on_cores(cores), program, "start", "."]
         with running(command, port, grpc_port, {"MODEL": str(path)}) as server:
             yield server
+
+
+@contextmanager
+def infinity(model: Path, cores: list[int]) -> Iterator[Server]:
+    """On its torch engine, with OpenAI's routes where OpenAI has them."""
+    port = free_port()
+    command = [
+        *on_cores(cores),
+        *(str(environment("infinity") / "bin/infinity_emb"), "v2"),
+        *("--host", "127.0.0.1", "--port", str(port), "--url-prefix", "/v1", "--log-level", "warning"),
+        *("--model-id", str(model), "--served-model-name", "m"),
+        *("--engine", "torch", "--device", "cpu", "--pooling-method", "mean"),
+    ]
+    settings = {"DO_NOT_TRACK": "1", "HF_HUB_OFFLINE": "1", "OMP_NUM_THREADS": str(len(cores))}
+    with (
+        tempfile.TemporaryDirectory() as home,
+        running(command, port, port, settings | {"INFINITY_HOME": home}, "/health") as server,
+    ):
+        yield server
 
 
 def triton_config(workload: Workload, outputs: Tensors, instances: int) -> str:
