@@ -2,7 +2,8 @@
 """Record the transformers library's answers on tiny random encoders, for tests/convert.
 
 Run it with `tools/venv tasks python tools/record_transformers.py`. The archive has a folder for each case,
-with `model` as the library saved it, about.json, and a call-N.npz of in/NAME and out/NAME arrays for each call.
+with `model` as the library saved it, about.json, and for each call a call-N.npz of in/NAME and out/NAME
+arrays.
 """
 
 import io

@@ -10,8 +10,8 @@ use super::{ConvertError, transformers};
 use crate::onnx::external_files;
 
 pub const SAVED_MODEL: &str = "saved_model.pb";
-const FORMATS: &str = "modelet serves ONNX and TFLite files, SavedModel folders, frozen TensorFlow graphs, and \
-                       folders with config.json and safetensors";
+const FORMATS: &str = "modelet serves ONNX and TFLite files, SavedModel folders, frozen TensorFlow graphs, \
+                       and folders with config.json and safetensors";
 const FETCH_AGAIN: &str = "copy or download the model again";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -116,8 +116,8 @@ impl Config {
             Some("ForTokenClassification") => Ok(Some(Head::Token)),
             Some(kind) if ENCODER_CLASSES.contains(&kind) => Ok(None),
             _ => Err(ConvertError::NotBuilt(format!(
-                "it has the head of {class:?}, and only those for sequence and token classification are built \
-                 (the output {HIDDEN_STATE:?} gives its encoder alone)"
+                "it has the head of {class:?}, and only those for sequence and token classification are \
+                 built (the output {HIDDEN_STATE:?} gives its encoder alone)"
             ))),
         }
     }
