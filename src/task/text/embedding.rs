@@ -146,7 +146,7 @@ fn pool(mode: Pooling, values: &[f32], width: usize, skipped: usize) -> Vec<f32>
     let only =
         |token: Option<(usize, &[f32])>| token.map_or_else(|| vec![0.0; width], |(_, token)| token.to_vec());
     match mode {
-        Pooling::Cls => only(tokens().next()),
+        Pooling::Cls => only(tokens().next().or(values.get(..width).map(|first| (0, first)))),
         Pooling::Lasttoken => only(tokens().next_back()),
         Pooling::Max => tokens().fold(only(tokens().next()), |mut largest, (_, token)| {
             largest.iter_mut().zip(token).for_each(|(largest, &value)| *largest = largest.max(value));
@@ -224,8 +224,8 @@ fn unstated(lacks_pooling: bool, lacks_normalize: bool) -> TextError {
     let (what, fields) = match (lacks_pooling, lacks_normalize) {
         (true, true) => (
             "how to pool its tokens or whether to normalise",
-            "`text.pooling` and `text.normalize`, and `text.maxTokens` if it was trained on shorter texts than \
-             its tokenizer allows. The model's card, or the repository that it was exported from, says which",
+            "`text.pooling` and `text.normalize`, and `text.maxTokens` if it was trained on shorter texts \
+             than its tokenizer allows. Look in the model's card, or where it was exported from",
         ),
         (true, false) => ("how to pool its tokens", "`text.pooling`"),
         (false, _) => ("whether to normalise its embeddings", "`text.normalize`"),

@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use tokenizers::{
-    Encoding, ModelWrapper, PostProcessor, Tokenizer, TruncationDirection, TruncationParams,
-    truncate_encodings,
+    Encoding, ModelWrapper, PostProcessor, PostProcessorWrapper, Tokenizer, TruncationDirection,
+    TruncationParams, truncate_encodings,
 };
 
 use super::excerpt::{Excerpt, Kinds};
@@ -15,15 +15,19 @@ use crate::panics;
 
 /// Nearly all prose has fewer bytes than this for each token, so that the first excerpt is enough.
 const BYTES_PER_TOKEN: usize = 7;
-/// How a word begins to be divided can depend on how it ends. A word is read to its end, up to this many bytes.
+/// How a word is divided at its start can depend on its end. So a word is read whole, up to this many bytes.
 const LONGEST_WORD: usize = 16 << 10;
 /// How many tokens are read beyond those that are kept, since the excerpt's edge can change the last ones.
 const LEAST_MARGIN: usize = 128;
+/// Two texts that both have more tokens than this are compared by their bytes.
+const MOST_COUNTED: usize = 16 << 10;
 /// How many bytes of memory the tokenizer takes for each byte of text, at worst.
 const MEMORY_TO_TOKENIZE: usize = 400;
 
 pub(super) struct Encoder {
     tokenizer: Tokenizer,
+    /// Adds the special tokens. It is kept out of the tokenizer, since each use also trims the offsets.
+    template: Option<PostProcessorWrapper>,
     gives_type_ids: bool,
     max_tokens: usize,
     /// Which end of a long text is cut off, unless the request says.
@@ -32,11 +36,14 @@ pub(super) struct Encoder {
     kinds: Kinds,
 }
 
-/// A text's tokens, without special ones. Those of a long text stop soon after the model's limit.
+/// A text's tokens, without special ones. Those of a long text stop one past the model's limit.
 pub(super) struct Tokens<'a> {
-    encoding: Encoding,
+    text: &'a str,
     excerpt: Excerpt<'a>,
+    encoding: Encoding,
     side: Side,
+    /// The request's own limit on this text's tokens.
+    limit: usize,
     is_truncated: bool,
 }
 
@@ -51,21 +58,15 @@ pub(super) struct Sequence {
 
 impl Encoder {
     pub fn new(loaded: Loaded, max_tokens: usize, side: Side) -> Self {
-        let Loaded { tokenizer, gives_type_ids, .. } = loaded;
+        let Loaded { mut tokenizer, gives_type_ids, .. } = loaded;
+        let template = tokenizer.get_post_processor().cloned();
+        tokenizer.with_post_processor(None::<PostProcessorWrapper>);
         let margin = match tokenizer.get_model() {
-            ModelWrapper::WordPiece(model) => {
-                LEAST_MARGIN.max(model.max_input_chars_per_word.saturating_add(1))
-            }
-            _ => LEAST_MARGIN,
+            ModelWrapper::WordPiece(model) => model.max_input_chars_per_word.saturating_add(1),
+            _ => 0,
         };
-        Self {
-            tokenizer,
-            gives_type_ids,
-            max_tokens,
-            side,
-            margin: margin.min(LONGEST_WORD),
-            kinds: Kinds::default(),
-        }
+        let margin = margin.clamp(LEAST_MARGIN, LONGEST_WORD);
+        Self { tokenizer, template, gives_type_ids, max_tokens, side, margin, kinds: Kinds::default() }
     }
 
     pub fn tokenizer(&self) -> &Tokenizer {
@@ -78,26 +79,28 @@ impl Encoder {
 
     /// The model's input for one text.
     pub fn encode(&self, text: &str, side: Option<Side>, run: &Run) -> Result<Sequence, RunError> {
-        self.sequence(&self.tokenize(text, side, run)?, None)
+        self.sequence(&self.tokenize(text, side, run)?, None, run)
     }
 
     pub fn tokenize<'a>(&self, text: &'a str, side: Option<Side>, run: &Run) -> Result<Tokens<'a>, RunError> {
-        let side = side.unwrap_or(self.side);
-        let mut size = (self.max_tokens + self.margin) * BYTES_PER_TOKEN;
+        self.read(text, self.max_tokens + 1, side.unwrap_or(self.side), run)
+    }
+
+    /// The first `count` tokens of the whole text, or the last if it is cut at the left.
+    fn read<'a>(&self, text: &'a str, count: usize, side: Side, run: &Run) -> Result<Tokens<'a>, RunError> {
+        let mut size = (count + self.margin) * BYTES_PER_TOKEN;
         let mut excerpt = Excerpt::unbroken(text, size, side);
         loop {
             run.check_stop()?;
             let bytes = excerpt.text.len();
             let _memory =
                 (bytes > LONGEST_WORD).then(|| run.reserve(|| bytes * MEMORY_TO_TOKENIZE)).transpose()?;
-            let encoding = guarded(|| self.tokenizer.encode(&*excerpt.text, false))?;
-            let wanted = self.through_last_word(&encoding, side);
-            let is_settled = encoding.len() >= self.max_tokens + self.margin
-                && (wanted < encoding.len() || size >= LONGEST_WORD);
+            let mut encoding = guarded(|| self.tokenizer.encode(&*excerpt.text, false))?;
+            let is_settled = encoding.len() >= count + self.margin
+                && (size >= LONGEST_WORD || !ends_in_the_edge_word(&encoding, count, side));
             if excerpt.is_complete || is_settled {
-                let mut tokens = Tokens { encoding, excerpt, side, is_truncated: false };
-                tokens.truncate(wanted);
-                return Ok(tokens);
+                truncate(&mut encoding, count, side);
+                return Ok(Tokens { text, excerpt, encoding, side, limit: usize::MAX, is_truncated: false });
             }
             size = if size < LONGEST_WORD { LONGEST_WORD } else { size.saturating_mul(4) };
             let kind_of = |character| self.kinds.of(&self.tokenizer, character);
@@ -105,64 +108,94 @@ impl Encoder {
         }
     }
 
-    /// How many tokens there are up to the end of the word that reaches the limit. The library stops there,
-    /// and that count decides which of two long texts keeps the odd token.
-    fn through_last_word(&self, encoding: &Encoding, side: Side) -> usize {
-        let words = encoding.get_word_ids();
-        let Some(spare) = words.len().checked_sub(self.max_tokens) else { return words.len() };
-        self.max_tokens
-            + match side {
-                Side::Right => words[self.max_tokens..]
-                    .iter()
-                    .take_while(|&&word| word == words[self.max_tokens - 1])
-                    .count(),
-                Side::Left => words[..spare].iter().rev().take_while(|&&word| word == words[spare]).count(),
-            }
-    }
-
     /// Cuts the tokens to fit, taking from the longer text first, and adds the special ones.
-    pub fn sequence(&self, first: &Tokens<'_>, second: Option<&Tokens<'_>>) -> Result<Sequence, RunError> {
-        let room = self.max_tokens.saturating_sub(special_token_count(&self.tokenizer, second.is_some()));
+    pub fn sequence(
+        &self,
+        first: &Tokens<'_>,
+        second: Option<&Tokens<'_>>,
+        run: &Run,
+    ) -> Result<Sequence, RunError> {
+        let special = self.template.as_ref().map_or(0, |template| template.added_tokens(second.is_some()));
+        let room = self.max_tokens.saturating_sub(special);
         let parts = || std::iter::once(first).chain(second);
         let is_truncated = parts().any(|part| part.is_truncated)
             || parts().map(|part| part.encoding.len()).sum::<usize>() > room;
-        let encoding = guarded(|| {
-            let limit =
-                TruncationParams { max_length: room, direction: direction(first.side), ..Default::default() };
-            let (mut first, mut second) =
-                truncate_encodings(first.encoding.clone(), second.map(|part| part.encoding.clone()), &limit)?;
-            for part in std::iter::once(&mut first).chain(&mut second) {
-                part.take_overflowing();
-            }
-            self.tokenizer.post_process(first, second, true)
-        })?;
+
+        // Two long texts get half the room each, and the longer gets the odd token. Both were read only up to
+        // the limit, so they look equally long, and the library would give that token to the second.
+        let is_tied = room % 2 == 1 && parts().all(|part| part.encoding.len() > self.max_tokens);
+        let mut pair = second.map(|second| second.encoding.clone());
+        if let (true, Some(second), Some(pair)) = (is_tied, second, &mut pair)
+            && self.is_longer(first, second, run)?
+        {
+            truncate(pair, self.max_tokens, second.side);
+        }
+        let encoding = guarded(|| self.join(first.encoding.clone(), pair, room, first.side))?;
+
         let in_first = encoding.get_sequence_ids().into_iter().zip(encoding.get_special_tokens_mask());
         let spans = in_first.zip(encoding.get_offsets()).map(|((text, &is_special), &offsets)| {
             (text == Some(0) && is_special == 0).then(|| first.excerpt.locate(offsets))
         });
-        Ok(Sequence {
-            ids: encoding.get_ids().to_vec(),
-            type_ids: if self.gives_type_ids {
-                encoding.get_type_ids().to_vec()
-            } else {
-                vec![0; encoding.len()]
-            },
-            spans: spans.collect(),
-            is_truncated,
-        })
+        let type_ids =
+            if self.gives_type_ids { encoding.get_type_ids().to_vec() } else { vec![0; encoding.len()] };
+        Ok(Sequence { ids: encoding.get_ids().to_vec(), type_ids, spans: spans.collect(), is_truncated })
+    }
+
+    fn join(
+        &self,
+        first: Encoding,
+        second: Option<Encoding>,
+        room: usize,
+        side: Side,
+    ) -> tokenizers::Result<Encoding> {
+        let limit = TruncationParams { max_length: room, direction: direction(side), ..Default::default() };
+        let (mut first, mut second) = truncate_encodings(first, second, &limit)?;
+        for part in std::iter::once(&mut first).chain(&mut second) {
+            part.take_overflowing();
+        }
+        match &self.template {
+            Some(template) => template.process(first, second, true),
+            None => self.tokenizer.post_process(first, second, true),
+        }
+    }
+
+    /// Reads both texts until one of them ends.
+    fn is_longer(&self, first: &Tokens<'_>, second: &Tokens<'_>, run: &Run) -> Result<bool, RunError> {
+        let mut most = self.max_tokens;
+        while most < MOST_COUNTED {
+            most = (most * 4).min(MOST_COUNTED);
+            let count = |part: &Tokens<'_>| {
+                self.read(part.text, most.min(part.limit), part.side, run).map(|read| read.encoding.len())
+            };
+            let (in_first, in_second) = (count(first)?, count(second)?);
+            if in_first.min(in_second) < most {
+                return Ok(in_first > in_second);
+            }
+        }
+        Ok(first.text.len() > second.text.len())
     }
 }
 
 impl Tokens<'_> {
-    pub fn truncate(&mut self, length: usize) {
-        self.is_truncated |= self.encoding.len() > length;
-        self.encoding.truncate(length, 0, direction(self.side));
-        self.encoding.take_overflowing();
+    pub fn limit_to(&mut self, limit: usize) {
+        self.limit = limit;
+        self.is_truncated = self.encoding.len() > limit;
+        truncate(&mut self.encoding, limit, self.side);
     }
 }
 
-pub(super) fn special_token_count(tokenizer: &Tokenizer, is_pair: bool) -> usize {
-    tokenizer.get_post_processor().map_or(0, |template| template.added_tokens(is_pair))
+/// Whether the last of the `count` tokens to keep belongs to the word at which the excerpt was cut.
+fn ends_in_the_edge_word(encoding: &Encoding, count: usize, side: Side) -> bool {
+    let words = encoding.get_word_ids();
+    match side {
+        Side::Right => words.get(count - 1) == words.last(),
+        Side::Left => words.get(words.len() - count) == words.first(),
+    }
+}
+
+fn truncate(encoding: &mut Encoding, length: usize, side: Side) {
+    encoding.truncate(length, 0, direction(side));
+    encoding.take_overflowing();
 }
 
 fn direction(side: Side) -> TruncationDirection {

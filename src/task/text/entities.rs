@@ -82,31 +82,24 @@ impl Tagger {
             _ => false,
         };
         let mut characters = CharacterCounter { text, byte: 0, count: 0 };
-        let rows = sequence.ids.iter().zip(&sequence.spans).zip(logits.chunks_exact(self.labels.len()));
-        let piece =
-            |(index, ((&id, span), logits)): (usize, ((&u32, &Option<std::ops::Range<usize>>), &[f32]))| {
-                let span = span.as_ref()?;
-                let (first, last) = (text.floor_char_boundary(span.start), text.ceil_char_boundary(span.end));
-                let (start, end) = (characters.before(first), characters.before(last));
-                let is_unknown = Some(id) == self.unknown_id;
-                let token =
-                    if is_unknown { text[first..last].to_owned() } else { tokenizer.id_to_token(id)? };
-                let continues_word = if marks_subwords {
-                    token.chars().count() != end - start
-                } else {
-                    start > 0 && !text[..first].ends_with(' ') && !text[first..].starts_with(' ')
-                };
-                let scores = activate(Activation::Softmax, logits);
-                Some(Piece {
-                    text: token,
-                    scores,
-                    start,
-                    end,
-                    index,
-                    continues_word: continues_word && !is_unknown,
-                })
+        let mut pieces = Vec::new();
+        for (index, logits) in logits.chunks_exact(self.labels.len()).enumerate() {
+            let (id, Some(span)) = (sequence.ids[index], &sequence.spans[index]) else { continue };
+            // Where a tokenizer trims a space from a span, it trims one byte and means one character.
+            let last = text.floor_char_boundary(span.end);
+            let first = text.ceil_char_boundary(span.start).min(last);
+            let (start, end) = (characters.before(first), characters.before(last));
+            let known = tokenizer.id_to_token(id).filter(|_| Some(id) != self.unknown_id);
+            let continues_word = match &known {
+                None => false,
+                Some(token) if marks_subwords => token.chars().count() != end - start,
+                Some(_) => start > 0 && !text[..first].ends_with(' ') && !text[first..].starts_with(' '),
             };
-        rows.enumerate().filter_map(piece).collect()
+            let text = known.unwrap_or_else(|| text[first..last].to_owned());
+            let scores = activate(Activation::Softmax, logits);
+            pieces.push(Piece { text, scores, start, end, index, continues_word });
+        }
+        pieces
     }
 
     fn label(&self, piece: &Piece) -> &str {

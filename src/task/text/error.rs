@@ -1,6 +1,7 @@
 //! Why a model cannot be given a text task.
 
 use crate::contract::TaskName;
+use crate::task::labels::LabelsError;
 
 #[derive(Debug, thiserror::Error)]
 pub enum TextError {
@@ -26,6 +27,8 @@ pub enum TextError {
     Setting { field: &'static str, why: String },
     #[error("the model does not suit the task: {0}")]
     Unsuitable(String),
+    #[error(transparent)]
+    Labels(#[from] LabelsError),
 }
 
 impl TextError {

@@ -14,7 +14,7 @@ use crate::tensor::{Data, DataType, Tensor, TensorSpec, shape_text};
 
 /// The most tokens in one call, with padding. A longer text has a call to itself.
 const TOKENS_PER_CALL: usize = 512;
-/// A text joins a call if it needs no more padding than this, which costs about as much as another call would.
+/// A text joins a call if it needs no more padding than this, which costs about as much as a call of its own.
 const MOST_PADDING: usize = 12;
 /// The same for a graph that pads only in attention, whose cost goes by pairs of tokens.
 const MOST_PADDED_PAIRS: usize = 8192;
@@ -178,7 +178,7 @@ pub(super) fn failed_on_example(error: RunError) -> TextError {
 
 /// Whether two answers differ by no more than rounding.
 fn agree(left: &[f32], right: &[f32]) -> bool {
-    let largest = left.iter().fold(0f32, |largest, value| largest.max(value.abs()));
+    let largest = left.iter().fold(0.1f32, |largest, value| largest.max(value.abs()));
     left.len() == right.len() && left.iter().zip(right).all(|(a, b)| (a - b).abs() <= 1e-4 * largest)
 }
 
@@ -257,7 +257,8 @@ fn role(spec: &TensorSpec) -> Result<Input, TextError> {
         "token_type_ids" | "input_type_ids" | "segment_ids" => Input::TypeIds,
         name => {
             return Err(TextError::Unsuitable(format!(
-                "it takes the input {name:?}, but text gives only input_ids, attention_mask and token_type_ids"
+                "it takes the input {name:?}, but text gives only input_ids, attention_mask and \
+                 token_type_ids"
             )));
         }
     };

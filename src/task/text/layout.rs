@@ -7,7 +7,6 @@ use serde_json::Value;
 
 use super::TextError;
 use super::files::{Document, Folder, class_name};
-use crate::contract::TaskName;
 
 pub(super) const MODULES: &str = "modules.json";
 
@@ -91,27 +90,6 @@ impl Layout {
 
     pub fn is_cross_encoder(&self) -> bool {
         self.sentence_model.json["model_type"] == "CrossEncoder"
-    }
-
-    pub fn likely_task(&self) -> Option<TaskName> {
-        let has_one_label = self.config.json["id2label"].as_object().is_some_and(|labels| labels.len() == 1);
-        let is_classifier = self.architecture().ends_with("ForSequenceClassification");
-        let is_regression = self.config.json["problem_type"] == "regression" && !self.is_cross_encoder();
-        let has_tokenizer =
-            ["tokenizer.json", "vocab.txt"].iter().any(|file| self.folder.path().join(file).exists());
-        if self.has_pooling() {
-            Some(if self.is_cross_encoder() { TaskName::TextRanking } else { TaskName::TextEmbedding })
-        } else if is_classifier && has_one_label && !is_regression {
-            Some(TaskName::TextRanking)
-        } else if is_classifier {
-            Some(TaskName::TextClassification)
-        } else if self.architecture().ends_with("ForTokenClassification") {
-            Some(TaskName::TokenClassification)
-        } else {
-            let is_bare_encoder =
-                self.architecture().ends_with("Model") && !self.architecture().ends_with("HeadModel");
-            (has_tokenizer && is_bare_encoder).then_some(TaskName::TextEmbedding)
-        }
     }
 }
 

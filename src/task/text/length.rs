@@ -1,9 +1,8 @@
 //! How many tokens a model reads, and which end of a longer text is cut off.
 
-use tokenizers::Tokenizer;
+use tokenizers::{PostProcessor, Tokenizer};
 
 use super::TextError;
-use super::encoder::special_token_count;
 use super::layout::Layout;
 use crate::contract::TaskName;
 use crate::model::Side;
@@ -37,7 +36,8 @@ pub(super) fn max_tokens(
             )?
         }
     };
-    let special = special_token_count(tokenizer, wanted.name == TaskName::TextRanking);
+    let is_pair = wanted.name == TaskName::TextRanking;
+    let special = tokenizer.get_post_processor().map_or(0, |template| template.added_tokens(is_pair));
     if stated.value <= special {
         let why =
             format!("is {} in {}, but the special tokens alone take {special}", stated.value, stated.origin);

@@ -1,8 +1,8 @@
 //! The text tasks, whose answers are those of sentence-transformers and transformers.
 //!
-//! When a model is loaded, `layout` finds its files, and `tokenizer`, `length`, `prompts` and `head` each read
-//! their settings from them. A request then goes through `encoder` to tokens, through `graph` to the model's
-//! output, and through the head to an answer. `task` takes it along that way.
+//! When a model is loaded, `layout` finds its files, and `tokenizer`, `length`, `prompts` and `head` read
+//! their settings from them. For each request, `task` has `encoder` turn the texts into tokens, `graph` run the
+//! model on those, and the head turn its output into answers.
 
 mod embedding;
 mod encoder;
@@ -19,8 +19,6 @@ mod prompts;
 mod scores;
 mod task;
 mod tokenizer;
-
-use std::path::Path;
 
 pub use error::TextError;
 
@@ -41,11 +39,6 @@ use crate::task::settings::Settings;
 
 /// Makes [`EXAMPLE`] need padding when the two share a call.
 const LONGER_EXAMPLE: &str = "Another text, with 12 more words in it: it is longer than the first (by far)!";
-
-/// The text task that a model's files point to, if any.
-pub fn suggest(folder: &Path) -> Option<TaskName> {
-    Layout::read(folder).ok()?.likely_task()
-}
 
 pub(super) fn open(wanted: Wanted<'_>, options: &model::Options) -> Result<Model, TaskError> {
     refuse_foreign_settings(wanted)?;

@@ -1,13 +1,15 @@
 //! From a classifier's or ranker's logits to scores, and the labels that they belong to.
 
-use std::collections::BTreeMap;
 use std::path::Path;
+
+use serde_json::Value;
 
 use super::TextError;
 use super::files::class_name;
 use super::layout::Layout;
 use crate::contract::Activation;
-use crate::task::settings::{Settings, Stated};
+use crate::task::labels::Labels;
+use crate::task::settings::{SPEC, Settings, Stated};
 
 /// As transformers' pipeline chooses it.
 pub(super) fn classifier_activation(
@@ -51,36 +53,21 @@ pub(super) fn labels(
     settings: &mut Settings,
 ) -> Result<Vec<String>, TextError> {
     let stated = match in_spec {
-        Some(file) => {
-            let text = std::fs::read_to_string(file)
-                .map_err(|why| TextError::unreadable("the file of labels", why))?;
-            let lines = text.trim_start_matches('\u{feff}').trim_end().lines();
-            Stated::new(lines.map(|line| line.trim().to_owned()).collect(), "the spec")
-        }
+        Some(file) => Stated::new(Labels::read(file)?, SPEC),
         None => labels_in_config(layout, count)?,
     };
-    let labels: Vec<String> = stated.value;
-    if labels.len() != count {
-        let why =
-            format!("has {} labels in {}, but the model gives {count} scores", labels.len(), stated.origin);
-        return Err(TextError::Setting { field: "labels", why });
-    }
-    let more = if count > 10 { format!(" and {} more", count - 10) } else { String::new() };
-    settings.note("labels", labels[..count.min(10)].join(", ") + &more, &stated.origin);
-    Ok(labels)
+    let labels = stated.value.fitted(Some(count), &stated.origin)?;
+    settings.note("labels", &labels, &stated.origin);
+    Ok((0..count).map(|class| labels.of(class).into_owned()).collect())
 }
 
-fn labels_in_config(layout: &Layout, count: usize) -> Result<Stated<Vec<String>>, TextError> {
-    match layout.config.get::<BTreeMap<usize, String>>("id2label")? {
-        Some(stated) if stated.value.keys().copied().eq(0..stated.value.len()) => {
-            Ok(stated.map(|labels| labels.into_values().collect()))
-        }
-        Some(stated) => {
-            Err(TextError::unreadable(&stated.origin, "`id2label` is not numbered from 0 without gaps"))
-        }
+fn labels_in_config(layout: &Layout, count: usize) -> Result<Stated<Labels>, TextError> {
+    match layout.config.get::<Value>("id2label")? {
+        Some(Stated { value, origin }) => Ok(Stated::new(Labels::from_json(&value, &origin)?, origin)),
         // transformers leaves `id2label` out of the file when the labels have its default names.
         None if layout.architecture().ends_with("Classification") => {
-            Ok(Stated::new((0..count).map(|index| format!("LABEL_{index}")).collect(), &layout.config.name))
+            let names = (0..count).map(|index| format!("LABEL_{index}"));
+            Ok(Stated::new(Labels::Listed(names.collect()), &layout.config.name))
         }
         None => Err(TextError::Unstated {
             what: "what its labels are",

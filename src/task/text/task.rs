@@ -13,7 +13,7 @@ use crate::task::names;
 use crate::task::scores::{activate, best};
 use crate::tensor::{Data, Interface, Tensor};
 
-/// How many texts are tokenized and sorted at a time, so that a large request's tokens are never all in memory.
+/// How many texts are tokenized and sorted at a time, which bounds the memory for their tokens.
 const TEXTS_AT_ONCE: usize = 256;
 
 pub(super) const EXAMPLE: &str = "A short text.";
@@ -153,8 +153,8 @@ impl TextTask {
                 let query = self.encoder.tokenize(&query, side, run)?;
                 for (_, text) in with_one_query {
                     let mut text = self.encoder.tokenize(text, side, run)?;
-                    text.truncate(options.max_tokens_per_text.unwrap_or(usize::MAX));
-                    sequences.push(self.encoder.sequence(&query, Some(&text))?);
+                    text.limit_to(options.max_tokens_per_text.unwrap_or(usize::MAX));
+                    sequences.push(self.encoder.sequence(&query, Some(&text), run)?);
                 }
             }
         }
@@ -162,7 +162,8 @@ impl TextTask {
             let number = options.first_row + index;
             if sequence.is_truncated && options.refuse_long_text {
                 return Err(RunError::Input(format!(
-                    "text {number} is longer than the {} tokens that the model reads; shorten it, or allow truncation",
+                    "text {number} is longer than the {} tokens that the model reads; shorten it, or allow \
+                     truncation",
                     self.encoder.max_tokens()
                 )));
             }
