@@ -72,9 +72,10 @@ def graph(task, shape=("texts", "tokens"), datatype=TensorProto.INT64, seed=0) -
 
 def modules(*kinds) -> list[dict]:
     """modules.json, for a transformer and then these modules."""
-    paths = ["", *(f"{number}_{kind}" for number, kind in enumerate(kinds, 1))]
-    pairs = zip(paths, ["Transformer", *kinds], strict=True)
-    return [{"path": path, "type": f"sentence_transformers.models.{kind}"} for path, kind in pairs]
+    return [
+        {"name": str(n), "path": f"{n}_{kind}" if n else "", "type": f"sentence_transformers.models.{kind}"}
+        for n, kind in enumerate(["Transformer", *kinds])
+    ]
 
 
 def model_files(task) -> dict:
