@@ -61,6 +61,18 @@ pub fn tflite_metadata(path: &Path, signature: Option<&str>) -> Result<TfliteMet
     Builder::default().outcome(tflite::metadata::read(&bytes, signature))
 }
 
+/// The signatures that a model has. Only a SavedModel and a TFLite file can have any.
+pub fn signature_names(path: &Path) -> Result<Vec<String>, ConvertError> {
+    match recognise(path)? {
+        Format::SavedModel => tensorflow::signature_names(path),
+        Format::Tflite => {
+            let bytes = std::fs::read(path).map_err(ConvertError::io(path))?;
+            Builder::default().outcome(tflite::signature_names(&bytes))
+        }
+        _ => Ok(Vec::new()),
+    }
+}
+
 fn build(read: impl FnOnce(&mut Builder) -> Lowered<()>) -> Result<pb::ModelProto, ConvertError> {
     let mut b = Builder::default();
     let read = read(&mut b);

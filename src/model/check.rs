@@ -145,6 +145,9 @@ pub fn verify_arrays(
         array.map(|array| narrowed(array, spec.datatype))
     };
     let inputs: Vec<_> = interface.inputs.iter().map(|spec| take("in", spec)).collect();
+    let optional = model
+        .defaults()
+        .and_then(|defaults| defaults.complete(defaults.specs.iter().map(|spec| take("in", spec)).collect()));
     let expected: Vec<_> = interface.outputs.iter().map(|spec| take("out", spec)).collect();
 
     let unfit = |what: String| {
@@ -169,7 +172,7 @@ pub fn verify_arrays(
         return Err(unfit("it records no output".to_owned()));
     }
 
-    let inputs: Vec<_> = inputs.into_iter().flatten().collect();
+    let inputs: Vec<_> = inputs.into_iter().flatten().chain(optional.into_iter().flatten()).collect();
     let report = match criteria.min_agreement {
         Some(needed) => {
             Report::Rows { reached: count_rows(model, &inputs, &expected, tolerance, run)?, needed }

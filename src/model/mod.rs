@@ -25,7 +25,7 @@ use crate::contract::{EngineChoice, TaskName};
 use crate::convert::ConvertError;
 use crate::engine::{Engine, EngineError, Kind, Run, candidates};
 use crate::memory::{self, Shortage};
-use crate::onnx::{Graph, OnnxError, Profile, Signature};
+use crate::onnx::{Defaults, Graph, OnnxError, Profile, Signature};
 pub use crate::tensor::shape_text;
 use crate::tensor::{Interface, Tensor, TensorSpec};
 
@@ -139,7 +139,8 @@ impl Model {
     }
 
     /// Loads a graph into one engine and tries it, since some gaps show only when it runs.
-    pub fn on(kind: Kind, graph: Graph, threads: usize) -> Result<Self, EngineError> {
+    pub fn on(kind: Kind, mut graph: Graph, threads: usize) -> Result<Self, EngineError> {
+        graph.take_defaults();
         let model = Self {
             signature: graph.signature.clone(),
             profile: graph.profile(),
@@ -173,6 +174,11 @@ impl Model {
     /// What callers see: the task's tensors if there is a task, and otherwise the graph's.
     pub fn interface(&self) -> &Interface {
         self.task().map_or(&self.signature.interface, Task::interface)
+    }
+
+    /// The inputs that a caller may leave out. One who gives any passes them all, after the interface's own.
+    pub fn defaults(&self) -> Option<&Defaults> {
+        Some(&self.signature.defaults).filter(|defaults| !defaults.specs.is_empty() && self.task.is_none())
     }
 
     pub fn engine(&self) -> &'static str {
@@ -255,11 +261,14 @@ impl Model {
     ) -> Result<(Vec<Tensor>, State), EngineError> {
         let _listed = self.runs.enter(run);
         run.check_stop()?;
+        // A model has either defaults or state, and never both.
+        let rest = match &self.signature.defaults.values[..] {
+            defaults @ [_, ..] if inputs.len() == self.signature.interface.inputs.len() => defaults,
+            _ => &state.0,
+        };
         // An engine reports a stop as it would any failure.
-        let mut outputs = self
-            .engine
-            .run(inputs, &state.0, run)
-            .map_err(|error| run.check_stop().err().unwrap_or(error))?;
+        let mut outputs =
+            self.engine.run(inputs, rest, run).map_err(|error| run.check_stop().err().unwrap_or(error))?;
         let next = outputs.split_off(self.signature.interface.outputs.len());
         if !self.has_answered.load(Ordering::Relaxed) {
             self.has_answered.store(true, Ordering::Relaxed);
@@ -269,14 +278,17 @@ impl Model {
 
     fn validate(&self, inputs: &[Tensor]) -> Result<(), RunError> {
         let specs = &self.interface().inputs;
-        if inputs.len() != specs.len() {
+        let optional = self.defaults().map_or(&[][..], |defaults| &defaults.specs);
+        if inputs.len() != specs.len() && inputs.len() != specs.len() + optional.len() {
             return Err(RunError::Input(format!(
                 "the model takes {} inputs, not {}",
                 specs.len(),
                 inputs.len()
             )));
         }
-        let Some((spec, tensor)) = specs.iter().zip(inputs).find(|(spec, tensor)| !fits(spec, tensor)) else {
+        let Some((spec, tensor)) =
+            specs.iter().chain(optional).zip(inputs).find(|(spec, tensor)| !fits(spec, tensor))
+        else {
             return Ok(());
         };
         Err(RunError::Input(format!(

@@ -1,5 +1,6 @@
 //! ONNX's schema, and what modelet reads from a graph whichever engine runs it.
 
+mod defaults;
 pub mod editable;
 mod external;
 mod inline;
@@ -17,6 +18,7 @@ use bytes::Bytes;
 use prost::Message;
 pub use tract_onnx::pb;
 
+pub use defaults::Defaults;
 pub use external::external_files;
 pub use inline::inline_functions;
 pub use profile::Profile;

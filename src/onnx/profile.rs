@@ -37,7 +37,9 @@ impl Profile {
             operators,
             weight_bytes: initializers.chain(in_nodes).map(size).fold(0, usize::saturating_add),
             row_elements,
-            rows_are_independent: signature.state.is_empty() && rows::are_independent(model, inputs),
+            rows_are_independent: signature.state.is_empty()
+                && signature.defaults.specs.is_empty()
+                && rows::are_independent(model, inputs),
         }
     }
 }

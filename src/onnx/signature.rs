@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use super::pb::tensor_proto::DataType as OnnxType;
 use super::pb::tensor_shape_proto::dimension::Value as Extent;
 use super::tensor::{self, datatype};
-use super::{OnnxError, pb};
+use super::{Defaults, OnnxError, pb};
 use crate::tensor::{DataType, Interface, Quantization, Tensor, TensorSpec};
 
 /// Model metadata: `{"TENSOR": {"scale": 0.5, "zeroPoint": 3}}`.
@@ -24,6 +24,8 @@ const GUESSES: [(usize, usize); 4] = [(1, 8), (1, 64), (1, 224), (512, 1)];
 #[derive(Clone, Debug)]
 pub struct Signature {
     pub interface: Interface,
+    /// Empty until [`super::Graph::take_defaults`]. An engine takes them after the interface's inputs.
+    pub defaults: Defaults,
     pub state: Vec<Variable>,
     pub metadata: BTreeMap<String, String>,
 }
@@ -65,11 +67,11 @@ impl Signature {
         let state =
             pairs.into_iter().map(|pair| take_variable(graph, pair, folder)).collect::<Result<_, _>>()?;
         let metadata = model.metadata_props.iter().map(|entry| (entry.key.clone(), entry.value.clone()));
-        Ok(Self { interface, state, metadata: metadata.collect() })
+        Ok(Self { interface, defaults: Defaults::default(), state, metadata: metadata.collect() })
     }
 
     pub fn input_names(&self) -> impl Iterator<Item = &str> {
-        let visible = self.interface.inputs.iter().map(|spec| spec.name.as_str());
+        let visible = self.interface.inputs.iter().chain(&self.defaults.specs).map(|spec| spec.name.as_str());
         visible.chain(self.state.iter().map(|variable| variable.input.as_str()))
     }
 
@@ -90,6 +92,7 @@ impl Signature {
                 None => vec![rows, extent],
             });
             visible
+                .chain(self.defaults.values.iter().map(|value| value.shape().to_vec()))
                 .chain(self.state.iter().map(|variable| variable.initial.shape().to_vec()))
                 .collect::<Vec<_>>()
         }));
@@ -145,7 +148,7 @@ fn take_variable(
     Ok(Variable { input, output, initial })
 }
 
-fn spec(info: &pb::ValueInfoProto) -> Result<TensorSpec, OnnxError> {
+pub(super) fn spec(info: &pb::ValueInfoProto) -> Result<TensorSpec, OnnxError> {
     let refuse = |why: String| OnnxError::Tensor { name: info.name.clone(), why };
     let declared = info.r#type.as_ref().ok_or_else(|| refuse("the graph declares no type for it".into()))?;
     let Some(pb::type_proto::Value::TensorType(tensor)) = &declared.value else {

@@ -6,6 +6,10 @@ use http::StatusCode;
 
 pub type Result<T, E = ApiError> = std::result::Result<T, E>;
 
+/// The end of a message for a caller who sends a file or a text where the model takes numbers.
+pub const NEEDS_A_TASK: &str =
+    "; a model takes pictures or text only if it is served with a `task`, such as image-classification";
+
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum ApiError {
     #[error("{0}")]

@@ -1,4 +1,4 @@
-//! Seeded fuzzing of the three request readers. `MODELET_FUZZ_ROUNDS` makes it run longer.
+//! Seeded fuzzing of the request readers. `MODELET_FUZZ_ROUNDS` makes it run longer.
 
 use fastrand::Rng;
 use prost::Message;
@@ -8,8 +8,11 @@ use super::grpc::pb::model_infer_request::{InferInputTensor, InferRequestedOutpu
 use super::grpc::{self, pb};
 use super::inference::inputs::Inputs;
 use super::inference::request::Request;
-use super::rest::{v1, v2};
+use super::rest::{cohere, huggingface, openai, v1, v2};
 use super::wire::held_bytes;
+use super::wire::json::find_string;
+use crate::contract::TaskName;
+use crate::task::names;
 use crate::tensor::{DataType, Interface, TensorSpec};
 
 const MAX_BYTES: usize = 2048;
@@ -20,6 +23,10 @@ const FRAGMENTS: &[&[u8]] = &[
     b"1e999", b"18446744073709551615", b"4294967296", b"\xef\xbb\xbf", b"\xe7\x8c\xab", b"\"data\":", b"\"shape\":[",
     b"{\"b64\":\"", b"\xff\xff\xff\xff", b"\xff\xff\xff\xff\xff\xff\xff\xff\xff\x01", b"\x00", b"\x2a\x00", b"\x3a\x00",
 ];
+
+fn rounds() -> usize {
+    std::env::var("MODELET_FUZZ_ROUNDS").map_or(600, |rounds| rounds.parse().unwrap())
+}
 
 fn mutate(seed: &[u8], rng: &mut Rng) -> Vec<u8> {
     let mut bytes = seed.to_vec();
@@ -57,14 +64,13 @@ fn fuzz(
     seeds: impl Fn(DataType) -> Vec<Vec<u8>>,
     read: impl Fn(&[u8], &Interface, Inputs) -> Result<Request>,
 ) {
-    let rounds = std::env::var("MODELET_FUZZ_ROUNDS").map_or(600, |rounds| rounds.parse().unwrap());
     let (mut rng, mut accepted) = (Rng::with_seed(1), 0);
     for &datatype in DataType::ALL {
         let interface = interface(datatype);
         let read = |body: &[u8]| read(body, &interface, Inputs::new(&interface.inputs, MAX_BYTES));
         for seed in seeds(datatype) {
             read(&seed).unwrap_or_else(|error| panic!("{}: {error}", seed.escape_ascii()));
-            for body in std::iter::repeat_with(|| mutate(&seed, &mut rng)).take(rounds) {
+            for body in std::iter::repeat_with(|| mutate(&seed, &mut rng)).take(rounds()) {
                 match read(&body) {
                     Ok(Request { inputs, .. }) => {
                         accepted += 1;
@@ -163,4 +169,56 @@ fn grpc_requests() {
     fuzz(seeds, |body, interface, inputs| {
         grpc::request::read_header(body).and_then(|_| grpc::request::read(body, &interface.outputs, inputs))
     });
+}
+
+/// Whatever is sent for a task, it is refused as the caller's mistake or gives a string for each row.
+fn fuzz_task(names: &[&str], seeds: &[&[u8]], read: impl Fn(&[u8], Inputs) -> Result<Request>) {
+    let like = interface(DataType::Bytes).outputs.remove(0);
+    let spec = |name: &&str| TensorSpec { name: (*name).to_owned(), shape: Some(vec![None]), ..like.clone() };
+    let (specs, mut rng) = (names.iter().map(spec).collect::<Vec<_>>(), Rng::with_seed(1));
+    let read = |body: &[u8]| read(body, Inputs::new(&specs, MAX_BYTES));
+    for seed in seeds {
+        read(seed).unwrap_or_else(|error| panic!("{}: {error}", seed.escape_ascii()));
+        for body in std::iter::repeat_with(|| mutate(seed, &mut rng)).take(10 * rounds()) {
+            match read(&body) {
+                Ok(Request { inputs, .. }) => {
+                    assert!(
+                        inputs.len() == specs.len() && inputs.iter().all(|input| input.shape().len() == 1)
+                    );
+                    assert!(inputs.iter().map(|input| held_bytes(input.data())).sum::<usize>() <= MAX_BYTES);
+                }
+                Err(error) => {
+                    assert!(matches!(error, ApiError::Invalid(_) | ApiError::TooLarge(_)), "{error}")
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn openai_and_cohere_requests() {
+    let embed = br#"{"model":"m","input":["a\u00e9",""],"encoding_format":"base64","dimensions":2}"#;
+    fuzz_task(&[names::TEXT], &[embed], |body, inputs| {
+        find_string(body, "model")?;
+        openai::read(body, inputs).map(|(_, request)| request)
+    });
+    let rank = br#"{"documents":["a",{"t":"b","u":[1]}],"query":"q","rank_fields":["t"],"return_documents":true,"top_n":1}"#;
+    fuzz_task(&[names::QUERY, names::TEXT], &[rank], |body, inputs| {
+        cohere::read(body, inputs).map(|(_, request)| request)
+    });
+}
+
+#[test]
+fn hugging_face_requests() {
+    let extras = huggingface::Extras { query: "top_k=2".to_owned(), boundary: Some("b".to_owned()) };
+    let read = |task, body: &[u8], inputs: Inputs| {
+        huggingface::request::read(body, &extras, task, inputs).map(|(_, request)| request)
+    };
+    let text =
+        br#"{"inputs":{"source_sentence":"a","sentences":["b"]},"parameters":{"ignore_labels":["O"]}}"#;
+    fuzz_task(&[names::TEXT], &[text], |body, inputs| read(TaskName::TextEmbedding, body, inputs));
+    let json = br#"{"inputs":["YQ==","data:image/png;base64,YQ"],"parameters":{"threshold":0.5}}"#;
+    let form = b"--b\r\nContent-Disposition: form-data; name=\"top_k\"\r\n\r\n3\r\n\
+                 --b\r\nContent-Disposition: form-data; name=\"a\"; filename=\"a.png\"\r\n\r\n\x89PNG\r\n--b--\r\n";
+    fuzz_task(&[names::IMAGE], &[json, form], |body, inputs| read(TaskName::ObjectDetection, body, inputs));
 }

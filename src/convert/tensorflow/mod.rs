@@ -24,6 +24,7 @@ use super::{Format, Options};
 use model::Model;
 use session::{Findings, Session};
 
+pub use model::signature_names;
 pub use operators::names as operators;
 
 const MAX_PASSES: usize = 32;

@@ -183,6 +183,13 @@ fn for_serving(model: proto::SavedModel) -> Result<proto::MetaGraph, ConvertErro
     plainest.ok_or_else(|| ConvertError::Selection("the SavedModel has no graph tagged \"serve\"".into()))
 }
 
+pub fn signature_names(path: &Path) -> Result<Vec<String>, ConvertError> {
+    let file = saved_model_folder(path)?.join(SAVED_MODEL);
+    let bytes = fs::read(&file).map_err(ConvertError::io(&file))?;
+    let meta = for_serving(proto::decode(bytes.into(), SAVED_MODEL)?)?;
+    Ok(meta.signatures.into_keys().filter(|name| !name.starts_with("__saved_model")).collect())
+}
+
 fn choose_signature<'a>(
     signatures: &'a BTreeMap<String, proto::Signature>,
     options: &Options,

@@ -74,6 +74,10 @@ fn port(name: &str, value: Value, declared: &Declared) -> Port {
     Port { name: name.to_owned(), value, quantization }
 }
 
+pub fn signature_names(bytes: &[u8]) -> Lowered<Vec<String>> {
+    Ok(Model::read(&File::new(bytes))?.signatures.iter().map(|signature| signature.name.clone()).collect())
+}
+
 fn choose_signature<'a>(model: &'a Model, wanted: Option<&str>) -> Lowered<Option<&'a Signature>> {
     let name = wanted.unwrap_or(DEFAULT_SIGNATURE);
     let found = model.signatures.iter().find(|signature| signature.name == name);

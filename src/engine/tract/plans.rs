@@ -39,7 +39,7 @@ impl Plans {
         drop(proto);
         let guesses = signature.guessed_shapes();
         let first = &guesses[0];
-        if guesses.len() == 1 && signature.state.is_empty() {
+        if guesses.len() == 1 && signature.state.is_empty() && signature.defaults.specs.is_empty() {
             return Ok(Self::Fixed(concrete_plan(model, first)?));
         }
         if profile.rows_are_independent && profile.row_elements.is_some() {

@@ -36,7 +36,7 @@ pub fn read(message: &[u8], outputs: &[TensorSpec], mut inputs: Inputs) -> Resul
     let mut request = Request { parameters: inputs.default_parameters(), ..Request::default() };
     let (mut tensors, mut raw) = (Vec::new(), Vec::new());
     // Keep one input more than the model takes, which is enough to report that there are too many.
-    let most = inputs.specs.len() + 1;
+    let most = inputs.specs().count() + 1;
     each(message, |number, payload| {
         match number {
             4 => read_parameter(payload, &mut request.parameters)?,
@@ -88,7 +88,9 @@ fn read_output(output: &[u8], specs: &[TensorSpec], request: &mut Request) -> Re
 }
 
 fn read_input(tensor: &[u8], raw: Option<&[u8]>, inputs: &mut Inputs) -> Result<()> {
-    let (mut name, mut datatype, mut shape, mut contents) = ("", "", Vec::new(), &[][..]);
+    const CONTENTS: u32 = 5;
+    let (mut name, mut datatype, mut shape, mut has_contents, mut negative) =
+        ("", "", Vec::new(), false, None);
     each(tensor, |number, mut payload| {
         match number {
             1 => name = text(payload)?,
@@ -96,25 +98,35 @@ fn read_input(tensor: &[u8], raw: Option<&[u8]>, inputs: &mut Inputs) -> Result<
             3 => {
                 while !payload.is_empty() && shape.len() <= MAX_RANK {
                     let extent = varint(&mut payload)? as i64;
-                    shape.push(
-                        usize::try_from(extent)
-                            .map_err(|_| invalid!("a size in a shape must be 0 or more, not {extent}"))?,
-                    );
+                    match usize::try_from(extent) {
+                        Ok(extent) => shape.push(extent),
+                        Err(_) => negative = Some(extent),
+                    }
                 }
             }
             4 => read_parameter(payload, &mut Parameters::default())?,
-            5 => contents = payload,
+            CONTENTS => has_contents |= !payload.is_empty(),
             _ => {}
         }
         Ok(())
     })?;
+    if let Some(extent) = negative {
+        return Err(invalid!("a size in its shape must be 0 or more, not {extent}").in_input(name));
+    }
     let input = inputs.declare(name, datatype, shape)?;
     match raw {
-        Some(raw) if contents.is_empty() => inputs.fill_raw(input, raw),
+        Some(raw) if !has_contents => inputs.fill_raw(input, raw),
         Some(_) => Err(invalid!("input {} has both contents and raw_input_contents", quote(name))),
         None => {
-            let data = read_contents(contents, input.datatype, &mut inputs.room);
-            inputs.fill(input, data.map_err(|error| error.in_input(name))?)
+            // Protobuf merges a message that comes in several pieces, so their values are appended.
+            let mut data = Data::zeros(input.datatype, 0);
+            each(tensor, |number, payload| match number {
+                CONTENTS => {
+                    read_contents(payload, &mut data, &mut inputs.room).map_err(|error| error.in_input(name))
+                }
+                _ => Ok(()),
+            })?;
+            inputs.fill(input, data)
         }
     }
 }
@@ -134,10 +146,11 @@ fn contents_field(datatype: DataType) -> (Option<u32>, &'static str) {
     }
 }
 
-fn read_contents(contents: &[u8], datatype: DataType, room: &mut Room) -> Result<Data> {
-    let (mut data, (wanted, field_name)) = (Data::zeros(datatype, 0), contents_field(datatype));
+fn read_contents(contents: &[u8], data: &mut Data, room: &mut Room) -> Result<()> {
+    let datatype = data.datatype();
+    let (wanted, field_name) = contents_field(datatype);
     let misplaced = || invalid!("{datatype} values belong in {field_name}");
-    each(contents, |number, payload| match &mut data {
+    each(contents, |number, payload| match &mut *data {
         _ if Some(number) != wanted => Err(misplaced()),
         Data::Bool(elements) => read_varints(payload, elements, room, |bits| Some(bits != 0)),
         Data::I8(elements) => read_varints(payload, elements, room, |bits| (bits as i32).try_into().ok()),
@@ -155,8 +168,7 @@ fn read_contents(contents: &[u8], datatype: DataType, room: &mut Room) -> Result
             room.take(string.held_bytes()).map(|()| elements.push(string))
         }
         Data::F16(_) | Data::Bf16(_) => Err(misplaced()),
-    })?;
-    Ok(data)
+    })
 }
 
 fn read_varints<T>(

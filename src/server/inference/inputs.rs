@@ -2,7 +2,8 @@
 
 use super::request::Parameters;
 use crate::model::Model;
-use crate::server::error::{Result, invalid, quote, quote_all};
+use crate::onnx::Defaults;
+use crate::server::error::{NEEDS_A_TASK, Result, invalid, quote, quote_all};
 use crate::server::wire::element::STRING_OVERHEAD;
 use crate::server::wire::nested::Room;
 use crate::server::wire::raw;
@@ -10,19 +11,18 @@ use crate::tensor::{Data, DataType, Tensor, TensorSpec, element_count};
 
 pub const MAX_RANK: usize = 32;
 
-/// Bounds the product of an empty tensor's other extents. It costs nothing to send, but a model may
-/// allocate by them.
-const MAX_EMPTY_SPAN: usize = 4096;
+/// An empty tensor costs nothing to send, but a model may allocate or loop by its other extents. So each that
+/// the caller chooses is at most this, and together they span no more than a request could hold.
+const MAX_EMPTY_EXTENT: usize = 1 << 16;
 
 /// What MLServer's codecs call a lone input.
 const UNNAMED_INPUT: &str = "input-1";
 
-/// The end of a message for a caller who sends a file or a text where the model takes numbers.
-pub const NEEDS_A_TASK: &str =
-    "; a model takes pictures or text only if it is served with a `task`, such as image-classification";
-
 pub struct Inputs<'a> {
-    pub specs: &'a [TensorSpec],
+    /// The inputs that every request must give.
+    pub required: &'a [TensorSpec],
+    defaults: Option<&'a Defaults>,
+    /// A place for each required input, and then for each that has a default.
     tensors: Vec<Option<Tensor>>,
     pub room: Room,
     has_task: bool,
@@ -37,12 +37,25 @@ pub struct Declared {
 }
 
 impl<'a> Inputs<'a> {
-    pub fn new(specs: &'a [TensorSpec], max_bytes: usize) -> Self {
-        Self { specs, tensors: vec![None; specs.len()], room: Room::new(max_bytes), has_task: false }
+    pub fn new(required: &'a [TensorSpec], max_bytes: usize) -> Self {
+        let (tensors, room) = (vec![None; required.len()], Room::new(max_bytes));
+        Self { required, defaults: None, tensors, room, has_task: false }
     }
 
     pub fn of(model: &'a Model, max_bytes: usize) -> Self {
-        Self { has_task: model.task().is_some(), ..Self::new(&model.interface().inputs, max_bytes) }
+        let mut inputs = Self::new(&model.interface().inputs, max_bytes);
+        (inputs.defaults, inputs.has_task) = (model.defaults(), model.task().is_some());
+        inputs.tensors.resize(inputs.specs().count(), None);
+        inputs
+    }
+
+    /// The required inputs, and then those that have a default.
+    pub fn specs(&self) -> impl Iterator<Item = &'a TensorSpec> + use<'a> {
+        self.required.iter().chain(self.defaults.map_or(&[][..], |defaults| &defaults.specs))
+    }
+
+    pub fn spec(&self, index: usize) -> &'a TensorSpec {
+        self.specs().nth(index).expect("an index comes from `position`")
     }
 
     /// The parameters of a request that sets none.
@@ -51,15 +64,16 @@ impl<'a> Inputs<'a> {
     }
 
     pub fn position(&self, name: &str) -> Result<usize> {
-        let named = self.specs.iter().position(|spec| spec.name == name);
-        named.or((self.specs.len() == 1 && name == UNNAMED_INPUT).then_some(0)).ok_or_else(|| {
-            invalid!("the model has no input {}; its inputs are {}", quote(name), names(self.specs))
+        let named = self.specs().position(|spec| spec.name == name);
+        named.or((self.required.len() == 1 && name == UNNAMED_INPUT).then_some(0)).ok_or_else(|| {
+            let known = quote_all(self.specs().map(|spec| spec.name.as_str()));
+            invalid!("the model has no input {}; its inputs are {known}", quote(name))
         })
     }
 
     pub fn declare(&self, name: &str, datatype: &str, mut shape: Vec<usize>) -> Result<Declared> {
         let index = self.position(name)?;
-        let spec = &self.specs[index];
+        let spec = self.spec(index);
         if self.tensors[index].is_some() {
             return Err(invalid!("input {} is given twice", quote(name)));
         }
@@ -73,9 +87,10 @@ impl<'a> Inputs<'a> {
             return Err(invalid!("input {} has more than {MAX_RANK} dimensions", quote(name)));
         }
         if let Some(wanted) = &spec.shape {
-            // MLServer sends a vector as a column, and Triton's clients send a scalar as a vector.
-            let fits = shape.len() >= wanted.len()
-                && shape[wanted.len()..].iter().all(|&extent| extent == 1)
+            // Trailing axes of 1 may be added or left out. MLServer sends a vector as a column, Triton's
+            // clients send a scalar as a vector, and people send a column as a vector.
+            let fits = shape.iter().skip(wanted.len()).all(|&extent| extent == 1)
+                && wanted.iter().skip(shape.len()).all(|&extent| extent == Some(1))
                 && wanted
                     .iter()
                     .zip(&shape)
@@ -88,24 +103,27 @@ impl<'a> Inputs<'a> {
                     quote(name)
                 ));
             }
-            shape.truncate(wanted.len());
+            shape.resize(wanted.len(), 1);
         }
-        let is_open = |axis: &usize| spec.shape.as_ref().is_none_or(|wanted| wanted[*axis].is_none());
-        let span = (0..shape.len())
-            .filter(is_open)
-            .fold(1usize, |span, axis| span.saturating_mul(shape[axis].max(1)));
         match element_count(&shape) {
-            Some(count) if count > 0 || span <= MAX_EMPTY_SPAN => {
+            Some(count) if count > 0 || self.may_be_empty(spec, &shape) => {
                 Ok(Declared { index, datatype: spec.datatype, shape, count })
             }
             _ => Err(invalid!("input {} has the impossibly large shape {shape:?}", quote(name))),
         }
     }
 
+    fn may_be_empty(&self, spec: &TensorSpec, shape: &[usize]) -> bool {
+        let is_open = |axis: &usize| spec.shape.as_ref().is_none_or(|wanted| wanted[*axis].is_none());
+        let chosen = || (0..shape.len()).filter(is_open).map(|axis| shape[axis].max(1));
+        let bytes = chosen().fold(spec.datatype.width().unwrap_or(STRING_OVERHEAD), usize::saturating_mul);
+        chosen().all(|extent| extent <= MAX_EMPTY_EXTENT) && bytes <= self.room.limit
+    }
+
     pub fn fill(&mut self, input: Declared, data: Data) -> Result<()> {
         let Declared { index, shape, count, .. } = input;
         if data.len() != count {
-            let (name, given) = (quote(&self.specs[index].name), data.len());
+            let (name, given) = (quote(&self.spec(index).name), data.len());
             return Err(invalid!(
                 "input {name} has shape {shape:?}, which needs {count} values, not {given}"
             ));
@@ -120,7 +138,7 @@ impl<'a> Inputs<'a> {
         }
         self.room.take(bytes.len())?;
         let data = raw::read(bytes, input.datatype, input.count)
-            .map_err(|error| error.in_input(&self.specs[input.index].name))?;
+            .map_err(|error| error.in_input(&self.spec(input.index).name))?;
         self.fill(input, data)
     }
 
@@ -129,18 +147,22 @@ impl<'a> Inputs<'a> {
         self.fill(self.declare(name, DataType::Bytes.name(), vec![strings.len()])?, strings.into())
     }
 
-    /// The tensors in the model's order.
-    pub fn finish(self) -> Result<Vec<Tensor>> {
-        let each = self.tensors.into_iter().zip(self.specs).map(|(tensor, spec)| {
+    /// The tensors in the model's order. Those with defaults follow only if the request gave one of them.
+    pub fn finish(mut self) -> Result<Vec<Tensor>> {
+        let optional =
+            self.defaults.and_then(|defaults| defaults.complete(self.tensors.split_off(self.required.len())));
+        let each = self.tensors.into_iter().zip(self.required).map(|(tensor, spec)| {
             tensor.ok_or_else(|| {
                 invalid!(
                     "input {} is missing; the model's inputs are {}",
                     quote(&spec.name),
-                    names(self.specs)
+                    names(self.required)
                 )
             })
         });
-        each.collect()
+        let mut tensors = each.collect::<Result<Vec<_>>>()?;
+        tensors.extend(optional.into_iter().flatten());
+        Ok(tensors)
     }
 }
 

@@ -20,6 +20,7 @@ mod queue;
 pub mod request;
 mod sample;
 mod sequences;
+mod signatures;
 mod suspects;
 mod task;
 mod ticket;
@@ -41,6 +42,7 @@ use self::queue::QuickJobs;
 use self::request::{Output, Parameters, Request, SequenceId, WantedOutput};
 pub use self::sample::{ENOUGH_REQUESTS, Sample, SampleLimits, Samples};
 use self::sequences::Sequences;
+pub use self::signatures::Signatures;
 pub use self::suspects::{Suspects, Symptom};
 use self::ticket::SequenceGuard;
 pub use self::ticket::Ticket;
@@ -67,6 +69,7 @@ pub struct Runner {
     pub signature: Option<String>,
     pub limits: Limits,
     pub called: CallFlag,
+    other_signatures: Option<Arc<tokio::sync::Mutex<Signatures>>>,
     executor: Arc<Executor>,
     workers: Workers,
     quick_jobs: Mutex<QuickJobs<Job>>,
@@ -94,6 +97,7 @@ impl Runner {
             name,
             signature,
             limits,
+            other_signatures: None,
             called: CallFlag::default(),
             workers: Workers::new(executor.clone(), threads, limits),
             executor,

@@ -116,7 +116,7 @@ impl Runner {
 }
 
 /// Does `work` on a thread that may block. If the caller leaves, its wait for memory ends.
-async fn waiting_for_memory<T: Send + 'static>(
+pub(super) async fn waiting_for_memory<T: Send + 'static>(
     work: impl FnOnce(&Run) -> Result<T> + Send + 'static,
 ) -> Result<T> {
     let stop = StopOnDrop(Arc::default());

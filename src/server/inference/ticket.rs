@@ -46,6 +46,11 @@ impl Ticket {
         Ok(Self { share: runner.budget.share(), runner, step: None })
     }
 
+    /// Passes the request on to another of the model's signatures.
+    pub async fn for_signature(self, name: &str) -> Result<Self> {
+        Ok(Self { runner: self.runner.for_signature(name).await?, ..self })
+    }
+
     pub fn inputs(&self) -> Inputs<'_> {
         Inputs::of(self.runner.model(), self.runner.limits.max_request_bytes)
     }

@@ -15,7 +15,7 @@ use crate::contract::{Baseline, Config, FailureReason, ModelConfig, ServedModel}
 use crate::engine::Run;
 use crate::model::WarmUp;
 use crate::model::check::{Criteria, Report, verify};
-use crate::server::inference::Runner;
+use crate::server::inference::{Runner, Signatures};
 use crate::server::state::{Served, Server};
 use crate::source::{AssetName, Fetched};
 
@@ -170,6 +170,7 @@ fn panicked(model: &ModelConfig, panic: JoinError) -> Problem {
 
 fn load_and_warm(server: &Server, config: &ModelConfig, files: &Fetched) -> Result<Warmed, Problem> {
     let started = Instant::now();
+    let signatures = Signatures::of(config, files, server.limits.threads);
     let invalid = |message: String| Problem::of(config, FailureReason::InvalidModel, message);
     let model = files.open(config, server.limits.threads).map_err(|error| invalid(error.to_string()))?;
     let warm_up =
@@ -187,5 +188,5 @@ fn load_and_warm(server: &Server, config: &ModelConfig, files: &Fetched) -> Resu
     let (metrics, sample) = (server.metrics.for_model(&config.name), server.samples.of(&config.name));
     let runner =
         Runner::new(config.name.clone(), config.signature.clone(), model, metrics, sample, server.limits);
-    Ok(Warmed { runner: Arc::new(runner), warm_up })
+    Ok(Warmed { runner: Arc::new(runner.with_signatures(signatures)), warm_up })
 }

@@ -3,7 +3,6 @@
 use serde_json::{Map, Value, json};
 
 use super::route::ServerRoute;
-use crate::convert::DEFAULT_SIGNATURE;
 use crate::server::describe::{self, Statistics, Total};
 use crate::server::inference::inputs::advertised_shape;
 use crate::server::inference::{MODEL_VERSION, Runner};
@@ -61,8 +60,12 @@ pub fn metadata(runner: &Runner) -> Value {
         "inputs": runner.interface().inputs.iter().map(tensor).collect::<Value>(),
         "outputs": runner.interface().outputs.iter().map(tensor).collect::<Value>(),
     });
+    // They are kept out of `inputs`, all of which some clients take to be required.
+    if let Some(defaults) = runner.model().defaults() {
+        metadata["parameters"]["optional_inputs"] = defaults.specs.iter().map(tensor).collect();
+    }
     if let Some(task) = runner.task() {
-        metadata["parameters"] = json!({"task": task});
+        metadata["parameters"]["task"] = json!(task);
     }
     metadata
 }
@@ -141,7 +144,7 @@ pub fn v1_metadata(runner: &Runner) -> Value {
         "outputs": runner.interface().outputs.iter().map(tensor).collect::<Map<_, _>>(),
         "method_name": "tensorflow/serving/predict",
     });
-    let signature_name = runner.signature.as_deref().unwrap_or(DEFAULT_SIGNATURE);
+    let signature_name = runner.signature_name();
     json!({
         "model_spec": {"name": runner.name, "signature_name": "", "version": MODEL_VERSION},
         "metadata": {"signature_def": {"signature_def": {signature_name: signature}}},

@@ -1,11 +1,11 @@
 //! REST: the Open Inference Protocol with Triton's extensions, and TensorFlow Serving's API. A model with a
 //! task also speaks Hugging Face's API, and OpenAI's or Cohere's where its task has a route there.
 
-mod cohere;
+pub(super) mod cohere;
 mod documents;
-mod huggingface;
+pub(super) mod huggingface;
 mod named;
-mod openai;
+pub(super) mod openai;
 mod route;
 mod tasks;
 pub(super) mod v1;
@@ -17,7 +17,7 @@ use bytes::Bytes;
 use http::request::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header};
 
-use self::route::{ModelRoute, Route};
+use self::route::{ModelRoute, Route, ServerRoute};
 use super::budget::{Budget, Share};
 use super::caller::Caller;
 use super::error::{ApiError, Result, invalid, quote};
@@ -43,7 +43,13 @@ const LEAST_COMPRESSED_BYTES: usize = 1 << 10;
 trait Format: Sized + Send + 'static {
     const PROTOCOL: Protocol;
 
-    fn read(body: &[u8], head: Head, runner: &Runner, inputs: Inputs) -> Result<(Self, Request)>;
+    fn read(body: &[u8], head: &Head, runner: &Runner, inputs: Inputs) -> Result<(Self, Request)>;
+
+    /// Which other signature a body is for. This is asked only of one that could not be read, so that most
+    /// requests are read once.
+    fn other_signature(_body: &[u8], _runner: &Runner) -> Option<String> {
+        None
+    }
 
     /// Returns the body, and the length of its JSON if binary tensors follow.
     fn write(self, runner: &Runner, outputs: &[Output]) -> Result<(Vec<u8>, Option<usize>)>;
@@ -64,6 +70,8 @@ struct Head {
     coding: Option<Coding>,
     /// Where binary tensors begin.
     json_length: Option<usize>,
+    /// The signature that the body names, once that is known not to be the model's usual one.
+    signature: Option<String>,
     /// Only for Hugging Face's API.
     extras: Option<Box<huggingface::Extras>>,
 }
@@ -73,6 +81,7 @@ impl Head {
         Ok(Self {
             coding: Coding::of_request(request.headers.get(header::CONTENT_ENCODING))?,
             json_length: json_length(&request.headers)?,
+            signature: None,
             extras: matches!(protocol, Protocol::HuggingFace)
                 .then(|| Box::new(huggingface::Extras::of(request))),
         })
@@ -116,6 +125,14 @@ async fn dispatch(server: &Server, arriving: &Budget, head: &Parts, body: &mut U
     // The tasks' routes are boxed, so that other requests do not carry room for them.
     let document = match route {
         Route::Alive => serde_json::json!({"status": "alive"}),
+        // One body serves both meanings of this path, if a model is named `stats`.
+        Route::Server(route @ ServerRoute::Statistics)
+            if let Ok(runner) = server.runner("stats", "", &access) =>
+        {
+            access.map(|()| {
+                documents::merged(documents::of_server(server, route), documents::metadata(&runner))
+            })?
+        }
         Route::Server(route) => access.map(|()| documents::of_server(server, route))?,
         Route::Embeddings => {
             return Ok(Box::pin(named::infer::<openai::Envelope>(server, arriving, access, head, body)).await);
@@ -175,19 +192,23 @@ fn infer<F: Format>(
 
 /// Answers a request that has arrived whole.
 async fn answer_body<F: Format>(
-    mut ticket: Ticket,
+    ticket: Ticket,
     bytes: Bytes,
-    mut head: Head,
+    head: Head,
     headers: &HeaderMap,
     caller: &Arc<Caller>,
 ) -> Result<Response> {
     let _in_service = caller.in_service();
-    let (mut ticket, format, request) = compute(head.is_heavy(&bytes), move || {
-        let bytes = head.unpack(bytes, &mut ticket.share)?;
-        let (format, request) = F::read(&bytes, head, &ticket.runner, ticket.inputs())?;
-        Ok((ticket, format, request))
-    })
-    .await?;
+    let mut reading = read::<F>(ticket, bytes, head).await?;
+    let (mut ticket, format, request) = loop {
+        match reading {
+            (ticket, Reading::Done(format, request)) => break (ticket, format, request),
+            (ticket, Reading::ForSignature(name, bytes, head)) => {
+                let ticket = Box::pin(ticket.for_signature(&name)).await?;
+                reading = read(ticket, bytes, Head { signature: Some(name), ..head }).await?;
+            }
+        }
+    };
 
     let outputs = ticket.infer(request).await?;
 
@@ -198,6 +219,29 @@ async fn answer_body<F: Format>(
         || format.echoed_bytes() > HEAVY_PARSED_BYTES;
     let caller = caller.clone();
     compute(is_heavy, move || respond(format, ticket, &outputs, coding, &caller)).await
+}
+
+enum Reading<F> {
+    Done(F, Request),
+    ForSignature(String, Bytes, Head),
+}
+
+fn read<F: Format>(
+    mut ticket: Ticket,
+    bytes: Bytes,
+    mut head: Head,
+) -> impl Future<Output = Result<(Ticket, Reading<F>)>> {
+    compute(head.is_heavy(&bytes), move || {
+        let bytes = head.unpack(bytes, &mut ticket.share)?;
+        let reading = match F::read(&bytes, &head, &ticket.runner, ticket.inputs()) {
+            Ok((format, request)) => Reading::Done(format, request),
+            Err(error) if head.signature.is_some() => return Err(error),
+            Err(error) => {
+                Reading::ForSignature(F::other_signature(&bytes, &ticket.runner).ok_or(error)?, bytes, head)
+            }
+        };
+        Ok((ticket, reading))
+    })
 }
 
 /// A string counts as the numbers that would take as long to write.

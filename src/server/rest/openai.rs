@@ -31,7 +31,7 @@ impl ForOneTask for Envelope {
 impl Format for Envelope {
     const PROTOCOL: Protocol = Protocol::OpenAi;
 
-    fn read(body: &[u8], _: Head, _: &Runner, inputs: Inputs) -> Result<(Self, Request)> {
+    fn read(body: &[u8], _: &Head, _: &Runner, inputs: Inputs) -> Result<(Self, Request)> {
         read(body, inputs)
     }
 

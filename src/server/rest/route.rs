@@ -50,7 +50,7 @@ pub fn unsupported(path: &str) -> Option<&'static str> {
     } else if path.starts_with("/v2/") && path.contains("sharedmemory") {
         Some("shared memory is not supported; send the tensors in the request")
     } else if path.starts_with("/v1/models/")
-        && [":classify", ":regress", ":explain"].iter().any(|verb| path.ends_with(verb))
+        && ["classify", "regress", "explain"].iter().any(|verb| before_verb(path, verb).is_some())
     {
         Some("only :predict is supported")
     } else {
@@ -89,16 +89,19 @@ impl<'a> Route<'a> {
         Some(Self::model(name, version, route))
     }
 
-    fn v1_model(path: &'a str) -> Option<Self> {
-        let path = path.strip_prefix("/v1/models/")?;
-        let (path, verb) = path.split_once(':').unwrap_or((path, ""));
+    fn v1_model(whole: &'a str) -> Option<Self> {
+        let path = whole.strip_prefix("/v1/models/")?;
+        let (path, verb) = match before_verb(path, "predict") {
+            Some(path) => (path, "predict"),
+            None => path.split_once(':').unwrap_or((path, "")),
+        };
         let (name, rest) = next_segment(path);
         // A label means "the version that the administrator chose", which is the one being served.
         let rest = rest.strip_prefix("labels/").map_or(rest, |rest| next_segment(rest).1);
         let (version, rest) = rest.strip_prefix("versions/").map_or(("", rest), next_segment);
         let route = match (rest, verb) {
             ("", "predict") => ModelRoute::V1Predict,
-            ("", "") => ModelRoute::V1Status,
+            ("", "") if unsupported(whole).is_none() => ModelRoute::V1Status,
             ("metadata", "") => ModelRoute::V1Metadata,
             _ => return None,
         };
@@ -126,6 +129,12 @@ impl<'a> Route<'a> {
             _ => (method != Method::GET && method != Method::HEAD).then_some("GET"),
         }
     }
+}
+
+/// The path without its verb. Some clients escape the colon between them.
+fn before_verb<'a>(path: &'a str, verb: &str) -> Option<&'a str> {
+    let path = path.strip_suffix(verb)?;
+    [":", "%3A", "%3a"].iter().find_map(|colon| path.strip_suffix(colon))
 }
 
 fn next_segment(path: &str) -> (&str, &str) {

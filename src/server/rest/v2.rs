@@ -24,7 +24,7 @@ pub struct Envelope {
 impl Format for Envelope {
     const PROTOCOL: Protocol = Protocol::Rest;
 
-    fn read(body: &[u8], head: Head, runner: &Runner, inputs: Inputs) -> Result<(Self, Request)> {
+    fn read(body: &[u8], head: &Head, runner: &Runner, inputs: Inputs) -> Result<(Self, Request)> {
         let (id, request) = read(body, head.json_length, runner.interface(), inputs)?;
         Ok((Self { id }, request))
     }
@@ -145,12 +145,20 @@ fn read_output(reader: &mut Reader, specs: &[TensorSpec], request: &mut Request)
 fn read_input(reader: &mut Reader, inputs: &mut Inputs, binary: &mut &[u8]) -> Result<()> {
     let (mut name, mut datatype, mut shape) = (None::<Cow<str>>, None::<Cow<str>>, None::<Vec<usize>>);
     let mut parameters = Parameters::default();
+    // It is reported once the name is known, which may come later.
+    let mut bad_shape = None;
     // Once `data` is seen: where to find it again, if it came before the keys that say how to read it.
     let mut data: Option<Option<Reader>> = None;
     reader.object(|reader, key| match (key, &name, &datatype, &shape) {
         ("name", ..) => set_once(&mut name, key, reader.string()?),
         ("datatype", ..) => set_once(&mut datatype, key, reader.string()?),
-        ("shape", ..) => set_once(&mut shape, key, read_shape(reader)?),
+        ("shape", ..) => {
+            let mut start = reader.clone();
+            match read_shape(reader) {
+                Some(extents) => set_once(&mut shape, key, extents),
+                None => start.raw_value().map(|json| (bad_shape, *reader) = (Some(json), start)),
+            }
+        }
         ("parameters", ..) => read_parameters(reader, &mut parameters),
         ("data", Some(name), Some(datatype), Some(shape)) => {
             set_once(&mut data, key, None)?;
@@ -161,8 +169,15 @@ fn read_input(reader: &mut Reader, inputs: &mut Inputs, binary: &mut &[u8]) -> R
     })?;
 
     let name = name.ok_or_else(|| invalid!("each of the inputs needs a name"))?;
+    if let Some(json) = bad_shape {
+        return Err(invalid!(
+            "the shape of input {} must be a list of at most {MAX_RANK} sizes, each 0 or more, not {}",
+            quote(&name),
+            quote(json)
+        ));
+    }
     let declare = |inputs: &Inputs| {
-        let spec = &inputs.specs[inputs.position(&name)?];
+        let spec = inputs.spec(inputs.position(&name)?);
         let datatype = datatype
             .ok_or_else(|| invalid!("input {} needs its datatype, {}", quote(&name), spec.datatype))?;
         let shape = shape.ok_or_else(|| {
@@ -187,18 +202,13 @@ fn read_input(reader: &mut Reader, inputs: &mut Inputs, binary: &mut &[u8]) -> R
     }
 }
 
-fn read_shape(reader: &mut Reader) -> Result<Vec<usize>> {
+fn read_shape(reader: &mut Reader) -> Option<Vec<usize>> {
     let mut shape = Vec::new();
-    reader.array(|reader| {
-        if shape.len() == MAX_RANK {
-            return Err(invalid!("a shape may have at most {MAX_RANK} dimensions"));
-        }
-        shape.push(
-            reader.word(parse_integer).ok_or_else(|| reader.expected("a size in the shape, 0 or more"))?,
-        );
-        Ok(())
-    })?;
-    Ok(shape)
+    let outcome = reader.array(|reader| {
+        let extent = reader.word(parse_integer).filter(|_| shape.len() < MAX_RANK);
+        extent.map(|extent| shape.push(extent)).ok_or_else(|| reader.expected("a size"))
+    });
+    outcome.ok().map(|_| shape)
 }
 
 fn read_data(reader: &mut Reader, name: &str, input: Declared, inputs: &mut Inputs) -> Result<()> {

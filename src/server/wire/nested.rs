@@ -12,7 +12,7 @@ use crate::tensor::Data;
 /// whole empty string, so the size of the body does not bound it.
 pub struct Room {
     left: usize,
-    limit: usize,
+    pub limit: usize,
 }
 
 impl Room {

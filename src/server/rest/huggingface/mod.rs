@@ -2,7 +2,7 @@
 
 mod answer;
 mod pictures;
-mod request;
+pub mod request;
 
 use http::header;
 use http::request::Parts;
@@ -20,9 +20,9 @@ use crate::server::metrics::Protocol;
 /// parameters than the address.
 #[derive(Default)]
 pub struct Extras {
-    query: String,
+    pub query: String,
     /// What separates the fields, if the body says that it is a multipart form.
-    boundary: Option<String>,
+    pub boundary: Option<String>,
 }
 
 impl Extras {
@@ -53,8 +53,8 @@ enum Form {
 impl Format for Envelope {
     const PROTOCOL: Protocol = Protocol::HuggingFace;
 
-    fn read(body: &[u8], head: Head, runner: &Runner, inputs: Inputs) -> Result<(Self, Request)> {
-        request::read(body, &head.extras.unwrap_or_default(), task_of(runner)?, inputs)
+    fn read(body: &[u8], head: &Head, runner: &Runner, inputs: Inputs) -> Result<(Self, Request)> {
+        request::read(body, head.extras.as_deref().unwrap_or(&Extras::default()), task_of(runner)?, inputs)
     }
 
     fn write(self, runner: &Runner, outputs: &[Output]) -> Result<(Vec<u8>, Option<usize>)> {
