@@ -63,6 +63,12 @@ def site(tmp_path):
         yield Site(tmp_path, stack)
 
 
+@pytest.fixture(scope="module")
+def module_site(tmp_path_factory):
+    with ExitStack() as stack:
+        yield Site(tmp_path_factory.mktemp("site"), stack)
+
+
 @pytest.fixture(scope="session")
 def zoo(tmp_path_factory):
     """One server with every toy model, for the tests that leave it as it was."""

@@ -7,6 +7,7 @@ use reqwest::{Certificate, Method, Response, Url};
 use serde::Deserialize;
 
 use super::{Args, Result, read};
+use crate::contract::TaskName;
 use crate::server::wire::provenance::{DIGEST_HEADER, REVISION_HEADER};
 use crate::source::redact;
 use crate::tensor::DataType;
@@ -15,7 +16,7 @@ const CONNECT_TIME: Duration = Duration::from_secs(10);
 
 pub struct Client {
     http: reqwest::Client,
-    /// All that comes before `/v2`.
+    /// All that comes before the server's own routes.
     root: Url,
     model_in_url: Option<String>,
     token: Option<String>,
@@ -26,6 +27,15 @@ pub struct Metadata {
     pub name: String,
     #[serde(default)]
     pub inputs: Vec<Input>,
+    #[serde(default)]
+    pub parameters: ModelParameters,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct ModelParameters {
+    pub task: Option<TaskName>,
+    pub optional_inputs: Vec<Input>,
 }
 
 #[derive(Deserialize)]
@@ -50,11 +60,11 @@ impl Client {
         let mut root =
             parsed.ok_or_else(|| format!("{} is not HOST:PORT or an HTTP URL", redact(&args.url)))?;
         let path = format!("{}/", root.path().trim_end_matches('/'));
-        let (prefix, route) = path.rsplit_once("/v2/").unwrap_or((&path, ""));
-        let name = route
-            .strip_prefix("models/")
-            .and_then(|rest| rest.split('/').next())
-            .filter(|name| !name.is_empty());
+        let of_model =
+            ["/v2/models/", "/v1/models/", "/models/"].iter().find_map(|start| path.rsplit_once(start));
+        let of_server = path.rsplit_once("/v2/").map_or(path.as_str(), |(prefix, _)| prefix);
+        let (prefix, route) = of_model.unwrap_or((of_server, ""));
+        let name = route.split(['/', ':']).next().filter(|name| !name.is_empty());
         let model_in_url = name.map(|name| percent_decode_str(name).decode_utf8_lossy().into_owned());
         root.set_path(prefix);
 
@@ -78,13 +88,13 @@ impl Client {
             Some(name) => name.to_owned(),
             None => self.lone_model().await?,
         };
-        let metadata = self.call(Method::GET, &["models", &name], Vec::new()).await?;
+        let metadata = self.call(Method::GET, &["v2", "models", &name], Vec::new()).await?;
         serde_json::from_str(&metadata)
             .map_err(|error| format!("the answer is not a model's metadata: {error}").into())
     }
 
     async fn lone_model(&self) -> Result<String> {
-        let index = self.call(Method::POST, &["repository", "index"], Vec::new()).await?;
+        let index = self.call(Method::POST, &["v2", "repository", "index"], Vec::new()).await?;
         let models: Vec<Metadata> =
             serde_json::from_str(&index).map_err(|_| "the server lists no models; give --model")?;
         let names: Vec<_> = models.into_iter().map(|model| model.name).collect();
@@ -95,8 +105,8 @@ impl Client {
         }
     }
 
-    pub async fn infer(&self, model: &str, request: Vec<u8>) -> Result<Reply> {
-        let response = self.send(Method::POST, &["models", model, "infer"], request).await?;
+    pub async fn infer(&self, route: &[&str], request: Vec<u8>) -> Result<Reply> {
+        let response = self.send(Method::POST, route, request).await?;
         let header = |name| response.headers().get(name)?.to_str().ok();
         let revision = header(REVISION_HEADER).map(|name| format!(", revision {name}")).unwrap_or_default();
         let provenance = header(DIGEST_HEADER).map(|digest| format!("answered by sha256 {digest}{revision}"));
@@ -109,7 +119,7 @@ impl Client {
 
     async fn send(&self, method: Method, route: &[&str], body: Vec<u8>) -> Result<Response> {
         let mut url = self.root.clone();
-        url.path_segments_mut().expect("an HTTP URL has a path").pop_if_empty().push("v2").extend(route);
+        url.path_segments_mut().expect("an HTTP URL has a path").pop_if_empty().extend(route);
         let mut request =
             self.http.request(method, url).header("content-type", "application/json").body(body);
         if let Some(token) = &self.token {

@@ -6,16 +6,23 @@
 use std::path::Path;
 
 use super::client::{Input, Metadata};
-use super::{Result, read};
+use super::{Args, Result, read, read_bytes};
 use crate::model::npy::{read_npy, read_npz};
-use crate::server::error::quote_all;
+use crate::picture::format_of;
+use crate::server::error::{NEEDS_A_TASK, quote_all};
 use crate::server::wire::element::Dialect;
 use crate::server::wire::json::{Reader, write_array, write_string};
 use crate::server::wire::nested::{self, Room};
-use crate::tensor::{Data, Tensor};
+use crate::tensor::{Data, DataType, Tensor};
 
-pub fn build(arguments: &[String], outputs: &[String], model: &Metadata) -> Result<Vec<u8>> {
-    let mut tensors = Vec::new();
+/// Whether an argument, by its name, holds tensors and not a picture.
+pub fn names_tensors(argument: &str) -> bool {
+    let lower = argument.to_ascii_lowercase();
+    argument == "-" || [".npy", ".npz", ".json"].iter().any(|ending| lower.ends_with(ending))
+}
+
+pub fn build(args: &Args, model: &Metadata) -> Result<Vec<u8>> {
+    let (arguments, mut tensors) = (&args.inputs, Vec::new());
     for argument in arguments {
         let (name, file) = match argument.split_once('=') {
             Some((name, file)) if !Path::new(argument).exists() => (Some(name), Path::new(file)),
@@ -24,6 +31,17 @@ pub fn build(arguments: &[String], outputs: &[String], model: &Metadata) -> Resu
         match file.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
             Some("npy") => tensors.push((input(model, name)?, read_npy(file)?)),
             Some("npz") => tensors.extend(from_npz(file, name, model)?),
+            // Only a plain file can be read twice.
+            _ if file.is_file()
+                && let bytes = read_bytes(file)?
+                && format_of(&bytes).is_some() =>
+            {
+                let input = input(model, name)?;
+                if input.datatype != DataType::Bytes {
+                    return Err(format!("the model takes {} tensors{NEEDS_A_TASK}", input.datatype).into());
+                }
+                tensors.push((input, Tensor::new(vec![1], vec![bytes])?));
+            }
             _ => {
                 let text = if file == Path::new("-") {
                     std::io::read_to_string(std::io::stdin())?
@@ -31,10 +49,13 @@ pub fn build(arguments: &[String], outputs: &[String], model: &Metadata) -> Resu
                     read(file)?
                 };
                 if is_whole_request(&text) {
-                    let is_alone = arguments.len() == 1 && outputs.is_empty() && name.is_none();
+                    let is_alone = arguments.len() == 1
+                        && args.outputs.is_empty()
+                        && args.parameters.is_empty()
+                        && name.is_none();
                     return is_alone.then(|| text.into_bytes()).ok_or_else(|| {
                         format!(
-                            "{} is a whole request, so give no other input and no --output",
+                            "{} is a whole request, so give no other input, --output or --parameter",
                             file.display()
                         )
                         .into()
@@ -46,7 +67,7 @@ pub fn build(arguments: &[String], outputs: &[String], model: &Metadata) -> Resu
             }
         }
     }
-    Ok(write(&tensors, outputs)?)
+    Ok(write(&tensors, args)?)
 }
 
 fn input<'a>(model: &'a Metadata, name: Option<&str>) -> Result<&'a Input> {
@@ -56,6 +77,7 @@ fn input<'a>(model: &'a Metadata, name: Option<&str>) -> Result<&'a Input> {
         (None, _) => Err(format!("the model's inputs are {}; give each as NAME=FILE", names()).into()),
         (Some(name), inputs) => inputs
             .iter()
+            .chain(&model.parameters.optional_inputs)
             .find(|input| input.name == name)
             .ok_or_else(|| format!("the model has no input '{name}'; its inputs are {}", names()).into()),
     }
@@ -108,7 +130,7 @@ fn from_json<'a>(text: &str, name: Option<&str>, model: &'a Metadata) -> Result<
     each.collect()
 }
 
-fn write(tensors: &[(&Input, Tensor)], outputs: &[String]) -> crate::server::error::Result<Vec<u8>> {
+fn write(tensors: &[(&Input, Tensor)], args: &Args) -> crate::server::error::Result<Vec<u8>> {
     let mut out = br#"{"inputs":"#.to_vec();
     write_array(&mut out, tensors, |out, (input, tensor)| {
         out.extend_from_slice(br#"{"name":"#);
@@ -121,8 +143,14 @@ fn write(tensors: &[(&Input, Tensor)], outputs: &[String]) -> crate::server::err
         out.push(b'}');
         Ok(())
     })?;
-    if !outputs.is_empty() {
-        let named: serde_json::Value = outputs.iter().map(|name| serde_json::json!({"name": name})).collect();
+    if !args.parameters.is_empty() {
+        out.extend_from_slice(
+            format!(r#","parameters":{}"#, serde_json::Value::from(args.parameters())).as_bytes(),
+        );
+    }
+    if !args.outputs.is_empty() {
+        let named: serde_json::Value =
+            args.outputs.iter().map(|name| serde_json::json!({"name": name})).collect();
         out.extend_from_slice(format!(r#","outputs":{named}"#).as_bytes());
     }
     out.push(b'}');

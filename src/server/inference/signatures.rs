@@ -40,10 +40,9 @@ impl Signatures {
         if !matches!(convert::recognise(&files.path), Ok(Format::SavedModel | Format::Tflite)) {
             return None;
         }
-        let conversion_cache = files.derived_dir.clone();
         Some(Self {
             path: files.path.clone(),
-            options: Options { engine: config.engine, threads, conversion_cache, ..Options::default() },
+            options: Options { outputs: Vec::new(), ..files.options(config, threads) },
             stamps: stamps(&files.path)?,
             names: None,
             loaded: HashMap::new(),

@@ -21,7 +21,7 @@ pub struct Reader<'a> {
 impl<'a> Reader<'a> {
     pub fn new(bytes: &'a [u8]) -> Result<Self> {
         let text = str::from_utf8(bytes).map_err(|error| {
-            if image::guess_format(bytes).is_ok() {
+            if crate::picture::format_of(bytes).is_some() {
                 return invalid!(
                     "the body is a picture, not JSON; send it to POST /models/NAME, and serve the model with \
                      a `task` that takes pictures, such as image-classification"

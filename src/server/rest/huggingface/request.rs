@@ -33,7 +33,7 @@ pub fn read(body: &[u8], extras: &Extras, task: TaskName, mut inputs: Inputs) ->
 
 impl Draft {
     fn read_body(&mut self, body: &[u8], boundary: Option<&str>, room: &mut Room) -> Result<()> {
-        let (task, is_picture) = (self.task, image::guess_format(body).is_ok());
+        let (task, is_picture) = (self.task, crate::picture::format_of(body).is_some());
         if body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body).trim_ascii_start().starts_with(b"{") {
             let mut reader = Reader::new(body)?;
             reader.object(|reader, key| self.read_member(reader, key, room))?;
