@@ -32,7 +32,7 @@ const OF_TEXT: &[&str] = &[
     "sentence_xlm-roberta_config.json",
     "sentence_xlnet_config.json",
 ];
-const OF_MODULE: [&str; 2] = ["config.json", "model.safetensors"];
+const OF_MODULE: &[&str] = &["config.json", "model.safetensors"];
 const OF_IMAGE: &[&str] = &["config.json", "preprocessor_config.json", "processor_config.json"];
 /// Real models list three to five.
 const MAX_MODULES: usize = 32;
@@ -90,8 +90,14 @@ impl Medium {
         }
         let text = std::fs::read(folder.join(MODULES)).unwrap_or_default();
         let modules: Vec<Module> = serde_json::from_slice(&text).unwrap_or_default();
-        let folders = modules.iter().filter_map(|module| subfolder(&module.path)).take(MAX_MODULES);
-        folders.flat_map(|folder| OF_MODULE.map(|name| format!("{folder}/{name}"))).collect()
+        let mut names = Vec::new();
+        for (index, module) in modules.iter().take(MAX_MODULES).enumerate() {
+            let Some(folder) = subfolder(&module.path) else { continue };
+            // The first is the transformer. Early releases gave it a folder of its own, with the tokenizer.
+            let files = if index == 0 { OF_TEXT } else { OF_MODULE };
+            names.extend(files.iter().map(|name| format!("{folder}/{name}")));
+        }
+        names
     }
 
     /// The folder that describes the model at `model`, and the describing files in it.

@@ -24,12 +24,14 @@ from support.registry import Certificate, free_port, wait_for_port
 
 KEYS = {"AWS_ACCESS_KEY_ID": "ann", "AWS_SECRET_ACCESS_KEY": "correct-horse"}
 ACCOUNT_KEY = base64.b64encode(b"correct-horse").decode()
+DESCRIBED = {"onnx/model.onnx": SMALL, "config.json": b"{}", "preprocessor_config.json": b"{}"}
 OBJECTS = {
     "a model+1.onnx": SMALL,
     "packed/m.tar": tar(SPLIT),
     "split-2/m.onnx": OTHER,
     **under("split", SPLIT | {"check.npz": models.check(4)}),
     **under("saved/1", SAVED_MODEL),
+    **under("described", DESCRIBED | {"README.md": b"unread"}),
 }
 LAST_MODIFIED = {"Last-Modified": "Thu, 01 Jan 2026 00:00:00 GMT"}
 
@@ -114,6 +116,12 @@ def bucket(request, authority):
     if request.param == "gs":
         return "gs://public", trust | {"STORAGE_EMULATOR_HOST": endpoint}
     return "s3://private", trust | KEYS | {"AWS_ENDPOINT_URL": endpoint}
+
+
+def test_a_task_s_files_are_found_above_the_address(bucket, user):
+    root, keys = bucket
+    for place in "described", "described/onnx", "described/onnx/model.onnx":
+        assert user.digest(f"{root}/{place}", "--task=image", loads=False, **keys) == sha256(DESCRIBED), place
 
 
 def test_files_and_folders(bucket, user):

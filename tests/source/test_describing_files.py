@@ -127,3 +127,37 @@ def test_a_pin_covers_the_tokenizer(user, digest, web):
 )
 def test_a_setting_that_would_do_nothing_is_refused(user, flags, advice):
     assert advice in user.refusal("m.onnx", *flags)
+
+
+def test_a_transformer_in_a_folder_of_its_own_brings_its_tokenizer(digest, web):
+    modules = json.dumps([{"path": "0_Transformer"}]).encode()
+    needed = {"m.onnx": SMALL, "modules.json": modules, "0_Transformer/vocab.txt": b"a\n"}
+    web.files = needed | {"0_Transformer/model.safetensors": b"the same weights again"}
+    assert digest(web.url("m.onnx"), TEXT) == sha256(needed)
+
+
+SIZES = ["vocab_size", "hidden_size", "num_hidden_layers", "num_attention_heads", "intermediate_size"]
+BERT = json.dumps({"model_type": "bert"} | dict.fromkeys(SIZES, 2)).encode()
+SHARDS = {"first.safetensors": b"one", "second.safetensors": b"two"}
+INDEX = {
+    "model.safetensors.index.json": json.dumps({"weight_map": dict(zip("ab", SHARDS, strict=True))}).encode()
+}
+
+
+@pytest.mark.parametrize("weights", [{"model.safetensors": b"all"}, INDEX | SHARDS], ids=["whole", "sharded"])
+def test_safetensors_are_a_model_from_every_kind_of_address(digest, web, tmp_path, weights):
+    model, main = {"config.json": BERT} | weights, next(iter(weights))
+    files = DESCRIBING | model | UNREAD
+    commit(web, FIRST, "main", files | {"runs.tar": tar({"m.onnx": SMALL})})
+    web.files |= under("m", files)
+    folder = write(tmp_path / "m", files)
+    for address in (folder, folder / main, web.url(f"m/{main}"), web.put("m.tar", tar(under("m", files)))):
+        assert digest(address, TEXT) == sha256(DESCRIBING | model), address
+        assert digest(address) == sha256(model), address
+    assert digest("hf://team/m", TEXT, HF_ENDPOINT=web.origin) == sha256(DESCRIBING | model)
+
+
+def test_another_architecture_is_refused_before_its_weights_are_fetched(user, web):
+    commit(web, FIRST, "main", {"config.json": b'{"model_type": "llama"}', "model.safetensors": b"large"})
+    assert "llama" in user.refusal("hf://team/m", TEXT, HF_ENDPOINT=web.origin)
+    assert not [request for request in web.requests if request.target.endswith(".safetensors")]

@@ -10,6 +10,7 @@ import pytest
 from lab import eventually, models
 from source.samples import LARGE, SAVED_MODEL, SMALL, SPLIT, sha256, tar
 from source.web import flipped
+from support import texts
 from support.registry import free_port
 
 
@@ -165,3 +166,18 @@ def test_a_dead_or_damaged_replica_gives_way_to_the_source(web, first, second):
     second.introduce(revision="r1", sources=[peer(first, f"127.0.0.1:{free_port()}"), peer(first)])
     assert second.want(web.url("m.onnx"), sha256=sha256(LARGE)).served()["digest"] == sha256(LARGE)
     assert "expected sha256" in second.server.log and len(web.requests) == 2
+
+
+def test_a_task_s_files_and_labels_cross_with_the_source_off(web, first, second):
+    files = texts.write_model(first.folder / "files", "text-classification")
+    web.files = {file.name: file.read_bytes() for file in files.iterdir()} | {"onnx/labels.txt": b"a\nb\nc\n"}
+    url, task = web.put("onnx/model.onnx", web.files.pop("model.onnx")), "text-classification"
+    served = first.want(url, task=task, engine="auto", labels={"path": "labels.txt"}).served()
+    web.off()
+    first.introduce(readers=[key(second)])
+    second.introduce(revision="r1", sources=[peer(first)])
+    labels = {"path": "labels.txt", "sha256": served["labelsDigest"]}
+    assert (
+        second.want(url, task=task, engine="auto", sha256=served["digest"], labels=labels).served() == served
+    )
+    assert texts.ask(second.server, "m", ["hello"]) == texts.ask(first.server, "m", ["hello"])

@@ -254,3 +254,9 @@ def test_a_token_service_and_plain_http(web, pod, tmp_path):
             assert {request.method for request in proxy.requests} == {"CONNECT"}
             assert "404" in pod.want("oci://registry.test/m:v1", secret, plainHttp=True).failure()
             assert proxy.requests[-1].target == "http://registry.test/v2/m/manifests/v1"
+
+
+def test_a_task_s_files_come_from_their_layers(user, push):
+    needed = {"model.onnx": SMALL, "config.json": b"{}", "preprocessor_config.json": b"{}"}
+    reference = push(needed | {"README.md": b"unread"})
+    assert user.digest(reference, "--task=image", loads=False) == sha256(needed)
