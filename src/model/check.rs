@@ -22,6 +22,8 @@ pub enum CheckError {
     Unfit(String),
     #[error("the model failed on the check's inputs: {0}")]
     Run(#[from] RunError),
+    #[error("the model failed on the check's inputs, at {row}: {error}")]
+    Row { row: String, error: RunError },
     #[error("the model does not reproduce the check: {0}")]
     Differs(Report),
 }
@@ -139,7 +141,7 @@ pub fn verify_arrays(
         return Err(CheckError::Unfit(format!("the tolerance is {tolerance}; use a share, such as 0.001")));
     }
     let interface = model.interface();
-    let mut arrays = with_files_joined(arrays, &interface.inputs);
+    let (mut arrays, row_names) = with_files_joined(arrays, &interface.inputs);
     let mut take = |side: &str, spec: &TensorSpec| {
         let array = arrays.remove(&format!("{side}/{}", spec.name));
         array.map(|array| narrowed(array, spec.datatype))
@@ -174,9 +176,10 @@ pub fn verify_arrays(
 
     let inputs: Vec<_> = inputs.into_iter().flatten().chain(optional.into_iter().flatten()).collect();
     let report = match criteria.min_agreement {
-        Some(needed) => {
-            Report::Rows { reached: count_rows(model, &inputs, &expected, tolerance, run)?, needed }
-        }
+        Some(needed) => Report::Rows {
+            reached: count_rows(model, &inputs, &row_names, &expected, tolerance, run)?,
+            needed,
+        },
         None => compare_outputs(model, &inputs, expected, tolerance, run)?,
     };
     if report.passed() { Ok(report) } else { Err(CheckError::Differs(report)) }
@@ -188,7 +191,12 @@ fn has_task_outputs(model: &Model) -> bool {
 
 /// NumPy pads an array of byte strings to the longest, and drops the zeros that end each, which damages some
 /// pictures. So a BYTES input may instead have an array of UINT8 for each row, named `in/NAME/ANYTHING`.
-fn with_files_joined(mut arrays: Vec<(String, Tensor)>, inputs: &[TensorSpec]) -> BTreeMap<String, Tensor> {
+/// Those names are returned too.
+fn with_files_joined(
+    mut arrays: Vec<(String, Tensor)>,
+    inputs: &[TensorSpec],
+) -> (BTreeMap<String, Tensor>, Vec<String>) {
+    let mut row_names = Vec::new();
     for spec in inputs.iter().filter(|spec| spec.datatype == DataType::Bytes) {
         let (name, prefix) = (format!("in/{}", spec.name), format!("in/{}/", spec.name));
         if arrays.iter().any(|(own, _)| *own == name) {
@@ -196,17 +204,18 @@ fn with_files_joined(mut arrays: Vec<(String, Tensor)>, inputs: &[TensorSpec]) -
         }
         let files = arrays
             .extract_if(.., |(own, array)| own.starts_with(&prefix) && array.datatype() == DataType::U8);
-        let rows: Vec<_> = files
-            .filter_map(|(_, array)| match array.into_parts() {
-                (_, Data::U8(bytes)) => Some(bytes),
+        let (names, rows): (Vec<_>, Vec<_>) = files
+            .filter_map(|(own, array)| match array.into_parts() {
+                (_, Data::U8(bytes)) => Some((own, bytes)),
                 _ => None,
             })
-            .collect();
+            .unzip();
         if !rows.is_empty() {
+            row_names = names;
             arrays.extend(Tensor::new(vec![rows.len()], rows).map(|joined| (name, joined)));
         }
     }
-    arrays.into_iter().collect()
+    (arrays.into_iter().collect(), row_names)
 }
 
 /// Counts the rows that agree. A model that takes one row at a time is given them so. So is a task, since a
@@ -214,6 +223,7 @@ fn with_files_joined(mut arrays: Vec<(String, Tensor)>, inputs: &[TensorSpec]) -
 fn count_rows(
     model: &Model,
     inputs: &[Tensor],
+    row_names: &[String],
     expected: &[Option<Tensor>],
     tolerance: f64,
     run: &Run,
@@ -228,7 +238,13 @@ fn count_rows(
     for row in 0..rows {
         let inputs: Vec<_> = inputs.iter().filter_map(|array| row_of(array, row)).collect();
         let expected: Vec<_> = expected.iter().map(|array| row_of(array.as_ref()?, row)).collect();
-        total += count_rows_of_one_run(model, &inputs, &expected, tolerance, run)?;
+        total += match (count_rows_of_one_run(model, &inputs, &expected, tolerance, run), row_names.get(row))
+        {
+            (Err(CheckError::Run(error)), Some(name)) => {
+                return Err(CheckError::Row { row: name.clone(), error });
+            }
+            (outcome, _) => outcome?,
+        };
     }
     Ok(total)
 }
