@@ -17,7 +17,7 @@ from convert.wire import BYTES, VARINT, Field, encode
 from server import toys
 from source.samples import write
 from source.web import Web
-from support import graphs
+from support import graphs, pictures
 from support.programs import program
 from support.serving import Server
 
@@ -112,7 +112,8 @@ def stand_ins(tmp_path):
     for name, content in {"image": row, "left": row[:, :2], "right": row[:, :2]}.items():
         np.save(tmp_path / name, content)
     graphs.record(tmp_path, {"x": row}, {"y": row})
-    write(tmp_path, tensorflow_models())
+    write(tmp_path, tensorflow_models() | {"labelled/red/1.jpg": pictures.encoded("red")})
+    pictures.classifier(tmp_path / "classifier")
     tflite = recorded.Case(PROJECT / "tests/convert/tflite/arithmetic.tar.xz", "functions.float32")
     tflite.unpack(tmp_path).rename(tmp_path / "detector.tflite")
 

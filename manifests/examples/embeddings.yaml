@@ -6,4 +6,5 @@ metadata:
 spec:
   models:
     - name: minilm
-      uri: hf://Xenova/all-MiniLM-L6-v2/onnx/model_quantized.onnx
+      uri: hf://sentence-transformers/all-MiniLM-L6-v2
+      task: text-embedding
