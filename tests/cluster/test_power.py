@@ -1,5 +1,7 @@
 """Static pods through power cuts, damaged files and the loss of the control plane."""
 
+import base64
+import json
 import os
 import random
 import time
@@ -13,6 +15,7 @@ from lab.client import Refused
 from lab.cluster import CONTROL_PLANE, is_ready
 from lab.installation import helm_upgrade, own_pods
 from lab.node import NodeFiles, processes
+from support import pictures, texts
 
 pytestmark = pytest.mark.disruptive
 TOKEN = "a-token"
@@ -23,7 +26,7 @@ SEED = int(os.environ.get("LAB_SEED", "1"))
 class Edge:
     """A static replica on a node that holds no operator, so that cutting it disturbs nothing else."""
 
-    def __init__(self, namespace, port, store):
+    def __init__(self, namespace, port, store, more_models=()):
         self.cluster = namespace.cluster
         operators = {pod["spec"]["nodeName"] for pod in own_pods(self.cluster, "operator")}
         self.node = min(set(self.cluster.nodes) - operators)
@@ -35,7 +38,7 @@ class Edge:
             access={"tokenSecretName": "token"},
             nodeSelector={"kubernetes.io/hostname": self.node},
             nodeProblems={"recoverAfter": "1s"},
-            models=[store.model(1, BALLAST)],
+            models=[store.model(1, BALLAST), *more_models],
         )
         self.files = NodeFiles(self.server, self.node)
         self.server.settle([self.node])
@@ -69,11 +72,35 @@ def age(process):
     return float(Path("/proc/uptime").read_text().split()[0]) - started
 
 
-def test_a_node_boots_and_serves_with_no_control_plane_and_no_store(cluster, edge, store):
+def models_with_tasks(store, folder):
+    text = store.put_folder(texts.write_model(folder / "text"), "model.onnx")
+    picture = store.put_folder(pictures.classifier(folder / "picture").parent, "model.onnx")
+    labels = {"uri": store.put("labels.txt", b"rust\nmoss\nfrost\n")}
+    return [
+        {"name": "text", "uri": text, "task": "text-embedding", "text": {"pooling": "max"}},
+        {"name": "picture", "uri": picture, "task": "image-classification", "labels": labels},
+    ]
+
+
+def task_answers(cluster, address):
+    """A text's embedding, and a green picture's label."""
+    picture = base64.b64encode(pictures.encoded("lime")).decode()
+    with closing(Client(cluster, address, token=TOKEN)) as client:
+        embedding = json.loads(client.call("/models/text", {"inputs": "hello world"}))
+        return embedding, json.loads(client.call("/models/picture", {"inputs": picture}))[0]["label"]
+
+
+def test_a_node_boots_and_serves_with_no_control_plane_and_no_store(
+    cluster, static_namespace, host_port, store, tmp_path
+):
+    edge = Edge(static_namespace, host_port, store, models_with_tasks(store, tmp_path))
+    embedding, label = answers = task_answers(cluster, edge.address)
+    assert (len(embedding), label) == (texts.DIMENSIONS, "moss")
     store.off()
     cluster.off(CONTROL_PLANE)
     cluster.off(edge.node)
     assert edge.boot() == 1
+    assert task_answers(cluster, edge.address) == answers
     process = edge.files.process()
     assert age(process) < 5
     with pytest.raises(Refused, match="401"):
@@ -95,6 +122,11 @@ def test_a_node_boots_and_serves_with_no_control_plane_and_no_store(cluster, edg
     mounts = (edge.files.process() / "mountinfo").read_text()
     assert " /var/cache/modelet ro," in mounts
     cluster.on(edge.node, "umount", cache)
+
+    # The store is still off, so new replicas can get the tokenizer and the labels only from their peer.
+    edge.server.patch(nodeSelector=None)
+    for node in edge.server.settle(cluster.nodes, timeout=120):
+        assert task_answers(cluster, edge.server.pod_address(node)) == answers
 
 
 def test_power_cuts_leave_the_old_model_or_the_new(cluster, edge, store):

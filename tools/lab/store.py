@@ -5,6 +5,7 @@ import time
 from collections import Counter
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from urllib.parse import urlsplit
 
 from lab import models
@@ -28,6 +29,12 @@ class Store:
     def put(self, name: str, content: bytes) -> str:
         self.files[name] = content
         return self.url(name)
+
+    def put_folder(self, folder: Path, main: str) -> str:
+        """Publish every file in a folder, and return the address of the one named `main`."""
+        for file in filter(Path.is_file, folder.rglob("*")):
+            self.put(str(file.relative_to(folder.parent)), file.read_bytes())
+        return self.url(f"{folder.name}/{main}")
 
     def model(self, version: int, ballast: int = 0) -> dict[str, str]:
         """Publish that version of the adder, and return its entry for `spec.models`."""
