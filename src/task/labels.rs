@@ -8,6 +8,8 @@ use std::path::Path;
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::settings::SPEC;
+
 const FILE: &str = "the file of labels";
 
 #[derive(Debug, thiserror::Error)]
@@ -15,8 +17,8 @@ pub enum LabelsError {
     #[error("{origin} cannot be read: {why}")]
     Unreadable { origin: String, why: String },
     #[error(
-        "{origin} has labels for {found} classes, but the model has {expected}; write `labels`, a file with \
-         one on each line"
+        "{origin} has labels for {found} classes, but the model has {expected}; `labels` must name a file \
+         with one for each class, each on its own line"
     )]
     Count { origin: String, found: usize, expected: usize },
 }
@@ -72,8 +74,10 @@ impl Labels {
         let text = decode(bytes, origin)?.replace("\r\n", "\n");
         // The last of these ends a file for some old Windows programs.
         let text = text.trim_end_matches(|letter: char| letter.is_whitespace() || letter == '\u{1a}');
-        let lines: Vec<_> = text.split(['\n', '\r']).map(str::trim).collect();
-        if text.is_empty() {
+        // A spreadsheet ends a line with a separator for each empty cell.
+        let lines = text.split(['\n', '\r']).map(|line| line.trim().trim_end_matches([',', ';']));
+        let lines: Vec<_> = lines.collect();
+        if lines.iter().all(|line| line.is_empty()) {
             return Err(unreadable(origin, "it is empty"));
         }
         let numbered: Option<Vec<_>> =
@@ -89,21 +93,21 @@ impl Labels {
 
     /// These labels, if they suit a model with `count` classes.
     pub fn fitted(&self, count: Option<usize>, origin: &str) -> Result<Self, LabelsError> {
+        let is_users = origin == SPEC;
+        let origin = if is_users { FILE } else { origin };
         let wrong = |found, expected| Err(LabelsError::Count { origin: origin.to_owned(), found, expected });
         match (self, count) {
             (Self::Listed(lines), Some(count)) if lines.len() != count => {
                 let labels: Vec<_> = lines.iter().filter(|line| !line.is_empty()).cloned().collect();
                 if labels.len() == count { Ok(Self::Listed(labels)) } else { wrong(labels.len(), count) }
             }
-            (Self::Listed(lines), None) if origin == super::settings::SPEC => {
-                match lines.iter().position(String::is_empty) {
-                    Some(blank) => Err(unreadable(
-                        FILE,
-                        format!("line {} is blank; remove it, or give that class a label", blank + 1),
-                    )),
-                    None => Ok(self.clone()),
-                }
-            }
+            (Self::Listed(lines), None) if is_users => match lines.iter().position(String::is_empty) {
+                Some(blank) => Err(unreadable(
+                    FILE,
+                    format!("line {} is blank; remove it, or give that class a label", blank + 1),
+                )),
+                None => Ok(self.clone()),
+            },
             (Self::Numbered(labels), Some(count)) => match labels.last_key_value() {
                 Some((&last, _)) if last.saturating_add(1) == count => Ok(self.clone()),
                 // A list with gaps is not meant to be whole.
@@ -150,7 +154,7 @@ fn numbered(line: &str) -> Option<(usize, String)> {
     let is_separator = |letter: char| letter.is_whitespace() || matches!(letter, ':' | ',' | ';');
     let (index, label) = line.split_once(is_separator)?;
     let label = label.trim_start_matches(is_separator);
-    Some((index.parse().ok()?, unquoted(label))).filter(|_| !label.is_empty())
+    Some((index.trim_matches('"').parse().ok()?, unquoted(label))).filter(|_| !label.is_empty())
 }
 
 /// A spreadsheet puts quotes around a label that has a comma, and doubles those within it.

@@ -98,6 +98,15 @@ def test_tflite_metadata_gives_the_recipe_and_the_labels(tmp_path, numbers):
     assert scores(model) == named(expected, within=scale or 1e-5)
 
 
+def test_labels_that_a_tflite_file_has_lost_can_be_given(tmp_path):
+    outputs = [tflite.output("score", {"lost.txt": tflite.AXIS_LABELS})]
+    scaling = tflite.normalized([0], [76.5])
+    model = tflite.save(tmp_path / "m.tflite", tflite_classifier("float32"), scaling, outputs, {})
+    assert "`labels`" in refusal(model, TASK)
+    (tmp_path / "labels.txt").write_text("\n".join(LABELS))
+    assert scores(model, f"--labels={tmp_path}/labels.txt") == named(SOFTMAX)
+
+
 def test_tflite_scores_are_calibrated(tmp_path):
     outputs = [
         tflite.output("score", {"fit.csv": tflite.CALIBRATION}, [tflite.calibration(1, default=0.125)])
@@ -117,6 +126,7 @@ LABEL_FILES = {
     "blank lines": ("\n" + TEXT.replace("\n", "\n\n")).encode(),
     "numbered": "".join(f"{index}  {label}\n" for index, label in enumerate(OWN)).encode(),
     "a spreadsheet's": 'dent\r"größe, 10 mm"\rok\r'.encode(),
+    "a table": '"0";"dent";\n"1";"größe, 10 mm";\n"2";"ok";\n;;\n'.encode(),
     "a list": '["dent", "größe, 10 mm", "ok"]'.encode(),
     "an object": '{"2": "ok", "0": "dent", "1": "größe, 10 mm"}'.encode(),
 }

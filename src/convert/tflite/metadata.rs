@@ -9,7 +9,7 @@ use super::flexbuffer::Attributes;
 use super::model::{Model, Node, inline_or_appended};
 use super::operators::{POST_PROCESS, POST_PROCESS_ATTRIBUTES};
 use super::{choose_outputs, choose_signature};
-use crate::convert::graph::{LowerError, Lowered};
+use crate::convert::graph::Lowered;
 
 /// Far more than the labels of ImageNet's 21,000 classes take.
 const MAX_APPENDED_BYTES: u64 = 16 << 20;
@@ -33,8 +33,8 @@ pub struct TensorMetadata {
     pub normalization: Option<(Vec<f32>, Vec<f32>)>,
     pub threshold: Option<f32>,
     pub calibration: Option<ScoreCalibration>,
-    /// The name and the content of its first file of labels.
-    pub labels: Option<(String, Vec<u8>)>,
+    /// The name of its first file of labels, and the content unless that is lost.
+    pub labels: Option<(String, Option<Vec<u8>>)>,
     /// Where a box has its left, top, right and bottom, if it holds those as shares of the picture's size.
     pub box_order: Option<Vec<u32>>,
 }
@@ -113,12 +113,12 @@ fn tensor(table: Table, model: &[u8]) -> Lowered<TensorMetadata> {
     const CALIBRATION_PARAMETERS: u8 = 4;
     let files = table.each(6, |file| Ok((file.text(0)?, file.number::<u8>(2)?)))?;
     let first_file = |kinds: &[u8]| {
-        let name = files.iter().find(|(_, kind)| kinds.contains(kind)).map(|(name, _)| name);
-        name.map(|name| appended(model, name).map(|content| (name.clone(), content))).transpose()
+        let (name, _) = files.iter().find(|(_, kind)| kinds.contains(kind))?;
+        Some((name.clone(), appended(model, name)))
     };
     let mut tensor = TensorMetadata {
         role: table.text(0)?,
-        labels: first_file(&[AXIS_LABELS, VALUE_LABELS])?,
+        labels: first_file(&[AXIS_LABELS, VALUE_LABELS]),
         box_order: box_order(table.table(3)?)?,
         ..Default::default()
     };
@@ -126,7 +126,9 @@ fn tensor(table: Table, model: &[u8]) -> Lowered<TensorMetadata> {
         match kind {
             1 => tensor.normalization = Some((unit.numbers(0)?, unit.numbers(1)?)),
             2 if tensor.calibration.is_none() => {
-                let parameters = first_file(&[CALIBRATION_PARAMETERS])?.unwrap_or_default().1;
+                let parameters = first_file(&[CALIBRATION_PARAMETERS])
+                    .and_then(|(_, content)| content)
+                    .unwrap_or_default();
                 let (transformation, default_score) = (unit.number(0)?, unit.number(1)?);
                 tensor.calibration = Some(ScoreCalibration { transformation, default_score, parameters });
             }
@@ -169,13 +171,10 @@ fn anchors(bytes: &[u8]) -> Lowered<Anchors> {
     })
 }
 
-/// A member of the zip archive at the model's end.
-fn appended(model: &[u8], name: &str) -> Lowered<Vec<u8>> {
-    let read = || -> zip::result::ZipResult<Vec<u8>> {
-        let mut content = Vec::new();
-        let mut archive = zip::ZipArchive::new(Cursor::new(model))?;
-        archive.by_name(name)?.take(MAX_APPENDED_BYTES).read_to_end(&mut content)?;
-        Ok(content)
-    };
-    read().map_err(|why| LowerError::Invalid(format!("its metadata names the appended file {name:?}: {why}")))
+/// A member of the zip archive at the model's end. Tools that rewrite a model often drop that archive.
+fn appended(model: &[u8], name: &str) -> Option<Vec<u8>> {
+    let mut content = Vec::new();
+    let mut archive = zip::ZipArchive::new(Cursor::new(model)).ok()?;
+    archive.by_name(name).ok()?.take(MAX_APPENDED_BYTES).read_to_end(&mut content).ok()?;
+    Some(content)
 }

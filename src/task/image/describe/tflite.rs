@@ -39,6 +39,9 @@ pub(super) fn read(metadata: TfliteMetadata, into: &mut Description) -> Result<(
     if let (None, Some((name, content))) =
         (&into.labels, relevant().find_map(|output| output.labels.as_ref()))
     {
+        let lost =
+            || ImageError::unstated(format!("what its labels are, since {name:?} is lost"), "`labels`");
+        let content = content.as_ref().ok_or_else(lost)?;
         let origin = format!("{name} in the model's file");
         into.labels = Some(Stated::new(Labels::from_lines(content, &origin)?, origin));
     }
