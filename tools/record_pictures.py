@@ -9,6 +9,7 @@ from typing import Any
 
 import cv2
 import numpy as np
+import tifffile
 from PIL import Image
 
 FOLDER = Path(__file__).resolve().parents[1] / "tests" / "pictures"
@@ -38,6 +39,13 @@ def saved(picture: Image.Image, kind: str, **options: Any) -> bytes:
 def without_huffman_tables(jpeg: bytes) -> bytes:
     """A frame as USB cameras send it, which relies on the standard's own tables."""
     return jpeg[: jpeg.index(b"\xff\xc4")] + jpeg[jpeg.index(b"\xff\xda") :]
+
+
+def header_first(picture: Image.Image, **options: Any) -> bytes:
+    """A compressed TIFF whose header survives a cut. Pillow puts it at the end."""
+    file = io.BytesIO()
+    tifffile.imwrite(file, np.asarray(picture), compression="zlib", **options)
+    return file.getvalue()
 
 
 def samples() -> dict[str, bytes]:
@@ -71,6 +79,8 @@ def samples() -> dict[str, bytes]:
         "lzw.tiff": saved(rgba, "TIFF", compression="tiff_lzw"),
         "cmyk.tiff": saved(rgb.convert("CMYK"), "TIFF", compression="packbits"),
         "grey16.tiff": saved(deep, "TIFF", compression="tiff_adobe_deflate"),
+        "strips.tiff": header_first(rgb, rowsperstrip=8, predictor=True),
+        "tiles.tiff": header_first(grey, tile=(16, 16), byteorder=">"),
         "turned.tiff": saved(grey, "TIFF", exif=turned),
         "lossy.webp": saved(rgb, "WEBP", quality=90),
         "lossless.webp": saved(rgba, "WEBP", lossless=True, exact=True),

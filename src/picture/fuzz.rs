@@ -96,7 +96,8 @@ fn any_bytes_are_refused_or_give_pixels_that_can_be_resized() {
             accepted += 1;
             assert!(picture.as_bytes().len() <= stated, "{}", bytes.escape_ascii());
             let (pixels, x, y) = (Pixels::new(picture, rng.bool()), any_span(&mut rng), any_span(&mut rng));
-            let levels = pixels.resize(filters[rng.usize(..filters.len())], &x, &y);
+            let order = if rng.bool() { Order::Pillow } else { Order::WidthFirst };
+            let levels = pixels.resize(filters[rng.usize(..filters.len())], order, &x, &y);
             assert_eq!(levels.len(), x.kept.len() * y.kept.len() * pixels.channels);
             assert!(levels.iter().all(|level| (0.0..=255.0).contains(level)));
         }

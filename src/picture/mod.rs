@@ -16,7 +16,7 @@ use image::metadata::Orientation;
 use image::{ColorType, ImageDecoder, ImageError, ImageReader, Limits};
 pub use image::{DynamicImage, ImageFormat};
 pub use pixels::Pixels;
-pub use resize::Span;
+pub use resize::{Order, Span};
 
 use self::jpeg::Jpeg;
 use crate::panics;

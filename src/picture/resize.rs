@@ -20,25 +20,40 @@ pub struct Span {
     pub kept: Range<usize>,
 }
 
+/// Which axis Pillow's filters take first. Levels are clipped between the two, so at a sharp edge the order
+/// changes them by tens.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Order {
+    /// The width, unless the height shrinks much more. This is Pillow's since its release 13.
+    #[default]
+    Pillow,
+    /// Always the width, which is how torchvision resizes a tensor.
+    WidthFirst,
+}
+
 impl Pixels {
     /// The most memory that [`Self::resize`] takes.
     pub fn bytes_to_resize(&self, x: &Span, y: &Span) -> usize {
-        x.kept.len() * self.channels * (2 * self.height + 6 * y.kept.len())
+        let between = (x.kept.len() * self.height).max(self.width * y.kept.len());
+        self.channels * (2 * between + 6 * x.kept.len() * y.kept.len())
     }
 
     /// Rows of pixels with the same channels, and levels from 0 to 255.
-    pub fn resize(&self, filter: Interpolation, x: &Span, y: &Span) -> Vec<f32> {
+    pub fn resize(&self, filter: Interpolation, order: Order, x: &Span, y: &Span) -> Vec<f32> {
         let convolution = match filter {
-            Interpolation::PillowBilinear => Some(FilterType::Bilinear),
-            Interpolation::PillowBicubic => Some(FilterType::CatmullRom),
-            Interpolation::PillowLanczos => Some(FilterType::Lanczos3),
+            Interpolation::PillowBilinear => Some((FilterType::Bilinear, order)),
+            Interpolation::PillowBicubic => Some((FilterType::CatmullRom, order)),
+            Interpolation::PillowLanczos => Some((FilterType::Lanczos3, order)),
             _ => None,
         };
         let mut levels = match (&self.samples, convolution, self.channels) {
-            (Samples::Eight(samples), Some(kind), 1) => self.convolve::<U8, _>(samples, kind, x, y),
-            (Samples::Eight(samples), Some(kind), _) => self.convolve::<U8x3, _>(samples, kind, x, y),
-            (Samples::Sixteen(samples), Some(kind), 1) => self.convolve::<U16, _>(samples, kind, x, y),
-            (Samples::Sixteen(samples), Some(kind), _) => self.convolve::<U16x3, _>(samples, kind, x, y),
+            (Samples::Eight(samples), Some(how), 1) => self.convolve::<U8, _>(samples, how, x, y),
+            (Samples::Eight(samples), Some(how), _) => self.convolve::<U8x3, _>(samples, how, x, y),
+            (Samples::Sixteen(samples), Some(how), 1) => self.convolve::<U16, _>(samples, how, x, y),
+            (Samples::Sixteen(samples), Some(how), _) => self.convolve::<U16x3, _>(samples, how, x, y),
+            (Samples::Eight(samples), None, _) if filter == Interpolation::OpencvBilinear => {
+                self.bilinear_in_integers(samples, x, y)
+            }
             (Samples::Eight(samples), None, _) => self.interpolate(samples, u8::MAX, filter, x, y),
             (Samples::Sixteen(samples), None, _) => self.interpolate(samples, u16::MAX, filter, x, y),
         };
@@ -48,29 +63,29 @@ impl Pixels {
         levels
     }
 
-    /// Pillow resizes rows first, and clips before it resizes columns. The library takes the other order,
-    /// which is many levels off at a sharp edge, so it is called once for each axis.
+    /// The library has an order of its own, so it is called once for each axis.
     fn convolve<P: PixelTrait, T: Pod + Into<f32>>(
         &self,
         samples: &[T],
-        kind: FilterType,
+        (kind, order): (FilterType, Order),
         x: &Span,
         y: &Span,
     ) -> Vec<f32> {
         /// How far the widest filter, Lanczos, reads from a pixel's centre.
         const REACH: f64 = 3.0;
-        let ((left, right), (top, bottom)) = (source_bounds(x, self.width), source_bounds(y, self.height));
-        let margin = REACH * (self.height as f64 / y.length as f64).max(1.0) + 1.0;
-        let rows = (top - margin) as usize..self.height.min((bottom + margin).ceil() as usize);
-        let stride = self.width * self.channels;
-        let pass = |from: &[T], width: usize, [left, top, right, bottom]: [f64; 4], new_height: usize| {
+        let (across, down) = (source_bounds(x, self.width), source_bounds(y, self.height));
+        let (new_width, new_height) = (x.kept.len(), y.kept.len());
+        let whole = |length: usize| (0.0, length as f64);
+        // Resizes what lies between these bounds of `from`, whose rows have `width` pixels.
+        let pass = |from: &[T], width: usize, bounds: [(f64, f64); 2], size: [usize; 2]| {
+            let [(left, right), (top, bottom)] = bounds;
             let height = from.len() / self.channels / width;
-            let mut to = vec![T::zeroed(); x.kept.len() * new_height * self.channels];
+            let mut to = vec![T::zeroed(); size[0] * size[1] * self.channels];
             let source =
                 TypedImageRef::<P>::from_buffer(width as u32, height as u32, bytemuck::cast_slice(from));
             let target = TypedImage::<P>::from_buffer(
-                x.kept.len() as u32,
-                new_height as u32,
+                size[0] as u32,
+                size[1] as u32,
                 bytemuck::cast_slice_mut(&mut to),
             );
             let options = ResizeOptions::new().resize_alg(ResizeAlg::Convolution(kind));
@@ -83,10 +98,52 @@ impl Pixels {
                 .expect("the bounds lie within the picture");
             to
         };
-        let needed = &samples[rows.start * stride..rows.end * stride];
-        let narrowed = pass(needed, self.width, [left, 0.0, right, rows.len() as f64], rows.len());
-        let bounds = [0.0, top - rows.start as f64, x.kept.len() as f64, bottom - rows.start as f64];
-        pass(&narrowed, x.kept.len(), bounds, y.kept.len()).into_iter().map(Into::into).collect()
+        let height_shrinks_more =
+            self.height.saturating_sub(y.length) > 2 * self.width.saturating_sub(x.length);
+        let resized = if order == Order::Pillow && height_shrinks_more {
+            let lowered = pass(samples, self.width, [whole(self.width), down], [self.width, new_height]);
+            pass(&lowered, self.width, [across, whole(new_height)], [new_width, new_height])
+        } else {
+            let margin = REACH * (self.height as f64 / y.length as f64).max(1.0) + 1.0;
+            let rows = (down.0 - margin) as usize..self.height.min((down.1 + margin).ceil() as usize);
+            let needed =
+                &samples[rows.start * self.width * self.channels..rows.end * self.width * self.channels];
+            let narrowed = pass(needed, self.width, [across, whole(rows.len())], [new_width, rows.len()]);
+            let down = (down.0 - rows.start as f64, down.1 - rows.start as f64);
+            pass(&narrowed, new_width, [whole(new_width), down], [new_width, new_height])
+        };
+        resized.into_iter().map(Into::into).collect()
+    }
+
+    /// The resize of most detectors, with OpenCV's own rounding. One level can move a quantized model's boxes.
+    fn bilinear_in_integers(&self, samples: &[u8], x: &Span, y: &Span) -> Vec<f32> {
+        // Each kept pixel's two neighbours in the source, with their shares in 2,048ths.
+        let neighbours = |source: usize, span: &Span| -> Vec<[(usize, i32); 2]> {
+            let step = 1.0 / (span.length as f64 / source as f64);
+            let of_pixel = |pixel: usize| {
+                let centre = ((pixel as f64 + 0.5) * step - 0.5) as f32;
+                let (first, share) = (centre.floor(), centre - centre.floor());
+                [(first, 1.0 - share), (first + 1.0, share)].map(|(at, share)| {
+                    ((at as usize).min(source - 1), (share * 2048.0).round_ties_even() as i32)
+                })
+            };
+            span.kept.clone().map(of_pixel).collect()
+        };
+        let (columns, channels) = (neighbours(self.width, x), self.channels);
+        let mut levels = Vec::with_capacity(columns.len() * y.kept.len() * channels);
+        for rows in neighbours(self.height, y) {
+            let rows = rows.map(|(row, share)| (&samples[row * self.width * channels..], share));
+            for &[(left, left_share), (right, right_share)] in &columns {
+                levels.extend((0..channels).map(|channel| {
+                    let part = |(row, share): (&[u8], i32)| {
+                        let level = |column: usize| i32::from(row[column * channels + channel]);
+                        (share * ((level(left) * left_share + level(right) * right_share) >> 4)) >> 16
+                    };
+                    ((part(rows[0]) + part(rows[1]) + 2) >> 2) as f32
+                }));
+            }
+        }
+        levels
     }
 
     fn interpolate<T: Copy + Into<f32>>(

@@ -31,13 +31,13 @@ def seen(ask, picture) -> np.ndarray:
 def test_pillows_resizes(tmp_path, name):
     model = write(tmp_path, probe(1, 12, 15, 3))
     with served(model, "image", "--resize=stretch", f"--interpolation=pillow-{name}", *AS_THEY_ARE) as ask:
-        for size in (90, 67), (9, 7), (15, 12), (1, 1):
+        for size in (90, 67), (18, 24), (11, 31), (9, 7), (15, 12), (1, 1):
             for picture in noise(*size), noise(*size).convert("L"):
                 expected = picture.resize((15, 12), Image.Resampling[name.upper()]).convert("RGB")
                 np.testing.assert_allclose(seen(ask, picture), expected, atol=1.001)
 
 
-@pytest.mark.parametrize("name", ["nearest", "bilinear", "bicubic", "area"])
+@pytest.mark.parametrize("name", ["nearest", "bicubic", "area"])
 def test_opencvs_resizes(tmp_path, name):
     model = write(tmp_path, probe(1, 12, 16, 3))
     with served(model, "image", "--resize=stretch", f"--interpolation=opencv-{name}", *AS_THEY_ARE) as ask:
@@ -45,6 +45,13 @@ def test_opencvs_resizes(tmp_path, name):
             np.testing.assert_allclose(
                 seen(ask, OPENCV[f"source{number}"]), OPENCV[f"{name}{number}"], atol=1.001
             )
+
+
+def test_opencvs_bilinear_resize_is_exact(tmp_path):
+    flags = ["--resize=stretch", "--interpolation=opencv-bilinear"]
+    with served(write(tmp_path, probe(1, 12, 16, 3, datatype="uint8")), "image", *flags) as ask:
+        for number in range(4):
+            np.testing.assert_array_equal(seen(ask, OPENCV[f"source{number}"]), OPENCV[f"bilinear{number}"])
 
 
 def timm(**changes) -> dict:
@@ -103,6 +110,14 @@ def test_a_models_files_give_its_recipe(tmp_path, files, shape, size, resample, 
             seen(ask, picture).transpose(1, 2, 0) * IMAGENET["image_std"] + IMAGENET["image_mean"]
         ) * 255
     np.testing.assert_allclose(levels, picture.resize(size, resample).crop(crop), atol=1.001)
+
+
+def test_transformers_resizes_the_width_first(tmp_path):
+    picture = noise(11, 31)
+    files = processor("ViT", size=12, resample=3, do_normalize=False, do_rescale=False)
+    with served(write(tmp_path, probe(*FREE), **files), "image") as ask:
+        expected = picture.resize((12, 31), BICUBIC).resize((12, 12), BICUBIC)
+        np.testing.assert_allclose(seen(ask, picture).transpose(1, 2, 0), expected, atol=1.001)
 
 
 @pytest.mark.parametrize(("shape", "rows", "above"), [((1, 3, 32, 32), 32, 6), (FREE, 24, 2)])
@@ -221,3 +236,11 @@ REFUSALS = {
 def test_what_is_unknown_or_wrong_is_refused_with_its_field(tmp_path, model, files, flags, words):
     message = refusal(write(tmp_path, model, **files), "image", *flags)
     assert all(word in message for word in words), message
+
+
+@pytest.mark.parametrize("name", ["pillow-bilinear", "opencv-bilinear"])
+def test_sixteen_bits_are_resized_like_eight(tmp_path, name):
+    eight = np.asarray(noise(90, 67))[..., 0]
+    flags = ["--resize=crop", f"--interpolation={name}", *AS_THEY_ARE]
+    with served(write(tmp_path, probe(1, 12, 15, 1)), "image", *flags) as ask:
+        np.testing.assert_allclose(seen(ask, eight.astype(np.uint16) * 257), seen(ask, eight), atol=1.001)

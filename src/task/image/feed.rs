@@ -39,7 +39,7 @@ impl Recipe {
         // Floats, their copy in the graph's own type, and a mask.
         let input_bytes = rows * x.input * y.input * (channels * 12 + 12);
         let _reserved = run.reserve(|| pixels.bytes_to_resize(&x.span, &y.span) + input_bytes)?;
-        let levels = pixels.resize(self.interpolation, &x.span, &y.span);
+        let levels = pixels.resize(self.interpolation, self.order, &x.span, &y.span);
         let values = self.lay_out(&levels, pixels.channels, &placement);
         let shape = match layout {
             Layout::Nchw => vec![rows, channels, y.input, x.input],

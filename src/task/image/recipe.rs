@@ -5,6 +5,7 @@ use super::describe::Description;
 use super::feed::{Mask, Port};
 use super::placement::Geometry;
 use crate::contract::{Channels, ImageSettings, Interpolation, Layout, MAX_INPUT_SIDE, Resize};
+use crate::picture::Order;
 use crate::task::settings::{DEFAULT, GRAPH, SPEC, Settings, Stated};
 use crate::tensor::{DataType, TensorSpec, shape_text};
 
@@ -13,6 +14,7 @@ pub(super) struct Recipe {
     pub mask: Option<Mask>,
     pub geometry: Geometry,
     pub interpolation: Interpolation,
+    pub order: Order,
     pub channels: Channels,
     pub pad: u8,
     /// For each of the graph's channels, what a level from 0 to 255 is multiplied by, and what is then added.
@@ -54,7 +56,7 @@ impl Recipe {
             _ => description.first(|layer| layer.channels).unwrap_or(Stated::new(Channels::Rgb, DEFAULT)),
         };
         let channels = settings.take("image.channels", channels);
-        Ok(Self { port, mask, geometry, interpolation, channels, pad, mapping })
+        Ok(Self { port, mask, geometry, interpolation, order: description.order, channels, pad, mapping })
     }
 }
 

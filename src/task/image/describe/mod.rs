@@ -20,6 +20,7 @@ use super::detect::SsdOutputs;
 use crate::contract::ImageSettings;
 use crate::convert::{self, Anchors, Format};
 use crate::model::Network;
+use crate::picture::Order;
 use crate::task::Wanted;
 use crate::task::labels::Labels;
 use crate::task::settings::{DEFAULT, GRAPH, SPEC, Settings, Stated};
@@ -33,6 +34,7 @@ pub(super) struct Description {
     unsupported: Option<String>,
     /// Where an odd pixel is cropped, torchvision rounds the crop's corner to even, and transformers down.
     pub rounds_crop_to_even: bool,
+    pub order: Order,
     /// A letterbox for a graph of free size is padded only to a multiple of this.
     pub stride: Option<usize>,
     /// The file that says that a UINT8 input takes the pixels' own levels, whatever its quantization.

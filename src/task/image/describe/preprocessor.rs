@@ -7,6 +7,7 @@ use serde::Deserialize;
 use super::{Description, read_json};
 use crate::contract::Interpolation::{self, PillowBicubic, PillowBilinear, PillowLanczos, PillowNearest};
 use crate::contract::{Channels, ImageSettings, Resize};
+use crate::picture::Order;
 use crate::task::image::ImageError;
 
 const FILE: &str = "preprocessor_config.json";
@@ -136,6 +137,7 @@ pub(super) fn read(
     if geometry.is_none() {
         into.unsupported = Some(format!("the way of resizing in {origin}"));
     }
+    into.order = Order::WidthFirst;
     let (mean, std) = file.statistics(class);
     let is_bgr = class.names == "MobileViT" && file.do_flip_channel_order != Some(false);
     let channels = Some(if is_bgr { Channels::Bgr } else { Channels::Rgb });
