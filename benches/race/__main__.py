@@ -11,7 +11,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from . import endurance, text, throughput
+from . import endurance, pictures, text, throughput
 from .report import Figures, markdown
 from .servers import TOOLS
 from .throughput import CORES, Bench
@@ -26,6 +26,7 @@ PARTS: dict[str, tuple[Callable[[Bench, str], Any], list[str]]] = {
     "swaps": (endurance.swaps, ["mlp", "mobilenet"]),
     "engines": (throughput.compare_engines, list(WORKLOADS)),
     "text": (text.race, ["minilm"]),
+    "pictures": (pictures.race, ["mobilenet"]),
 }
 
 

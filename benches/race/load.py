@@ -46,14 +46,16 @@ class Load:
         return subprocess.check_output(command, text=True)
 
     def rest(self, server: Server, workload: Workload, folder: Path) -> Speed:
-        request = rest_request(workload)
+        return self.post(f"http://127.0.0.1:{server.port}{REST_PATH}", rest_request(workload), folder)
+
+    def post(self, url: str, request: Request, folder: Path) -> Speed:
         (folder / "body").write_bytes(request.body)
         (folder / "post.lua").write_text(
             f'wrk.method = "POST"; wrk.body = io.open([[{folder}/body]], "rb"):read("*a")\n'
             'function done(_, latency) print("p99 " .. latency:percentile(99)) end'
         )
         command = ["wrk", f"-d{self.seconds}s", "--timeout", "30s", "-s", f"{folder}/post.lua"]
-        report = self.generate(command, request, f"http://127.0.0.1:{server.port}{REST_PATH}")
+        report = self.generate(command, request, url)
         if "Non-2xx" in report or "Socket errors" in report:
             raise RuntimeError(f"some requests failed:\n{report}")
         rate, p99 = re.findall(r"(?:Requests/sec:|p99)\s+([\d.]+)", report)

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from .endurance import SWAPS, Overload
+from .pictures import LOOP
 from .text import BARE, TextResult
 from .throughput import Result
 from .workloads import WORKLOADS
@@ -23,6 +24,7 @@ class Figures:
     overloads: dict[str, Overload] = field(default_factory=dict)
     swaps: dict[str, list[float]] = field(default_factory=dict)
     conversions: dict[str, float] = field(default_factory=dict)
+    pictures: dict[str, dict[str, float]] = field(default_factory=dict)
     text: dict[str, TextResult] = field(default_factory=dict)
 
 
@@ -74,6 +76,10 @@ def goals(figures: Figures) -> Iterator[list[Cell]]:
         )
     for name, seconds in figures.conversions.items():
         yield goal(f"{name}: seconds to convert", seconds, 1, at_least=False)
+    for name, rate in figures.pictures.items():
+        yield goal(
+            f"{name} on a JPEG: rate over the Python loop's", rate["modelet"] / rate[LOOP], 1.3, at_least=True
+        )
     for raced in figures.text.values():
         yield from text_goals(raced)
 
@@ -94,6 +100,11 @@ def texts(figures: Figures) -> Iterator[list[Cell]]:
         queries, documents = result.rates["queries"], result.rates["documents"]
         for who in sorted(queries, key=lambda who: who == BARE):
             yield [who, queries[who], documents[who], result.peak_mib.get(who), result.start_seconds.get(who)]
+
+
+def pictures(figures: Figures) -> Iterator[list[Cell]]:
+    for name, rate in figures.pictures.items():
+        yield [name, rate["modelet"], rate[LOOP]]
 
 
 def rates(figures: Figures) -> Iterator[list[Cell]]:
@@ -162,6 +173,7 @@ def markdown(figures: Figures) -> str:
             ["Contender", "Queries a second", "Documents a second", "Peak MiB", "Start, s"],
             texts(figures),
         ),
+        table("Full HD JPEGs a second", ["Workload", "modelet", LOOP], pictures(figures)),
         table("gRPC, one connection and two cores", ["Workload", "Variation", *versus], variations(figures)),
         table("modelet's two engines", ["Workload", *by_engine], engines(figures)),
         table("Overload", ["Workload", "Capacity a second", *flooded], overloads(figures)),
