@@ -390,6 +390,11 @@ spec:
                               nullable: true
                               type: string
                           type: object
+                        layoutSha256:
+                          description: The digest of the model's version number, config.pbtxt
+                            and labels, where it lies in a numbered folder.
+                          nullable: true
+                          type: string
                         name:
                           type: string
                         outputs:
@@ -717,6 +722,12 @@ spec:
                                   nullable: true
                                   type: string
                               type: object
+                            layoutSha256:
+                              description: The digest of the model's version number,
+                                config.pbtxt and labels, where it lies in a numbered
+                                folder.
+                              nullable: true
+                              type: string
                             name:
                               type: string
                             outputs:
@@ -2315,6 +2326,9 @@ spec:
                               labelsSha256:
                                 nullable: true
                                 type: string
+                              layoutSha256:
+                                nullable: true
+                                type: string
                               name:
                                 type: string
                               sha256:
@@ -2525,6 +2539,9 @@ spec:
                             labelsSha256:
                               nullable: true
                               type: string
+                            layoutSha256:
+                              nullable: true
+                              type: string
                             name:
                               type: string
                             sha256:
@@ -2671,6 +2688,9 @@ spec:
                               nullable: true
                               type: string
                             labelsSha256:
+                              nullable: true
+                              type: string
+                            layoutSha256:
                               nullable: true
                               type: string
                             name:
@@ -3021,6 +3041,9 @@ spec:
                               nullable: true
                               type: string
                             labelsSha256:
+                              nullable: true
+                              type: string
+                            layoutSha256:
                               nullable: true
                               type: string
                             name:

@@ -371,6 +371,8 @@ impl ModelSpec {
             path: spec.path,
             sha256: spec.sha256,
             source_version: None,
+            layout_sha256: None,
+            is_settled: false,
             credentials: spec.credentials_secret_name,
             plain_http: spec.plain_http,
             workload_identity: spec.workload_identity,

@@ -115,6 +115,8 @@ pub struct Pin {
     #[serde(default, skip_serializing_if = "is_default")]
     pub labels_sha256: Option<String>,
     #[serde(default, skip_serializing_if = "is_default")]
+    pub layout_sha256: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
     pub stateful: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     pub baseline: Option<Baseline>,

@@ -32,6 +32,10 @@ pub(super) fn run(arguments: Arguments) -> Outcome {
     if let Some(version) = &fetched.source_version {
         writeln!(out, "Version:  {version}")?;
     }
+    if let Some(layout) = &fetched.layout {
+        let files = layout.files.keys().map(|name| format!(", {}", name.escape_debug()));
+        writeln!(out, "Layout:   version {}{}", layout.version, files.collect::<String>())?;
+    }
     if config.task.is_some() {
         with_task(out, &config, &fetched)
     } else {
@@ -73,7 +77,10 @@ fn settings(out: &mut impl Write, settings: &[Setting]) -> io::Result<()> {
 fn without_task(out: &mut impl Write, config: &ModelConfig, fetched: &Fetched) -> Outcome {
     let options = fetched.options(config, 1);
     let graph = read_graph(&fetched.path, &options)?;
-    let (signature, profile) = (graph.signature.clone(), graph.profile());
+    let (mut signature, profile) = (graph.signature.clone(), graph.profile());
+    if let Some(layout) = &options.layout {
+        layout.describe(&mut signature.interface, options.outputs.is_empty())?;
+    }
     let batching =
         if profile.rows_are_independent { "allowed" } else { "off; rows are not proven independent" };
     writeln!(out, "Batching: {batching}")?;

@@ -89,6 +89,13 @@ pub struct ModelConfig {
     /// The source's immutable version, such as a manifest digest or a commit.
     #[serde(default, skip_serializing_if = "is_default")]
     pub source_version: Option<String>,
+    /// The digest of the model's version number, config.pbtxt and labels, where it lies in a numbered folder.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub layout_sha256: Option<String>,
+    /// Set by the server for a model that has served with these very pins. With no `layout_sha256`, it then has no
+    /// layout, even if it lies in a numbered folder: 0.1.0 pinned none.
+    #[serde(skip)]
+    pub is_settled: bool,
     /// The name of a folder of credentials inside the server's secrets folder.
     #[serde(default, skip_serializing_if = "is_default")]
     pub credentials: Option<String>,

@@ -56,6 +56,8 @@ pub struct ServedModel {
     pub check_digest: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub labels_digest: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub layout_digest: Option<String>,
     pub engine: String,
     /// Whether it carries state along a sequence of requests.
     pub stateful: bool,

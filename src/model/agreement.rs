@@ -254,6 +254,8 @@ impl<'a> Output<'a> {
     /// The column that stands for the same class as `column` of `other`.
     fn column_of(self, column: usize, other: Self) -> Option<usize> {
         match other.spec.column_labels.get(column) {
+            // Two classes may have one name, as ImageNet's cranes do.
+            Some(label) if self.spec.column_labels.get(column) == Some(label) => Some(column),
             Some(label) if !self.spec.column_labels.is_empty() => {
                 self.spec.column_labels.iter().position(|own| own == label)
             }
@@ -330,6 +332,13 @@ mod tests {
         let truth = tensor(&[2], vec![b"cat".to_vec(); 2]);
         assert_eq!(rows_with(&named, &truth, &scores), Some(vec![false, true]));
         assert_eq!(rows_with(&named, &tensor(&[3], vec![0i64; 3]), &scores), None);
+    }
+
+    #[test]
+    fn a_model_agrees_with_itself_where_two_classes_share_a_label() {
+        let scores = tensor(&[1, 2], vec![0.0f32, 3.0]);
+        let named = TensorSpec { column_labels: vec!["crane".into(); 2], ..spec("y", &scores) };
+        assert_eq!(rows_with(&named, &scores, &scores), Some(vec![true]));
     }
 
     #[test]

@@ -21,8 +21,13 @@ pub fn read_graph(path: &Path, options: &Options) -> Result<Graph, LoadError> {
         }
         return Ok(Graph::read(path)?);
     }
-    let selection =
-        convert::Options { signature: options.signature.clone(), outputs: options.outputs.clone() };
+    let outputs = match &options.layout {
+        Some(layout) if format == Format::FrozenGraph && options.outputs.is_empty() => {
+            layout.output_names()?
+        }
+        _ => options.outputs.clone(),
+    };
+    let selection = convert::Options { signature: options.signature.clone(), outputs };
     if format == Format::Transformers {
         // Building takes no longer than reading a kept copy would.
         let padding = if options.skip_padding { Padding::Skip } else { Padding::Compute };

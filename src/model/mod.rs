@@ -4,13 +4,16 @@ pub mod agreement;
 pub mod check;
 mod file;
 mod join;
+pub mod layout;
 pub mod names;
 pub mod npy;
 mod runs;
 mod task;
 pub mod task_agreement;
+mod ultralytics;
 mod warm_up;
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -20,6 +23,7 @@ pub use join::join;
 pub use task::{Aggregation, Network, Setting, Side, Task, TaskOptions};
 pub use warm_up::WarmUp;
 
+use self::layout::{Layout, LayoutError};
 use self::runs::Runs;
 use crate::contract::{EngineChoice, TaskName};
 use crate::convert::ConvertError;
@@ -37,6 +41,8 @@ pub struct Options {
     pub outputs: Vec<String>,
     /// The caller reads no output at a position that `attention_mask` hides, so a graph may skip those.
     pub skip_padding: bool,
+    /// What the model's folder says of it.
+    pub layout: Option<Layout>,
     /// How many threads one call may use.
     pub threads: usize,
     /// A folder that belongs to this model's digest.
@@ -49,6 +55,8 @@ pub enum LoadError {
     Onnx(#[from] OnnxError),
     #[error(transparent)]
     Convert(#[from] ConvertError),
+    #[error(transparent)]
+    Layout(#[from] LayoutError),
     #[error(
         "an ONNX model has no signatures, and its outputs are fixed; leave out `signature` and `outputs`"
     )]
@@ -100,6 +108,8 @@ pub struct Model {
     kind: Kind,
     engine: Box<dyn Engine>,
     task: Option<Box<dyn Task>>,
+    version: String,
+    parameters: BTreeMap<String, String>,
     has_answered: AtomicBool,
     runs: Runs,
     /// Last, so that it is dropped after the engine.
@@ -130,7 +140,7 @@ impl Model {
                             Kind::name(refuser)
                         );
                     }
-                    return Ok(model);
+                    return model.with_layout(options);
                 }
                 Err(why) => refusals.push((kind, why)),
             }
@@ -144,6 +154,8 @@ impl Model {
         let model = Self {
             signature: graph.signature.clone(),
             profile: graph.profile(),
+            version: layout::DEFAULT_VERSION.to_string(),
+            parameters: ultralytics::parameter(&graph.proto).into_iter().collect(),
             kind,
             engine: kind.load(graph, threads)?,
             task: None,
@@ -152,6 +164,26 @@ impl Model {
             _memory: ReturnsMemory,
         };
         model.try_out().map(|()| model)
+    }
+
+    /// Engines take tensors by position, so new names concern only callers.
+    fn with_layout(mut self, options: &Options) -> Result<Self, LoadError> {
+        if let Some(layout) = &options.layout {
+            layout.describe(&mut self.signature.interface, options.outputs.is_empty())?;
+            self.version = layout.version.to_string();
+            self.parameters.extend(layout.config()?.parameters);
+        }
+        Ok(self)
+    }
+
+    /// The number that callers may ask for it by.
+    pub fn version(&self) -> &str {
+        &self.version
+    }
+
+    /// What Triton's clients find under `parameters` in the model's config.
+    pub fn parameters(&self) -> &BTreeMap<String, String> {
+        &self.parameters
     }
 
     /// Puts a task between the model's callers and its graph.

@@ -180,9 +180,7 @@ fn start_loader(
         }
         Models::Watched { config, overriding } => {
             let config = std::path::absolute(config)?;
-            // The operator and the agent start every pod with both of these.
-            let is_pod = settings.source.remote_only && !settings.identity.is_empty();
-            let author = if is_pod { Author::Program } else { Author::Person };
+            let author = if settings.is_pod() { Author::Program } else { Author::Person };
             files::follow_config(&config, overriding.as_deref(), author, server.clone(), wanted)?;
             (Journal::new(server.fetcher.cache_dir(), &config, &settings.identity), None)
         }

@@ -46,3 +46,10 @@ pub struct Limits {
     pub max_sequences: usize,
     pub sequence_idle: Duration,
 }
+
+impl Settings {
+    /// The operator and the agent start every pod with both of these.
+    pub(super) fn is_pod(&self) -> bool {
+        self.source.remote_only && !self.identity.is_empty()
+    }
+}

@@ -12,11 +12,11 @@ use tokio_util::task::TaskTracker;
 use super::auth::Access;
 use super::calls::{COLLECT_INTERVAL, LastCalls};
 use super::error::{ApiError, Result, quote, quote_all};
-use super::inference::{MODEL_VERSION, Runner, Samples, Ticket};
+use super::inference::{Runner, Samples, Ticket};
 use super::metrics::{Metrics, Protocol, RequestCounter};
 use super::wire::provenance::Provenance;
-use super::{Limits, Settings};
-use crate::contract::{self, Failure, Prefetched, ServedModel, Serving, Status};
+use super::{Limits, Models, Settings};
+use crate::contract::{self, Config, Failure, Prefetched, ServedModel, Serving, Status};
 use crate::source::{self, Fetcher};
 
 pub struct Server {
@@ -33,6 +33,8 @@ pub struct Server {
     pub model_idle: Duration,
     last_calls: Mutex<LastCalls>,
     identity: String,
+    is_pod: bool,
+    has_override_file: bool,
     live: ArcSwapOption<Live>,
 }
 
@@ -109,12 +111,21 @@ impl Server {
             model_idle: settings.model_idle,
             last_calls: Mutex::default(),
             identity: settings.identity.clone(),
+            is_pod: settings.is_pod(),
+            has_override_file: matches!(settings.models, Models::Watched { overriding: Some(_), .. }),
             live: ArcSwapOption::empty(),
         }
     }
 
     pub fn revision(&self) -> Option<Arc<Revision>> {
         self.live.load().as_ref().map(|live| live.revision.clone())
+    }
+
+    /// Whether the operator has settled this revision, and so pinned all of it. A DaemonSet's config file
+    /// names the settled revision, and candidates come in the override file.
+    pub fn is_settled(&self, config: &Config) -> bool {
+        let is_base = self.load_status.lock().base_revision.as_ref() == Some(&config.revision);
+        self.is_pod && (config.trusted || (self.has_override_file && is_base))
     }
 
     pub fn runners(&self) -> Vec<Arc<Runner>> {
@@ -198,11 +209,11 @@ impl Server {
             }
             return Err(ApiError::NotFound(message));
         };
-        if !version.is_empty() && version != MODEL_VERSION {
+        // TensorFlow Serving's folders may be named with leading zeros, and callers copy those.
+        let own = runner.version();
+        if !version.is_empty() && version.trim_start_matches('0') != own.trim_start_matches('0') {
             let (name, version) = (quote(name), quote(version));
-            return Err(ApiError::NotFound(format!(
-                "model {name} has only version {MODEL_VERSION}, not {version}"
-            )));
+            return Err(ApiError::NotFound(format!("model {name} has only version {own}, not {version}")));
         }
         Ok((runner.clone(), provenance.clone()))
     }

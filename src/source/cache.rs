@@ -4,6 +4,7 @@
 //! entries/DIGEST/files/    a model or an asset; the folder appears whole, by one rename
 //! entries/DIGEST/main      which of the files to open
 //! entries/DIGEST/derived/  what was converted from them
+//! entries/DIGEST/layouts/  the version numbers, configs and labels that they came with
 //! receipts/KEY             which digest an address last gave
 //! partial/KEY/             a download under way, or waiting to be resumed
 //! ```
@@ -63,6 +64,8 @@ pub struct Receipt {
     pub source_version: Option<String>,
     /// What the source said of its state, by which a change is noticed without a download.
     pub stamps: Option<Vec<(String, String)>>,
+    /// Empty where there was no layout. Left out where none was looked for, as by 0.1.0.
+    pub layout_digest: Option<String>,
 }
 
 /// A folder under `partial`, locked against other fetches and against eviction.
@@ -116,6 +119,10 @@ impl Cache {
             None => tracing::warn!(digest, "a cache entry is damaged, and will be fetched again"),
         }
         contents
+    }
+
+    pub fn layouts(&self, digest: &str) -> PathBuf {
+        self.folder(digest).join("layouts")
     }
 
     pub fn derived(&self, digest: &str) -> Option<PathBuf> {

@@ -9,13 +9,15 @@ use super::cache::{Cache, Receipt};
 use super::digest::{self, Contents, Kind};
 use super::disk::blocking;
 use super::error::{Result, SourceError};
-use super::origin::Origin;
+use super::layout::{LayoutPin, store};
+use super::origin::Listing;
 use super::peer::{PeerEntry, Peering};
 use super::progress::Progress;
 use super::retry::with_retries;
 use super::tree::Tree;
 use super::{Settings, local, names, origin};
 use crate::contract::{FailureReason, ModelConfig};
+use crate::model::layout::Layout;
 use crate::task::files::Medium;
 
 /// How long to retry a replica that refuses us. Its peers file may be updated some seconds after ours.
@@ -31,6 +33,9 @@ pub struct Target {
     pub pin: Option<String>,
     /// Names its receipt.
     pub key: String,
+    layout_pin: LayoutPin,
+    /// Names the layout that its address last gave, with or without a pin.
+    address_key: String,
 }
 
 impl Target {
@@ -72,13 +77,56 @@ impl Target {
             Kind::Asset(name) => (name.description().stored_name, model.sha256.as_deref()),
         };
         let key = digest::key(&[&place, &format!("{name} {path:?} {pin:?} {owner:?}")]);
-        Ok(Self { kind, uri: uri.to_owned(), address, path, pin, key })
+        let address_key = digest::key(&[&redact(uri), path.as_deref().unwrap_or_default()]);
+        let layout_pin = match kind {
+            Kind::Model(_) => LayoutPin::of(model)?,
+            Kind::Asset(_) => LayoutPin::NoLayout,
+        };
+        Ok(Self { kind, uri: uri.to_owned(), address, path, pin, key, layout_pin, address_key })
     }
+
+    /// What its receipt says of `layout`.
+    fn receipt_for(&self, layout: &Option<Layout>) -> Option<String> {
+        (self.layout_pin != LayoutPin::NoLayout)
+            .then(|| layout.as_ref().map(Layout::digest).unwrap_or_default())
+    }
+
+    /// Under which key a cache has its layout.
+    fn layout_key(&self) -> &str {
+        match &self.layout_pin {
+            LayoutPin::Digest(digest) => digest,
+            LayoutPin::Open | LayoutPin::NoLayout => &self.address_key,
+        }
+    }
+}
+
+/// Refuses a field that none of the model's addresses has a use for. A model that has served is spared, so that
+/// it still starts under a stricter release.
+pub fn refuse_unused_fields(
+    model: &ModelConfig,
+    main: &Target,
+    assets: &[(AssetName, Target)],
+) -> Result<()> {
+    let mut targets = assets.iter().map(|(_, target)| target).chain([main]);
+    let problem = if model.workload_identity
+        && targets.all(|target| origin::cloud_of(&target.address).is_none())
+    {
+        "workloadIdentity opens only buckets, ECR, Artifact Registry and ACR; remove it, and put any login in \
+         the credentials"
+    } else if model.source_version.is_some()
+        && !matches!(main.address, Address::Registry(_) | Address::Hub(_))
+    {
+        "only oci:// and hf:// have a sourceVersion; remove it, and pin the model with sha256"
+    } else {
+        return Ok(());
+    };
+    if model.is_settled { Ok(()) } else { Err(SourceError::config(problem).about(redact(&model.uri))) }
 }
 
 pub struct Found {
     pub contents: Contents,
     pub source_version: Option<String>,
+    pub layout: Option<Layout>,
     pub is_cached: bool,
 }
 
@@ -135,9 +183,12 @@ impl Fetch<'_> {
     async fn find(&mut self, target: &Target) -> Result<Found> {
         if let Address::Local(place) = &target.address {
             let (place, kind, path) = (place.clone(), target.kind, target.path.clone());
-            if let Some(contents) = blocking(move || local::read(&place, kind, path.as_deref())).await? {
+            let layout_pin = target.layout_pin.clone();
+            let read = blocking(move || local::read(&place, kind, path.as_deref(), &layout_pin));
+            if let Some((contents, layout)) = read.await? {
                 contents.verify(target.pin.as_deref(), None)?;
-                return Ok(Found { contents, source_version: None, is_cached: false });
+                target.layout_pin.verify(layout.as_ref())?;
+                return Ok(Found { contents, source_version: None, layout, is_cached: false });
             }
         }
         let receipt = self.cache.receipt(&target.key);
@@ -149,7 +200,7 @@ impl Fetch<'_> {
                 [target.pin.as_ref(), of_receipt.filter(|&digest| Some(digest) != target.pin.as_ref())]
             {
                 if let Some(found) = self.cached(target, digest, receipt.as_ref()).await {
-                    return Ok(found);
+                    return self.with_current_layout(target, found, receipt.as_ref()).await;
                 }
             }
             return match self.ask_replicas(target).await {
@@ -169,6 +220,35 @@ impl Fetch<'_> {
         }
     }
 
+    /// A user's `sha256` holds only the model's bytes, so a reload reads its layout again.
+    async fn with_current_layout(
+        &mut self,
+        target: &Target,
+        cached: Found,
+        last: Option<&Receipt>,
+    ) -> Result<Found> {
+        if self.is_restart || cached.layout.is_none() || target.layout_pin != LayoutPin::Open {
+            return Ok(cached);
+        }
+        match self.ask_origin(target, last).await {
+            Err(error)
+                if !matches!(error.reason(), FailureReason::InvalidModel | FailureReason::InvalidConfig) =>
+            {
+                tracing::warn!(uri = redact(&target.uri), %error, "using the layout that was fetched last");
+                Ok(cached)
+            }
+            outcome => outcome,
+        }
+    }
+
+    async fn record_layout(&self, target: &Target, digest: &str, layout: &Option<Layout>) -> Result<()> {
+        if target.layout_pin == LayoutPin::NoLayout {
+            return Ok(());
+        }
+        let (folder, key, layout) = (self.cache.layouts(digest), target.address_key.clone(), layout.clone());
+        blocking(move || store::write(&folder, &key, layout.as_ref())).await
+    }
+
     async fn cached(
         &self,
         target: &Target,
@@ -176,9 +256,11 @@ impl Fetch<'_> {
         receipt: Option<&Receipt>,
     ) -> Option<Found> {
         let (cache, digest, kind) = (self.cache.clone(), digest?.clone(), target.kind);
+        let (layouts, key) = (cache.layouts(&digest), target.layout_key().to_owned());
+        let layout = target.layout_pin.accept(blocking(move || store::read(&layouts, &key)).await)?;
         let contents = blocking(move || cache.verified(&digest, kind)).await?;
         let source_version = receipt.and_then(|receipt| receipt.source_version.clone());
-        Some(Found { contents, source_version, is_cached: true })
+        Some(Found { contents, source_version, layout, is_cached: true })
     }
 
     /// Whatever goes wrong with a replica, the next one or the origin is asked.
@@ -194,9 +276,9 @@ impl Fetch<'_> {
                 let before = self.progress.fetched();
                 match self.ask_replica(PeerEntry::new(peering.clone(), peer.clone(), pin), target, pin).await
                 {
-                    Ok(contents) => {
+                    Ok(found) => {
                         tracing::info!(replica = peer.address, digest = pin, "fetched from another replica");
-                        return Some(Found { contents, source_version: None, is_cached: true });
+                        return Some(found);
                     }
                     Err(error)
                         if error.reason() == FailureReason::AccessDenied && Instant::now() < deadline => {}
@@ -215,8 +297,28 @@ impl Fetch<'_> {
         }
     }
 
-    async fn ask_replica(&self, replica: PeerEntry, target: &Target, pin: &str) -> Result<Contents> {
-        let listing = replica.list().await?;
+    async fn ask_replica(&self, replica: PeerEntry, target: &Target, pin: &str) -> Result<Found> {
+        let (listing, recorded) = replica.index(Some(target.layout_key())).await?;
+        let layout = target.layout_pin.accept(recorded);
+        let layout =
+            layout.ok_or_else(|| SourceError::not_found("its cache does not hold the model's layout"))?;
+        // Where only the layout is new, the model's bytes are here already.
+        let (cache, digest, kind) = (self.cache.clone(), pin.to_owned(), target.kind);
+        let contents = match blocking(move || cache.verified(&digest, kind)).await {
+            Some(contents) => contents,
+            None => self.copy_from(replica, listing, target, pin).await?,
+        };
+        self.record_layout(target, pin, &layout).await?;
+        Ok(Found { contents, source_version: None, layout, is_cached: true })
+    }
+
+    async fn copy_from(
+        &self,
+        replica: PeerEntry,
+        listing: Listing,
+        target: &Target,
+        pin: &str,
+    ) -> Result<Contents> {
         let workspace = self.cache.workspace(&digest::key(&[pin])).await?;
         let mut tree =
             Tree::new(Box::new(replica), listing, self.cache.clone(), workspace, self.progress, Some(pin));
@@ -237,19 +339,31 @@ impl Fetch<'_> {
             _ => None,
         };
         let (_, tree) = self.open.insert((target.uri.clone(), tree));
-        if let Some(found) = unchanged {
+        let recorded_layout = last.and_then(|last| last.layout_digest.clone());
+        if let Some(found) = unchanged.filter(|found| target.receipt_for(&found.layout) == recorded_layout) {
             return Ok(found);
         }
-        let contents = tree.publish(target.kind, target.path.as_deref(), target.pin.as_deref()).await?;
+        let versioned = match target.kind {
+            Kind::Model(medium) if target.layout_pin != LayoutPin::NoLayout => {
+                tree.fetch_layout(target.path.as_deref(), medium).await?
+            }
+            _ => None,
+        };
+        let (name, layout) = versioned.unzip();
+        target.layout_pin.verify(layout.as_ref())?;
+        let path = name.as_deref().or(target.path.as_deref());
+        let contents = tree.publish(target.kind, path, target.pin.as_deref()).await?;
         let source_version = tree.source_version();
         let receipt = Receipt {
             digest: contents.digest.clone(),
             source_version: source_version.clone(),
             stamps: tree.stamps(),
+            layout_digest: target.receipt_for(&layout),
         };
+        self.record_layout(target, &contents.digest, &layout).await?;
         let (cache, key) = (self.cache.clone(), target.key.clone());
         blocking(move || cache.write_receipt(&key, &receipt)).await?;
-        Ok(Found { contents, source_version, is_cached: true })
+        Ok(Found { contents, source_version, layout, is_cached: true })
     }
 
     async fn open_origin(&mut self, target: &Target) -> Result<Tree> {

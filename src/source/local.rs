@@ -4,11 +4,18 @@ use std::path::Path;
 
 use super::digest::{Contents, Kind, unreadable};
 use super::error::{Result, SourceError};
+use super::layout::{self, LayoutPin, Versions};
 use super::{archive, names};
 use crate::convert::transformers::CONFIG;
+use crate::model::layout::Layout;
 
 /// Nothing if `place` is an archive, which cannot be used in place.
-pub fn read(place: &Path, kind: Kind, path: Option<&str>) -> Result<Option<Contents>> {
+pub fn read(
+    place: &Path,
+    kind: Kind,
+    path: Option<&str>,
+    layout_pin: &LayoutPin,
+) -> Result<Option<(Contents, Option<Layout>)>> {
     let about = place.metadata().map_err(|error| unreadable(place, &error))?;
     if !about.is_dir() && !about.is_file() {
         return Err(SourceError::invalid("it is neither a file nor a folder"));
@@ -18,6 +25,7 @@ pub fn read(place: &Path, kind: Kind, path: Option<&str>) -> Result<Option<Conte
     }
     let folder = if about.is_dir() { place } else { place.parent().unwrap_or(place) };
     let is_weights = about.is_file() && names::WEIGHTS.iter().any(|name| place.ends_with(name));
+    let mut layout = None;
     let found = match (kind, path) {
         (Kind::Asset(_), Some(path)) => folder.join(path),
         (Kind::Asset(_), None) => place.to_owned(),
@@ -30,8 +38,19 @@ pub fn read(place: &Path, kind: Kind, path: Option<&str>) -> Result<Option<Conte
         (Kind::Model(_), None) if folder.join(names::SAVED_MODEL).is_file() => folder.to_owned(),
         (Kind::Model(medium), path) => {
             let files = names::walk(folder).map_err(|error| unreadable(folder, &error))?;
-            names::join(folder, &names::choose(&files, path, medium)?)
+            match Versions::find(&files, path, medium).filter(|_| *layout_pin != LayoutPin::NoLayout) {
+                None => names::join(folder, &names::choose(&files, path, medium)?),
+                Some(mut versions) => {
+                    while let Some(file) = versions.next_file()? {
+                        let text = layout::read_text(folder, &file)?;
+                        versions.add(file, text);
+                    }
+                    let (name, found) = versions.finish(medium)?;
+                    layout = Some(found);
+                    names::join(folder, &name)
+                }
+            }
         }
     };
-    Contents::read(&found, kind).map(Some)
+    Ok(Some((Contents::read(&found, kind)?, layout)))
 }

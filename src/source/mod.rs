@@ -16,6 +16,7 @@ mod error;
 mod fetch;
 mod guard;
 mod http;
+mod layout;
 mod local;
 mod names;
 mod origin;
@@ -38,6 +39,7 @@ pub use error::SourceError;
 pub use progress::{Progress, with_bar};
 
 use crate::contract::ModelConfig;
+use crate::model::layout::Layout;
 use crate::model::{self, Model};
 use crate::task::{self, TaskError};
 use cache::{Cache, Unused};
@@ -71,6 +73,8 @@ pub struct Fetched {
     pub digest: String,
     /// The source's immutable version, where it has one.
     pub source_version: Option<String>,
+    /// Set where the model lies in a numbered folder.
+    pub layout: Option<Layout>,
     /// Every asset that the config asked for.
     pub assets: BTreeMap<AssetName, Asset>,
     /// A folder that lives as long as this digest's cache entry. It may be read-only.
@@ -80,6 +84,15 @@ pub struct Fetched {
 impl Fetched {
     pub fn asset_digest(&self, name: AssetName) -> Option<String> {
         self.assets.get(&name).map(|asset| asset.digest.clone())
+    }
+
+    pub fn layout_digest(&self) -> Option<String> {
+        self.layout.as_ref().map(Layout::digest)
+    }
+
+    /// The signature to serve: the spec's, or else that of the model's folder.
+    pub fn signature(&self, config: &ModelConfig) -> Option<String> {
+        config.signature.clone().or_else(|| self.layout.as_ref()?.signature())
     }
 
     /// Loads the model that `config` asked for, with its task if it has one.
@@ -100,7 +113,8 @@ impl Fetched {
     pub fn options(&self, config: &ModelConfig, threads: usize) -> model::Options {
         model::Options {
             engine: config.engine,
-            signature: config.signature.clone(),
+            signature: self.signature(config),
+            layout: self.layout.clone(),
             outputs: config.outputs.clone(),
             threads,
             conversion_cache: self.derived_dir.clone(),
@@ -178,6 +192,7 @@ impl Fetcher {
     pub async fn model(&self, model: &ModelConfig, progress: &Progress) -> Result<Fetched, SourceError> {
         let (main, asset_targets) =
             (Target::model(model, &self.settings)?, Target::assets(model, &self.settings)?);
+        fetch::refuse_unused_fields(model, &main, &asset_targets)?;
         let place = digest::key(&[&model.name, &model.uri]);
         let is_restart = !self.served.lock().contains(&place);
         progress.reset();
@@ -214,6 +229,7 @@ impl Fetcher {
             files: main.contents.files,
             digest: main.contents.digest,
             source_version: model.source_version.clone().or(main.source_version),
+            layout: main.layout,
             assets,
         })
     }

@@ -113,7 +113,7 @@ pub fn models<'a>(files: &'a BTreeSet<String>, folder: &str) -> Vec<&'a str> {
         (parent, _) if has_extension(name, &["pb"]) => {
             (!files.contains(&child(parent, SAVED_MODEL))).then_some(name.as_str())
         }
-        _ => has_extension(name, &["onnx", "tflite", "lite"]).then_some(name.as_str()),
+        _ => has_extension(name, &["onnx", "tflite", "lite", "graphdef"]).then_some(name.as_str()),
     };
     files.iter().filter_map(is_model).collect()
 }

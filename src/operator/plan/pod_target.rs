@@ -166,7 +166,8 @@ fn wanted_pod(spec: &ModelServerSpec, rollout: &Rollout, policy: &Policy) -> Pod
         service_account: spec.service_account_name.clone(),
         azure_identity: spec.models.iter().filter(|model| model.workload_identity).any(|model| {
             let check = model.check.as_ref().and_then(|check| check.uri.as_deref());
-            source::is_in_azure(&model.uri) || check.is_some_and(source::is_in_azure)
+            let labels = model.labels.as_ref().and_then(|labels| labels.uri.as_deref());
+            [Some(model.uri.as_str()), check, labels].into_iter().flatten().any(source::is_in_azure)
         }),
         ..shared
     }

@@ -9,8 +9,8 @@ use super::{pb, unknown_method};
 use crate::engine::has_stuck_run;
 use crate::server::describe::{self, Statistics, Total};
 use crate::server::error::Result;
+use crate::server::inference::Runner;
 use crate::server::inference::inputs::advertised_shape;
-use crate::server::inference::{MODEL_VERSION, Runner};
 use crate::server::state::Server;
 use crate::server::wire::http::Response;
 use crate::tensor::TensorSpec;
@@ -41,10 +41,13 @@ pub fn answer(server: &Server, method: &str, access: Result<()>, message: &[u8])
             })
         }
         "RepositoryIndex" => {
-            let entry =
-                |name| ModelIndex { name, version: MODEL_VERSION.to_owned(), state: "READY".to_owned() };
+            let entry = |runner: &Runner| ModelIndex {
+                name: runner.name.clone(),
+                version: runner.version().to_owned(),
+                state: "READY".to_owned(),
+            };
             encode(&pb::RepositoryIndexResponse {
-                models: server.runners().iter().map(|runner| entry(runner.name.clone())).collect(),
+                models: server.runners().iter().map(|runner| entry(runner)).collect(),
             })
         }
         _ => return Err(unknown_method(method)),
@@ -59,7 +62,7 @@ fn metadata(runner: &Runner) -> pb::ModelMetadataResponse {
     };
     pb::ModelMetadataResponse {
         name: runner.name.clone(),
-        versions: vec![MODEL_VERSION.to_owned()],
+        versions: vec![runner.version().to_owned()],
         platform: describe::platform(runner),
         inputs: runner.interface().inputs.iter().map(tensor).collect(),
         outputs: runner.interface().outputs.iter().map(tensor).collect(),
@@ -75,6 +78,8 @@ fn config(runner: &Runner) -> pb::ModelConfig {
         dims: describe::dims(runner, spec),
     };
     let output = |pb::ModelInput { name, data_type, dims }| pb::ModelOutput { name, data_type, dims };
+    let parameter =
+        |(key, value): (&String, &String)| (key.clone(), pb::ModelParameter { string_value: value.clone() });
     let max_sequence_idle_microseconds = runner.limits.sequence_idle.as_micros() as u64;
     pb::ModelConfig {
         name: runner.name.clone(),
@@ -82,6 +87,7 @@ fn config(runner: &Runner) -> pb::ModelConfig {
         max_batch_size: describe::max_batch_size(runner),
         input: runner.interface().inputs.iter().map(input).collect(),
         output: runner.interface().outputs.iter().map(input).map(output).collect(),
+        parameters: runner.model().parameters().iter().map(parameter).collect(),
         sequence_batching: runner
             .model()
             .is_stateful()
@@ -94,7 +100,7 @@ fn statistics(runner: &Runner) -> pb::ModelStatistics {
     let Statistics { executions, success, queue, inference } = Statistics::of(runner);
     pb::ModelStatistics {
         name: runner.name.clone(),
-        version: MODEL_VERSION.to_owned(),
+        version: runner.version().to_owned(),
         inference_count: success.count,
         execution_count: executions,
         inference_stats: Some(pb::InferStatistics {

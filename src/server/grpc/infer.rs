@@ -17,8 +17,8 @@ use super::request;
 use crate::server::budget::Share;
 use crate::server::caller::Caller;
 use crate::server::error::Result;
+use crate::server::inference::Runner;
 use crate::server::inference::request::Output;
-use crate::server::inference::{MODEL_VERSION, Runner};
 use crate::server::metrics::Protocol;
 use crate::server::offload::{HEAVY_COPIED_BYTES, HEAVY_PARSED_BYTES, compute};
 use crate::server::state::Server;
@@ -164,7 +164,7 @@ fn write(runner: &Runner, outputs: &[Output]) -> ModelInferResponse {
     };
     let mut response = ModelInferResponse {
         model_name: runner.name.clone(),
-        model_version: MODEL_VERSION.to_owned(),
+        model_version: runner.version().to_owned(),
         outputs: outputs.iter().map(describe).collect(),
         ..ModelInferResponse::default()
     };

@@ -29,7 +29,8 @@ pub fn top_classes(scores: &Tensor, spec: &TensorSpec, wanted: usize) -> Result<
         }
         order.sort_unstable_by(best_first);
         entries.extend(order.into_iter().map(|class| {
-            let label = spec.column_labels.get(class).map(|label| format!(":{label}")).unwrap_or_default();
+            let label = spec.column_labels.get(class).filter(|label| !label.is_empty());
+            let label = label.map(|label| format!(":{label}")).unwrap_or_default();
             format!("{:.6}:{class}{label}", row[class]).into_bytes()
         }));
     }

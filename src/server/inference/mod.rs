@@ -59,9 +59,6 @@ use crate::memory::Reservation;
 use crate::model::{Model, State, TaskOptions};
 use crate::tensor::{Interface, Tensor};
 
-/// The version that every model reports. Revisions have names, but clients need a number.
-pub const MODEL_VERSION: &str = "1";
-
 /// A loaded model under its name, with its queue, threads and sequences.
 pub struct Runner {
     pub name: String,
@@ -110,6 +107,10 @@ impl Runner {
 
     pub fn model(&self) -> &Arc<Model> {
         &self.executor.model
+    }
+
+    pub fn version(&self) -> &str {
+        self.model().version()
     }
 
     pub fn interface(&self) -> &Interface {

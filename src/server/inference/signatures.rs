@@ -42,7 +42,8 @@ impl Signatures {
         }
         Some(Self {
             path: files.path.clone(),
-            options: Options { outputs: Vec::new(), ..files.options(config, threads) },
+            // A layout names the tensors of the served signature only.
+            options: Options { outputs: Vec::new(), layout: None, ..files.options(config, threads) },
             stamps: stamps(&files.path)?,
             names: None,
             loaded: HashMap::new(),

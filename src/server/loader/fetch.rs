@@ -17,6 +17,7 @@ pub struct Candidate {
     pub source_version: Option<String>,
     pub check_digest: Option<String>,
     pub labels_digest: Option<String>,
+    pub layout_digest: Option<String>,
     pub work: Work,
 }
 
@@ -50,9 +51,13 @@ impl Candidate {
         !matches!(self.work, Work::Nothing(_))
     }
 
-    /// The digests of the model and of its assets.
+    /// The digests of the model, of its assets and of its layout.
     pub fn digests(&self) -> impl Iterator<Item = String> {
-        std::iter::once(&self.digest).chain(&self.check_digest).chain(&self.labels_digest).cloned()
+        std::iter::once(&self.digest)
+            .chain(&self.check_digest)
+            .chain(&self.labels_digest)
+            .chain(&self.layout_digest)
+            .cloned()
     }
 }
 
@@ -82,6 +87,7 @@ impl Loader {
                     source_version: model.source_version.clone().or_else(|| report.source_version.clone()),
                     check_digest: report.check_digest.clone().filter(|_| model.check.is_some()),
                     labels_digest: report.labels_digest.clone(),
+                    layout_digest: report.layout_digest.clone(),
                     work: Work::Nothing(loaded.warmed()),
                 });
                 continue;
@@ -94,15 +100,19 @@ impl Loader {
                 earlier_bytes,
                 download: progress.clone(),
             });
+            let is_settled = model.is_settled || (model.sha256.is_some() && self.server.is_settled(config));
+            let model = &ModelConfig { is_settled, ..model.clone() };
             let files = with_bar(&progress, fetcher.model(model, &progress)).await;
             let files = files.map_err(|error| Problem::of(model, error.reason(), &error))?;
             earlier_bytes += progress.fetched();
 
-            let labels_digest = files.asset_digest(AssetName::Labels);
+            let (labels_digest, layout_digest) =
+                (files.asset_digest(AssetName::Labels), files.layout_digest());
             let same = loaded.filter(|loaded| {
                 let report = &loaded.served.report;
                 report.digest == files.digest
                     && report.labels_digest == labels_digest
+                    && report.layout_digest == layout_digest
                     && loaded.request.loads_like(&request)
             });
             candidates.push(Candidate {
@@ -111,6 +121,7 @@ impl Loader {
                 source_version: files.source_version.clone(),
                 check_digest: files.asset_digest(AssetName::Check),
                 labels_digest,
+                layout_digest,
                 work: match same {
                     Some(loaded) => Work::Check(loaded.warmed(), files),
                     None => Work::Load(files),

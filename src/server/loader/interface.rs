@@ -109,7 +109,8 @@ impl<'a> Side<'a> {
                 Some(found) => {
                     let (after, spec) = unmatched.remove(found);
                     let mut differences = differences(before, &after);
-                    if before.labels != after.labels {
+                    // Labels for columns that had none break no caller.
+                    if before.labels.is_some() && before.labels != after.labels {
                         let column = self.specs.get(index).and_then(|old| first_changed_label(old, spec));
                         differences.push(column.unwrap_or_else(|| "changes its column labels".to_owned()));
                     }

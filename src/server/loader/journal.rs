@@ -14,7 +14,7 @@ use sha2::{Digest, Sha256};
 
 use super::Problem;
 use super::fetch::Candidate;
-use super::reuse::load_alike;
+use super::reuse::{Digests, load_alike};
 use crate::atomic_file;
 use crate::contract::{self, Config, FailureReason, ModelConfig, ServedModel};
 use crate::tensor::Interface;
@@ -58,6 +58,8 @@ impl LastGood {
             let mut model = model.clone();
             model.sha256.get_or_insert_with(|| report.digest.clone());
             model.source_version.clone_from(&report.source_version);
+            model.layout_sha256.clone_from(&report.layout_digest);
+            model.is_settled = true;
             if let Some(check) = &mut model.check {
                 check.sha256 = check.sha256.take().or_else(|| report.check_digest.clone());
             }
@@ -74,16 +76,14 @@ impl LastGood {
     }
 
     /// Whether it has the model that `wanted` gives with these bytes.
-    pub fn has(&self, wanted: &ModelConfig, digest: &str, labels_digest: Option<&str>) -> bool {
-        let has_bytes = |Recorded { report, .. }: &Recorded| {
-            report.digest == digest && report.labels_digest.as_deref() == labels_digest
-        };
-        self.model(&wanted.name).is_some_and(has_bytes)
+    pub fn has(&self, wanted: &ModelConfig, digests: Digests) -> bool {
+        self.model(&wanted.name).is_some_and(|recorded| Digests::of(&recorded.report) == digests)
             && self.config.models.iter().any(|own| own.name == wanted.name && load_alike(own, wanted))
     }
 
     pub fn has_candidate(&self, candidate: &Candidate) -> bool {
-        self.has(&candidate.request.model, &candidate.digest, candidate.labels_digest.as_deref())
+        let (labels, layout) = (candidate.labels_digest.as_deref(), candidate.layout_digest.as_deref());
+        self.has(&candidate.request.model, Digests { model: &candidate.digest, labels, layout })
     }
 
     /// Whether `config`, for which `candidates` were fetched, is this same revision.
@@ -95,14 +95,15 @@ impl LastGood {
     /// The same, as far as can be told before a fetch. Pins may have been added, and any setting changed.
     pub fn is_asked_for_by(&self, config: &Config) -> bool {
         let is_own = |wanted: &ModelConfig| {
-            let labels_pin = wanted.labels.as_ref().and_then(|labels| labels.sha256.as_deref());
+            let labels = wanted.labels.as_ref().and_then(|labels| labels.sha256.as_deref());
+            let layout = wanted.layout_sha256.as_deref();
             let has_same_source = |own: &ModelConfig| {
                 (&own.name, &own.uri, &own.path) == (&wanted.name, &wanted.uri, &wanted.path)
                     && (wanted.sha256.is_none() || wanted.sha256 == own.sha256)
                     && own.labels == wanted.labels
                     && load_alike(own, wanted)
             };
-            wanted.sha256.as_ref().is_some_and(|pin| self.has(wanted, pin, labels_pin))
+            wanted.sha256.as_ref().is_some_and(|model| self.has(wanted, Digests { model, labels, layout }))
                 || self.config.models.iter().any(has_same_source)
         };
         self.is_named_and_sized_like(config) && config.models.iter().all(is_own)

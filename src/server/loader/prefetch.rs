@@ -96,6 +96,7 @@ async fn fetch(server: &Server, prefetch: &Prefetch) -> Result<Vec<ServedModel>,
             name: model.name.clone(),
             check_digest: files.asset_digest(AssetName::Check),
             labels_digest: files.asset_digest(AssetName::Labels),
+            layout_digest: files.layout_digest(),
             digest: files.digest,
             source_version: files.source_version,
             ..ServedModel::default()

@@ -10,6 +10,7 @@ use tokio::time::timeout;
 use super::compare::Plan;
 use super::fetch::{Candidate, Warmed, Work};
 use super::interface::Predecessor;
+use super::reuse::Digests;
 use super::{Aborted, Loaded, Loader, Problem};
 use crate::contract::{Baseline, Config, FailureReason, ModelConfig, ServedModel};
 use crate::engine::Run;
@@ -52,14 +53,17 @@ impl Loader {
         {
             loading.model.clone_from(&candidate.request.model.name);
         }
-        let Candidate { request, digest, source_version, check_digest, labels_digest, work } = candidate;
+        let Candidate { request, digest, source_version, check_digest, labels_digest, layout_digest, work } =
+            candidate;
         let model = &request.model;
         let (warmed, mut assets) = match work {
             Work::Load(files) => (self.load(model, &files).await?, files.assets),
             Work::Check(warmed, files) => (warmed, files.assets),
             Work::Nothing(warmed) => (warmed, Default::default()),
         };
-        self.judge(config, model, &digest, labels_digest.as_deref(), &warmed)?;
+        let digests =
+            Digests { model: &digest, labels: labels_digest.as_deref(), layout: layout_digest.as_deref() };
+        self.judge(config, model, digests, &warmed)?;
         let mut agreement = None;
         if let Some(check) = assets.remove(&AssetName::Check) {
             self.abort_if_overtaken()?;
@@ -74,6 +78,7 @@ impl Loader {
             source_version,
             check_digest,
             labels_digest,
+            layout_digest,
             engine: runner.model().engine().to_owned(),
             stateful: runner.model().is_stateful(),
             baseline: Some(Baseline::new(runner.interface(), warm_up == WarmUp::Answered)),
@@ -96,13 +101,12 @@ impl Loader {
         &self,
         config: &Config,
         model: &ModelConfig,
-        digest: &str,
-        labels_digest: Option<&str>,
+        digests: Digests,
         warmed: &Warmed,
     ) -> Result<(), Problem> {
         let last_good = self.last_good.as_ref();
         // The last good revision must still restart under a release that judges it differently.
-        if last_good.is_some_and(|last| last.config == *config && last.has(model, digest, labels_digest)) {
+        if last_good.is_some_and(|last| last.config == *config && last.has(model, digests)) {
             return Ok(());
         }
         let predecessor = Predecessor::find(config, last_good, &model.name);
@@ -122,7 +126,7 @@ impl Loader {
         };
         // Going back to the previous revision must work, even from a model that accepts more inputs.
         let is_going_back =
-            last_good.is_some_and(|last| last.previous_digests.iter().any(|known| known == digest));
+            last_good.is_some_and(|last| last.previous_digests.iter().any(|known| known == digests.model));
         let evidence = if *inputs_were_valid {
             "although the inputs have the shapes that it declares"
         } else if !is_going_back && predecessor.is_some_and(|old| old.answered_warm_up_of(interface)) {
@@ -187,6 +191,6 @@ fn load_and_warm(server: &Server, config: &ModelConfig, files: &Fetched) -> Resu
     server.metrics.count_load(&config.name);
     let (metrics, sample) = (server.metrics.for_model(&config.name), server.samples.of(&config.name));
     let runner =
-        Runner::new(config.name.clone(), config.signature.clone(), model, metrics, sample, server.limits);
+        Runner::new(config.name.clone(), files.signature(config), model, metrics, sample, server.limits);
     Ok(Warmed { runner: Arc::new(runner.with_signatures(signatures)), warm_up })
 }

@@ -11,6 +11,7 @@ use tokio::time::timeout;
 use super::fetch::Warmed;
 use super::journal::{CrashMark, LastGood};
 use super::retire::stop_long_runs;
+use super::reuse::Digests;
 use super::wanted::probation_of;
 use super::{Aborted, Loaded, Loader, Problem};
 use crate::contract::{Config, FailureReason};
@@ -87,7 +88,7 @@ impl Loader {
         let length = probation_of(config).unwrap_or_default();
         let Some(previous) = self.last_good.clone().filter(|_| !length.is_zero()) else { return };
         let is_new = |Loaded { request, served: Served { report, .. }, .. }: &&Loaded| {
-            !previous.has(&request.model, &report.digest, report.labels_digest.as_deref())
+            !previous.has(&request.model, Digests::of(report))
         };
         if !models.iter().any(|loaded| is_new(&loaded)) {
             return;

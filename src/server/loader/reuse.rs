@@ -10,6 +10,24 @@ pub struct ModelRequest {
     pub model: ModelConfig,
 }
 
+/// The digests of all that a model's answers depend on.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Digests<'a> {
+    pub model: &'a str,
+    pub labels: Option<&'a str>,
+    pub layout: Option<&'a str>,
+}
+
+impl<'a> Digests<'a> {
+    pub fn of(report: &'a ServedModel) -> Self {
+        Self {
+            model: &report.digest,
+            labels: report.labels_digest.as_deref(),
+            layout: report.layout_digest.as_deref(),
+        }
+    }
+}
+
 /// Whether the same bytes would give the same model under both entries.
 pub fn load_alike(a: &ModelConfig, b: &ModelConfig) -> bool {
     (a.engine, &a.signature, &a.outputs) == (b.engine, &b.signature, &b.outputs)
@@ -48,7 +66,11 @@ impl ModelRequest {
             Some(_) => labels.sha256 == served.labels_digest,
             None => is_same_attempt && had.labels == model.labels && had.uri == model.uri,
         });
-        self.loads_like(wanted) && has_same_bytes && has_same_labels && is_checked
+        let has_same_layout = match (&model.layout_sha256, &served.layout_digest) {
+            (None, Some(_)) => is_same_attempt && (&had.uri, &had.path) == (&model.uri, &model.path),
+            (pin, digest) => pin == digest,
+        };
+        self.loads_like(wanted) && has_same_bytes && has_same_layout && has_same_labels && is_checked
     }
 }
 

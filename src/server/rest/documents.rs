@@ -4,8 +4,8 @@ use serde_json::{Map, Value, json};
 
 use super::route::ServerRoute;
 use crate::server::describe::{self, Statistics, Total};
+use crate::server::inference::Runner;
 use crate::server::inference::inputs::advertised_shape;
-use crate::server::inference::{MODEL_VERSION, Runner};
 use crate::server::state::Server;
 use crate::tensor::{DataType, TensorSpec};
 
@@ -20,7 +20,7 @@ pub fn of_server(server: &Server, route: ServerRoute) -> Value {
         }),
         ServerRoute::Statistics => statistics(runners),
         ServerRoute::RepositoryIndex => runners
-            .map(|runner| json!({"name": runner.name, "version": MODEL_VERSION, "state": "READY", "reason": ""}))
+            .map(|runner| json!({"name": runner.name, "version": runner.version(), "state": "READY", "reason": ""}))
             .collect(),
         ServerRoute::V1Models => json!({
             // KServe's clients read the first key, and OpenAI's the others.
@@ -55,7 +55,7 @@ pub fn metadata(runner: &Runner) -> Value {
     };
     let mut metadata = json!({
         "name": runner.name,
-        "versions": [MODEL_VERSION],
+        "versions": [runner.version()],
         "platform": describe::platform(runner),
         "inputs": runner.interface().inputs.iter().map(tensor).collect::<Value>(),
         "outputs": runner.interface().outputs.iter().map(tensor).collect::<Value>(),
@@ -79,6 +79,9 @@ pub fn config(runner: &Runner) -> Value {
         "input": runner.interface().inputs.iter().map(tensor).collect::<Value>(),
         "output": runner.interface().outputs.iter().map(tensor).collect::<Value>(),
     });
+    for (key, value) in runner.model().parameters() {
+        config["parameters"][key] = json!({"string_value": value});
+    }
     if runner.model().is_stateful() {
         config["sequence_batching"] =
             json!({"max_sequence_idle_microseconds": runner.limits.sequence_idle.as_micros() as u64});
@@ -91,7 +94,7 @@ pub fn statistics<'a>(runners: impl IntoIterator<Item = &'a Runner>) -> Value {
         let (statistics, none) = (Statistics::of(runner), Total::default());
         json!({
             "name": runner.name,
-            "version": MODEL_VERSION,
+            "version": runner.version(),
             "inference_count": statistics.success.count,
             "execution_count": statistics.executions,
             "inference_stats": {
@@ -114,7 +117,7 @@ pub fn v1_status(runner: &Runner) -> Value {
         "name": runner.name,
         "ready": true,
         "model_version_status": [
-            {"version": MODEL_VERSION, "state": "AVAILABLE", "status": {"error_code": "OK", "error_message": ""}},
+            {"version": runner.version(), "state": "AVAILABLE", "status": {"error_code": "OK", "error_message": ""}},
         ],
     });
     if runner.task().is_some() { merged(status, openai_model(runner)) } else { status }
@@ -146,7 +149,7 @@ pub fn v1_metadata(runner: &Runner) -> Value {
     });
     let signature_name = runner.signature_name();
     json!({
-        "model_spec": {"name": runner.name, "signature_name": "", "version": MODEL_VERSION},
+        "model_spec": {"name": runner.name, "signature_name": "", "version": runner.version()},
         "metadata": {"signature_def": {"signature_def": {signature_name: signature}}},
     })
 }

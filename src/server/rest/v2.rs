@@ -5,9 +5,9 @@ use std::borrow::Cow;
 use super::{Format, Head};
 use crate::engine::elements::with_elements;
 use crate::server::error::{Result, invalid, quote};
+use crate::server::inference::Runner;
 use crate::server::inference::inputs::{Declared, Inputs, MAX_RANK, advertised_shape};
 use crate::server::inference::request::{Output, Parameters, Request, Value};
-use crate::server::inference::{MODEL_VERSION, Runner};
 use crate::server::metrics::Protocol;
 use crate::server::wire::element::{Dialect, Element, parse_integer};
 use crate::server::wire::json::{Reader, set_once, write_array, write_string};
@@ -37,7 +37,7 @@ impl Format for Envelope {
         out.extend_from_slice(br#"{"model_name":"#);
         write_string(&mut out, &runner.name);
         out.extend_from_slice(br#","model_version":"#);
-        write_string(&mut out, MODEL_VERSION);
+        write_string(&mut out, runner.version());
         if let Some(id) = &self.id {
             out.extend_from_slice(br#","id":"#);
             write_string(&mut out, id);

@@ -19,6 +19,7 @@ use super::{FOUND, Index, Peering, Request};
 use crate::contract::Peer;
 use crate::source::error::{Result, SourceError};
 use crate::source::http;
+use crate::source::layout::store::Recorded;
 use crate::source::origin::{Body, Item, Listing, Origin};
 
 /// These are short, because replicas are near each other and there is always another place to ask.
@@ -38,10 +39,27 @@ impl PeerEntry {
         Self { peering, peer, digest: digest.to_owned() }
     }
 
-    async fn ask(&self, file: Option<&str>, offset: u64) -> Result<BoxStream<'static, Result<Bytes>>> {
+    /// The entry's files, and what the replica has under `layout_key`.
+    pub async fn index(&self, layout_key: Option<&str>) -> Result<(Listing, Recorded)> {
+        let index = http::gather(self.ask(None, 0, layout_key).await?).await?;
+        let index: Index = serde_json::from_slice(&index).map_err(SourceError::unavailable)?;
+        let version = Some(self.digest.clone());
+        let item = |(name, size)| Item { name, size: Some(size), sha256: None, version: version.clone() };
+        let files = Item::all_inside("", &index.sizes.into_iter().map(item).collect::<Vec<_>>())?;
+        let named_file = files.iter().any(|item| item.name == index.main).then_some(index.main);
+        Ok((Listing { files: Some(files), ..Listing::of(named_file) }, index.layout))
+    }
+
+    async fn ask(
+        &self,
+        file: Option<&str>,
+        offset: u64,
+        layout: Option<&str>,
+    ) -> Result<BoxStream<'static, Result<Bytes>>> {
         let invalid = |_| SourceError::config("the peers file gives it no valid address");
         let address: SocketAddr = self.peer.address.parse().map_err(invalid)?;
-        let request = Request { digest: self.digest.clone(), file: file.map(String::from), offset };
+        let (file, layout) = (file.map(String::from), layout.map(String::from));
+        let request = Request { digest: self.digest.clone(), file, offset, layout };
         let (status, stream) = self.send(address, &request).await.map_err(failure)?;
         if status != FOUND {
             return Err(SourceError::not_found("its cache does not hold this digest"));
@@ -86,20 +104,12 @@ fn failure(error: io::Error) -> SourceError {
 
 impl Origin for PeerEntry {
     fn list(&self) -> BoxFuture<'_, Result<Listing>> {
-        Box::pin(async {
-            let index = http::gather(self.ask(None, 0).await?).await?;
-            let index: Index = serde_json::from_slice(&index).map_err(SourceError::unavailable)?;
-            let version = Some(self.digest.clone());
-            let item = |(name, size)| Item { name, size: Some(size), sha256: None, version: version.clone() };
-            let files = Item::all_inside("", &index.sizes.into_iter().map(item).collect::<Vec<_>>())?;
-            let named_file = files.iter().any(|item| item.name == index.main).then_some(index.main);
-            Ok(Listing { files: Some(files), ..Listing::of(named_file) })
-        })
+        Box::pin(async { Ok(self.index(None).await?.0) })
     }
 
     fn read<'a>(&'a self, item: &'a Item, offset: u64) -> BoxFuture<'a, Result<Body>> {
         Box::pin(async move {
-            let bytes = self.ask(Some(&item.name), offset).await?;
+            let bytes = self.ask(Some(&item.name), offset, None).await?;
             Ok(Body { start: offset, size: item.size, version: None, is_gzipped: false, bytes })
         })
     }

@@ -15,6 +15,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::disk::{self, blocking};
+use super::layout::store::Recorded;
 use crate::contract::Peers;
 pub use client::PeerEntry;
 pub use server::serve;
@@ -33,12 +34,16 @@ struct Request {
     /// Left out to ask for the index.
     file: Option<String>,
     offset: u64,
+    /// With the index, the key under which to look for the model's layout.
+    layout: Option<String>,
 }
 
 #[derive(Serialize, Deserialize)]
 struct Index {
     main: String,
     sizes: Vec<(String, u64)>,
+    #[serde(default)]
+    layout: Recorded,
 }
 
 /// This server's key pair, and the peers file that says whom it may talk to.

@@ -15,7 +15,8 @@ use tokio::time::timeout;
 use super::{FOUND, Index, NOT_FOUND, Peering, Request};
 use crate::source::cache::Cache;
 use crate::source::disk::blocking;
-use crate::source::names;
+use crate::source::layout::store;
+use crate::source::{digest, names};
 
 const MAX_REQUEST_BYTES: u64 = 4096;
 /// For the handshake and the request together.
@@ -62,7 +63,9 @@ fn open(cache: &Cache, request: &Request) -> Option<Box<dyn AsyncBufRead + Send 
     let Some(name) = &request.file else {
         let with_size = |name: String| folder.join(&name).metadata().ok().map(|file| (name, file.len()));
         let sizes = names::walk(&folder).ok()?.into_iter().filter_map(with_size).collect();
-        return Some(Box::new(Cursor::new(serde_json::to_vec(&Index { main, sizes }).ok()?)));
+        let layouts = cache.layouts(&digest::parse(&request.digest).ok()?);
+        let layout = request.layout.as_ref().map(|key| store::read(&layouts, key)).unwrap_or_default();
+        return Some(Box::new(Cursor::new(serde_json::to_vec(&Index { main, sizes, layout }).ok()?)));
     };
     let mut file = std::fs::File::open(folder.join(names::contained(name).ok()?)).ok()?;
     file.seek(SeekFrom::Start(request.offset)).ok()?;

@@ -2,6 +2,7 @@
 
 mod describing;
 mod packed;
+mod versions;
 mod weights;
 
 use std::collections::{BTreeMap, BTreeSet};

@@ -346,6 +346,10 @@ spec:
                               nullable: true
                               type: string
                           type: object
+                        layoutSha256:
+                          description: The digest of the model's version number, config.pbtxt and labels, where it lies in a numbered folder.
+                          nullable: true
+                          type: string
                         name:
                           type: string
                         outputs:
@@ -640,6 +644,10 @@ spec:
                                   nullable: true
                                   type: string
                               type: object
+                            layoutSha256:
+                              description: The digest of the model's version number, config.pbtxt and labels, where it lies in a numbered folder.
+                              nullable: true
+                              type: string
                             name:
                               type: string
                             outputs:

@@ -944,6 +944,9 @@ spec:
                               labelsSha256:
                                 nullable: true
                                 type: string
+                              layoutSha256:
+                                nullable: true
+                                type: string
                               name:
                                 type: string
                               sha256:
@@ -1135,6 +1138,9 @@ spec:
                             labelsSha256:
                               nullable: true
                               type: string
+                            layoutSha256:
+                              nullable: true
+                              type: string
                             name:
                               type: string
                             sha256:
@@ -1271,6 +1277,9 @@ spec:
                               nullable: true
                               type: string
                             labelsSha256:
+                              nullable: true
+                              type: string
+                            layoutSha256:
                               nullable: true
                               type: string
                             name:
@@ -1572,6 +1581,9 @@ spec:
                               nullable: true
                               type: string
                             labelsSha256:
+                              nullable: true
+                              type: string
+                            layoutSha256:
                               nullable: true
                               type: string
                             name:

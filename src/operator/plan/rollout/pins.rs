@@ -20,6 +20,7 @@ pub fn found(models: &[ServedModel], wanted: &Config, reload: Option<&String>) -
         source_version: served.source_version.clone(),
         check_sha256: served.check_digest.clone(),
         labels_sha256: served.labels_digest.clone(),
+        layout_sha256: served.layout_digest.clone(),
         stateful: served.stateful,
         baseline: served.baseline.clone(),
     });
@@ -46,6 +47,7 @@ pub fn pinned(wanted: &Config, pins: &[Pin]) -> Config {
         let Some(pin) = pins.iter().find(|pin| pin.name == model.name) else { continue };
         model.sha256 = Some(pin.sha256.clone());
         model.source_version.clone_from(&pin.source_version);
+        model.layout_sha256.clone_from(&pin.layout_sha256);
         if let Some(check) = &mut model.check {
             check.sha256.clone_from(&pin.check_sha256);
         }

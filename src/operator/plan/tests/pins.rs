@@ -1,7 +1,7 @@
 //! Which bytes each model has, and what its callers may rely on.
 
 use super::kubernetes::OLD_IMAGE;
-use super::server::{BROKEN, RESHAPED};
+use super::server::{BROKEN, NUMBERED, RESHAPED};
 use super::world::World;
 use crate::api::{Phase, labels, reason};
 
@@ -31,6 +31,25 @@ fn a_model_whose_entry_did_not_change_keeps_its_bytes_until_a_reload() {
     world.touch(labels::RELOAD);
     roll_out(&mut world);
     assert_ne!(digest(&world, "model"), first);
+}
+
+#[test]
+fn a_layout_is_pinned_with_its_model() {
+    let layouts = |world: &World| -> Vec<_> {
+        let served = world.pods.iter().map(|pod| &pod.process.status.serving.as_ref().unwrap().models);
+        served.map(|models| models.iter().find_map(|model| model.layout_digest.clone()).unwrap()).collect()
+    };
+    let mut world = World::serving(3, None);
+    world.set_model(NUMBERED);
+    roll_out(&mut world);
+    let first = layouts(&world);
+    world.source_edition += 1;
+    world.add_model("extra");
+    roll_out(&mut world);
+    assert_eq!(layouts(&world), first);
+    world.touch(labels::RELOAD);
+    roll_out(&mut world);
+    assert_ne!(layouts(&world), first);
 }
 
 #[test]

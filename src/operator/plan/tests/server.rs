@@ -7,6 +7,8 @@ use crate::contract::{
 };
 
 pub const BROKEN: &str = "broken";
+/// A model in a numbered folder, which has a layout.
+pub const NUMBERED: &str = "numbered";
 pub const MISSING: &str = "missing";
 pub const RESHAPED: &str = "reshaped";
 /// It fits in memory alone, and not beside another model.
@@ -193,6 +195,9 @@ impl Process {
                         .sha256
                         .clone()
                         .unwrap_or_else(|| fingerprint(&(&labels.path, around.source_edition)))
+                }),
+                layout_digest: model.uri.contains(NUMBERED).then(|| {
+                    model.layout_sha256.clone().unwrap_or_else(|| fingerprint(&around.source_edition))
                 }),
                 engine: "tract".into(),
                 baseline: (self.status.contract_version > 0).then(Baseline::default),
