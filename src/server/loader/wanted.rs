@@ -5,6 +5,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use serde::de::{DeserializeOwned, IgnoredAny};
+use serde_yaml::Value;
 
 use crate::contract::{self, Config, FailureReason, ModelConfig, Replay};
 use crate::server::error::quote;
@@ -12,6 +13,8 @@ use crate::server::watch::{Contents, Unreadable};
 use crate::source::{self, redact};
 
 const DEFAULT_PROBATION: Duration = Duration::from_secs(600);
+/// The keys that keep a wrong model from serving.
+const GUARD_KEYS: [&str; 5] = ["sha256", "layoutSha256", "check", "minAgreement", "maxSlowdown"];
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub enum Wanted {
@@ -113,7 +116,33 @@ fn parse(contents: &Contents, folder: &Path, author: Author) -> Result<Option<Co
         tracing::info!(key = without_secrets(key), "skipping a config key that this release does not know");
     }
     let config = config.map_err(|error| without_secrets(&error))?;
+    if let Some(key) = blank_guard(text) {
+        return Err(format!("`{key}` has no value, which would turn it off; give it one, or remove it"));
+    }
     config.filter(|config| !config.models.is_empty()).map(|config| checked(config, folder)).transpose()
+}
+
+/// The first of [`GUARD_KEYS`] that is followed by nothing, as where a template's variable was not set. YAML
+/// takes that for `null`, which is allowed where it is written out.
+fn blank_guard(text: &str) -> Option<&'static str> {
+    fn is_null_in(value: &Value, key: &str) -> bool {
+        match value {
+            Value::Mapping(entries) => {
+                entries.get(key).is_some_and(Value::is_null)
+                    || entries.values().any(|inner| is_null_in(inner, key))
+            }
+            Value::Sequence(items) => items.iter().any(|item| is_null_in(item, key)),
+            _ => false,
+        }
+    }
+    let is_alone_on_a_line = |key: &str| {
+        let lines = text.lines().map(|line| line.split(" #").next().unwrap_or(line));
+        lines
+            .map(|line| line.trim_start_matches([' ', '-']).trim_end())
+            .any(|line| line.strip_suffix(':') == Some(key))
+    };
+    let document: Value = serde_yaml::from_str(text).ok()?;
+    GUARD_KEYS.into_iter().find(|key| is_null_in(&document, key) && is_alone_on_a_line(key))
 }
 
 /// The parser quotes what it did not expect, which may be a signed URL in the wrong place.
@@ -260,6 +289,22 @@ mod tests {
         ] {
             let Wanted::Refused { message, .. } = wanted(text, "").0 else { panic!("accepted {text}") };
             assert!(message.contains(key), "{message}");
+        }
+    }
+
+    #[test]
+    fn a_guard_that_was_left_blank_is_refused() {
+        let with = |lines: &str| wanted(&format!("models:\n- name: m\n  uri: m.onnx\n{lines}"), "").0;
+        for (lines, key) in [
+            ("  sha256: \r\n", "`sha256`"),
+            ("  check: # to come", "`check`"),
+            ("replay:\n  minAgreement:", "`minAgreement`"),
+        ] {
+            let Wanted::Refused { message, .. } = with(lines) else { panic!("accepted {lines}") };
+            assert!(message.contains(key), "{message}");
+        }
+        for lines in ["  sha256: null", "  sha256:\n    abc", "  check:\n    path: c.npz"] {
+            assert!(with(lines).config().is_some(), "{lines}");
         }
     }
 
