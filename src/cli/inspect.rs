@@ -87,7 +87,7 @@ fn without_task(out: &mut impl Write, config: &ModelConfig, fetched: &Fetched) -
     if !signature.state.is_empty() {
         writeln!(out, "State:    {} variables, kept along a sequence of requests", signature.state.len())?;
     }
-    if let Some(task) = suggest(&fetched.path, &signature.interface) {
+    if let Some(task) = suggest(&signature.interface) {
         let what = if task.takes_text() { "text" } else { "pictures" };
         writeln!(out, "Task:     none; to send it {what}, try --task {task}")?;
     }

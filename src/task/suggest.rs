@@ -1,9 +1,5 @@
 //! Which task a graph looks made for. It is only ever shown to a person, who then names the task.
 
-use std::path::Path;
-
-use super::files::Medium;
-use super::text;
 use crate::contract::TaskName;
 use crate::tensor::{Interface, TensorSpec};
 
@@ -11,14 +7,7 @@ const NAMES_OF_VECTORS: [&str; 4] = ["embed", "feature", "hidden", "pool"];
 /// A head with more columns for each token predicts words, and not tags.
 const MOST_TAGS: usize = 1000;
 
-/// A text model's own files know better than its graph, if they lie at hand.
-pub fn suggest(model: &Path, interface: &Interface) -> Option<TaskName> {
-    let task = by_tensors(interface)?;
-    let described = task.takes_text().then(|| Medium::Text.find(model)).flatten();
-    Some(described.and_then(|(folder, _)| text::suggest(&folder)).unwrap_or(task))
-}
-
-fn by_tensors(Interface { inputs, outputs }: &Interface) -> Option<TaskName> {
+pub fn suggest(Interface { inputs, outputs }: &Interface) -> Option<TaskName> {
     let gives_vectors = outputs.iter().any(|spec| is_named_like(spec, &NAMES_OF_VECTORS));
     if inputs.iter().any(|spec| is_named_like(spec, &["input_ids"])) {
         let logits = outputs.iter().find(|spec| spec.name == "logits");
@@ -99,7 +88,7 @@ mod tests {
             ("input:?x32", "probabilities:?x4", None),
         ] {
             assert_eq!(
-                by_tensors(&Interface { inputs: specs(inputs), outputs: specs(outputs) }),
+                suggest(&Interface { inputs: specs(inputs), outputs: specs(outputs) }),
                 task,
                 "{outputs}"
             );
