@@ -26,8 +26,8 @@ class Stage(Protocol):
 
     def off(self, host: str) -> None: ...
 
-    def publish(self, file: Path, origin: str) -> str:
-        """The address at which pods find a file that was downloaded from `origin`."""
+    def publish(self, folder: Path, main: str, origin: str) -> str:
+        """The address at which pods find the model `main`, whose folder was downloaded from `origin`."""
 
     def lose_control_plane(self) -> str:
         """Returns what is now gone."""
@@ -39,8 +39,8 @@ class LabStage(Cluster):
         self._store = Store()
         run(LABCLUSTER, "load", IMAGE_ARCHIVE)
 
-    def publish(self, file: Path, origin: str) -> str:
-        return self._store.put(file.name, file.read_bytes())  # This cluster has no route out.
+    def publish(self, folder: Path, main: str, origin: str) -> str:
+        return self._store.put_folder(folder, main)  # This cluster has no route out.
 
     def lose_control_plane(self) -> str:
         self._store.off()
@@ -58,7 +58,7 @@ class KindStage:
     def off(self, host: str) -> None:
         run("docker", "kill", host)
 
-    def publish(self, file: Path, origin: str) -> str:
+    def publish(self, folder: Path, main: str, origin: str) -> str:
         return origin
 
     def lose_control_plane(self) -> str:
