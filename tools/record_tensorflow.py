@@ -9,7 +9,8 @@ NAME.v1  A flat graph with Switch and Merge, open shapes and every attribute wri
 
 A folder holds `model`, about.json, and one call-N.npz of in/NAME and out/NAME arrays for each call.
 The calls are made in order on one session, so variables carry over. A case that only a server can run has
-calls.json instead, since its strings may hold any bytes.
+calls.json instead, since its strings may hold any bytes. Each rejected-N.npz holds inputs that
+TensorFlow rejected.
 """
 
 import argparse
@@ -179,6 +180,13 @@ def record(case: Case, form: str, folder: Path) -> None:
             FORMS[form](replace(case, make=lambda _: stand_in), answering)
         for index, arrays in enumerate(answers(case, answering)):
             np.savez(folder / f"call-{index}.npz", allow_pickle=False, **arrays)
+    for index, call in enumerate(case.rejected_calls):
+        try:
+            next(answers(replace(case, inputs=call), folder / "model"))
+        except tf.errors.OpError:
+            np.savez(folder / f"rejected-{index}.npz", allow_pickle=False, **named("in/x", call))
+        else:
+            raise ValueError(f"TensorFlow answers the rejected call {index} of {folder.name}")
 
 
 def anonymous(member: tarfile.TarInfo) -> tarfile.TarInfo:

@@ -3,7 +3,7 @@
 
 Each family becomes one archive, with a folder for each case. It holds `model`, about.json, and one
 call-N.npz of in/NAME and out/NAME arrays for each call. The calls are made in order on one
-interpreter, so variables carry over. Only the family `exported` needs TensorFlow.
+interpreter, so variables carry over. Only the families `exported` and `lists` need TensorFlow.
 """
 
 import argparse

@@ -7,6 +7,7 @@ mod error;
 mod format;
 mod graph;
 mod lower;
+mod nan;
 mod onnx;
 mod passes;
 mod tensorflow;
@@ -22,10 +23,12 @@ pub use tensorflow::operators as tensorflow_operators;
 pub use tflite::metadata::{Anchors, Metadata as TfliteMetadata, ScoreCalibration};
 pub use tflite::operators as tflite_operators;
 
-use crate::onnx::pb;
+use self::onnx::Declaring;
+use self::tflite::Batch;
+use crate::onnx::{ROW_BY_ROW_KEY, are_independent_with_declared_shapes, pb};
 
 /// Raised whenever a model would convert differently, so that cached conversions are made again.
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 
 pub const DEFAULT_SIGNATURE: &str = "serving_default";
 
@@ -47,10 +50,15 @@ pub fn to_onnx(path: &Path, options: &Options) -> Result<pb::ModelProto, Convert
         }),
         Format::Tflite => {
             let bytes = std::fs::read(path).map_err(ConvertError::io(path))?;
-            build(move |b| tflite::read(b, &bytes, options))
+            let takes_batches = takes_batches(&bytes, options);
+            let read = move |b: &mut Builder| tflite::read(b, &bytes, options, Batch::AsDeclared);
+            let mut model = build(read, Declaring::InputsAndOutputs)?;
+            let note = pb::StringStringEntryProto { key: ROW_BY_ROW_KEY.to_owned(), value: true.to_string() };
+            model.metadata_props.extend(takes_batches.then_some(note));
+            Ok(model)
         }
         format @ (Format::SavedModel | Format::FrozenGraph) => {
-            build(|b| tensorflow::read(b, path, format, options))
+            build(|b| tensorflow::read(b, path, format, options), Declaring::InputsAndOutputs)
         }
         Format::Transformers => transformers::to_onnx(path, options, transformers::Padding::Compute),
     }
@@ -73,13 +81,23 @@ pub fn signature_names(path: &Path) -> Result<Vec<String>, ConvertError> {
     }
 }
 
-fn build(read: impl FnOnce(&mut Builder) -> Lowered<()>) -> Result<pb::ModelProto, ConvertError> {
+/// LiteRT lets a caller resize a batch of 1, whatever comes of it. Here the model is converted with that extent
+/// left open, and must then prove that each row gets the answer that it would get alone.
+fn takes_batches(bytes: &[u8], options: &Options) -> bool {
+    let open = build(|b| tflite::read(b, bytes, options, Batch::Open), Declaring::AllValues);
+    open.is_ok_and(|model| are_independent_with_declared_shapes(&model))
+}
+
+fn build(
+    read: impl FnOnce(&mut Builder) -> Lowered<()>,
+    declaring: Declaring,
+) -> Result<pb::ModelProto, ConvertError> {
     let mut b = Builder::default();
-    let read = read(&mut b);
+    let read = read(&mut b).and_then(|()| lower::checks::enforce(&mut b));
     b.outcome(read)?;
     let written = b.finish().and_then(|(graph, states)| {
         let graph = passes::run(&mut b, graph)?;
-        onnx::write(&b, &graph, &states)
+        onnx::write_declaring(&b, &graph, &states, declaring)
     });
     b.outcome(written)
 }

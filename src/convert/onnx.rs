@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::graph::{Attr, Builder, Graph, Lowered, Node, StatePort, Value, elements, invalid, signed};
 use crate::onnx::pb::{self, attribute_proto::AttributeType, tensor_shape_proto, type_proto};
-use crate::onnx::{QUANTIZATION_KEY, STATE_KEY, TENSORFLOW_DOMAIN};
+use crate::onnx::{NO_NAN_KEY, QUANTIZATION_KEY, STATE_KEY, TENSORFLOW_DOMAIN};
 use crate::tensor::{Data, DataType, Tensor};
 
 const OPSET: i64 = 18;
@@ -12,7 +12,23 @@ const OPSET: i64 = 18;
 const STRING_OPSET: i64 = 19;
 const IR_VERSION: i64 = 9;
 
+/// Which values the written graph gives a type and a shape.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Declaring {
+    InputsAndOutputs,
+    AllValues,
+}
+
 pub fn write(b: &Builder, graph: &Graph, states: &[StatePort]) -> Lowered<pb::ModelProto> {
+    write_declaring(b, graph, states, Declaring::InputsAndOutputs)
+}
+
+pub fn write_declaring(
+    b: &Builder,
+    graph: &Graph,
+    states: &[StatePort],
+    declaring: Declaring,
+) -> Lowered<pb::ModelProto> {
     let opsets = BTreeMap::from([("", OPSET)]);
     let mut writer = Writer { b, names: HashMap::new(), taken: HashSet::new(), count: 0, opsets };
     let mut quantization = BTreeMap::new();
@@ -24,6 +40,9 @@ pub fn write(b: &Builder, graph: &Graph, states: &[StatePort]) -> Lowered<pb::Mo
             names.push(name);
         }
     }
+    let ranked = super::nan::reaching_a_ranking(b, graph);
+    let without_nan = b.inputs.iter().zip(&inputs).filter(|(port, _)| ranked.contains(&port.value));
+    let without_nan: Vec<_> = without_nan.map(|(_, name)| name.clone()).collect();
     let (mut pairs, mut initial) = (Vec::new(), Vec::new());
     for state in states {
         let input = writer.claim(&format!("state/{}", state.name), "_");
@@ -35,6 +54,9 @@ pub fn write(b: &Builder, graph: &Graph, states: &[StatePort]) -> Lowered<pb::Mo
     }
     let mut proto = writer.graph(graph, inputs, outputs)?;
     proto.initializer.extend(initial);
+    if declaring == Declaring::AllValues {
+        proto.value_info = writer.names.iter().map(|(&value, name)| writer.describe(value, name)).collect();
+    }
 
     let mut metadata_props = Vec::new();
     let mut note = |key: &str, value: serde_json::Value| {
@@ -42,6 +64,9 @@ pub fn write(b: &Builder, graph: &Graph, states: &[StatePort]) -> Lowered<pb::Mo
     };
     if !quantization.is_empty() {
         note(QUANTIZATION_KEY, serde_json::json!(quantization));
+    }
+    if !without_nan.is_empty() {
+        note(NO_NAN_KEY, without_nan.into());
     }
     if !pairs.is_empty() {
         note(STATE_KEY, pairs.into());

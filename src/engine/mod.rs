@@ -2,7 +2,9 @@
 
 mod choice;
 pub(crate) mod elements;
+mod no_nan;
 mod onnxruntime;
+pub(crate) mod rows;
 mod run;
 mod stop;
 mod tract;
@@ -65,12 +67,14 @@ impl Kind {
 
     /// Takes the graph so that its weights are freed as early as each engine allows.
     pub fn load(self, graph: Graph, threads: usize) -> Result<Box<dyn Engine>, EngineError> {
+        let signature = graph.signature.clone();
         let load = || -> Result<Box<dyn Engine>, EngineError> {
             Ok(match self {
                 Self::Tract => Box::new(tract::Tract::load(graph)?),
                 Self::OnnxRuntime => Box::new(onnxruntime::Session::load(graph, threads)?),
             })
         };
-        contain(load, EngineError::Failed)
+        let engine = no_nan::NoNan::around(contain(load, EngineError::Failed)?, &signature);
+        Ok(if signature.batched_inputs.is_some() { Box::new(rows::RowByRow(engine)) } else { engine })
     }
 }

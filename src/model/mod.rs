@@ -3,7 +3,6 @@
 pub mod agreement;
 pub mod check;
 mod file;
-mod join;
 pub mod layout;
 pub mod names;
 pub mod npy;
@@ -18,8 +17,8 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+pub use crate::engine::rows::join;
 pub use file::read_graph;
-pub use join::join;
 pub use task::{Aggregation, Network, Setting, Side, Task, TaskOptions};
 pub use warm_up::WarmUp;
 
@@ -213,6 +212,13 @@ impl Model {
         Some(&self.signature.defaults).filter(|defaults| !defaults.specs.is_empty() && self.task.is_none())
     }
 
+    /// The inputs that a request may have. They are the interface's, except that a graph of one row may take
+    /// a batch.
+    pub fn accepted_inputs(&self) -> &[TensorSpec] {
+        let batched = self.signature.batched_inputs.as_ref().filter(|_| self.task.is_none());
+        batched.unwrap_or(&self.interface().inputs)
+    }
+
     pub fn engine(&self) -> &'static str {
         self.kind.name()
     }
@@ -309,7 +315,7 @@ impl Model {
     }
 
     fn validate(&self, inputs: &[Tensor]) -> Result<(), RunError> {
-        let specs = &self.interface().inputs;
+        let specs = self.accepted_inputs();
         let optional = self.defaults().map_or(&[][..], |defaults| &defaults.specs);
         if inputs.len() != specs.len() && inputs.len() != specs.len() + optional.len() {
             return Err(RunError::Input(format!(

@@ -106,7 +106,7 @@ pub struct Attribute {
     #[prost(int64, optional, tag = "3")]
     pub i: Option<i64>,
     #[prost(bytes, optional, tag = "4")]
-    s: Option<Vec<u8>>,
+    pub s: Option<Vec<u8>>,
     #[prost(message, optional, tag = "5")]
     pub t: Option<TensorProto>,
     #[prost(message, optional, tag = "6")]
@@ -116,7 +116,7 @@ pub struct Attribute {
     #[prost(int64, repeated, tag = "8")]
     ints: Vec<i64>,
     #[prost(bytes, repeated, tag = "9")]
-    strings: Vec<Vec<u8>>,
+    pub strings: Vec<Vec<u8>>,
     #[prost(message, repeated, tag = "10")]
     tensors: Vec<TensorProto>,
     #[prost(message, repeated, tag = "11")]
@@ -230,6 +230,12 @@ impl Node {
             r#type,
             ..Default::default()
         });
+        self
+    }
+
+    pub fn with_text(mut self, name: &str, text: String) -> Self {
+        let (s, r#type) = (Some(text.into_bytes()), AttributeType::String as i32);
+        self.attribute.push(Attribute { name: name.to_owned(), s, r#type, ..Default::default() });
         self
     }
 

@@ -1,9 +1,11 @@
 //! ONNX's schema, and what modelet reads from a graph whichever engine runs it.
 
+mod checks;
 mod defaults;
 pub mod editable;
 mod external;
 mod inline;
+mod probabilities;
 mod profile;
 mod rows;
 mod scan;
@@ -18,12 +20,14 @@ use bytes::Bytes;
 use prost::Message;
 pub use tract_onnx::pb;
 
+pub use checks::{check_message, check_name};
 pub use defaults::Defaults;
 pub use external::external_files;
 pub use inline::inline_functions;
 pub use profile::Profile;
+pub use rows::are_independent_with_declared_shapes;
 pub use scan::external_locations;
-pub use signature::{QUANTIZATION_KEY, STATE_KEY, Signature};
+pub use signature::{NO_NAN_KEY, QUANTIZATION_KEY, ROW_BY_ROW_KEY, STATE_KEY, Signature};
 pub use tensor::stored_length;
 
 /// The domain of scikit-learn's operators: trees, linear models, scalers and encoders.
@@ -95,7 +99,8 @@ impl Graph {
     fn prepare(mut proto: pb::ModelProto, path: Option<&Path>) -> Result<Self, OnnxError> {
         let folder = path.map(|path| external::folder_of(path).to_owned());
         let column_labels = zipmap::flatten(proto.graph.as_mut().ok_or(OnnxError::NoGraph)?);
-        let unchanged = column_labels.is_empty();
+        let has_stacked = probabilities::stack(&mut proto);
+        let unchanged = column_labels.is_empty() && !has_stacked;
         let signature = Signature::extract(&mut proto, column_labels, folder.as_deref())?;
         let file = path.filter(|_| unchanged && signature.state.is_empty()).map(Path::to_owned);
         Ok(Self { proto, file, folder, external_locations: BTreeSet::new(), is_encoder: false, signature })
@@ -137,6 +142,10 @@ fn decode_file<M: Message + Default>(path: &Path) -> Result<M, OnnxError> {
     let bytes = std::fs::read(path).map_err(|source| OnnxError::Read { path: path.to_owned(), source })?;
     // From `Bytes`, prost copies each tensor once. From a slice, it copies it twice.
     Ok(M::decode(Bytes::from(bytes))?)
+}
+
+pub(crate) fn is_converted(model: &pb::ModelProto) -> bool {
+    model.producer_name == env!("CARGO_PKG_NAME")
 }
 
 pub(crate) fn is_standard_domain(domain: &str) -> bool {

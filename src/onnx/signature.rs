@@ -16,6 +16,11 @@ use crate::tensor::{DataType, Interface, Quantization, Tensor, TensorSpec};
 pub const QUANTIZATION_KEY: &str = "modelet.quantization";
 /// Model metadata: `[{"input": NAME, "output": NAME}]`. An initializer gives each input's first value.
 pub const STATE_KEY: &str = "modelet.state";
+/// Model metadata: `["INPUT"]`. A request is rejected if one of these inputs holds NaN.
+pub const NO_NAN_KEY: &str = "modelet.noNaN";
+/// Model metadata: `true` if the first extent of every input and output is a batch of 1. A request may then
+/// hold more rows, and each is run by itself.
+pub const ROW_BY_ROW_KEY: &str = "modelet.rowByRow";
 
 /// Sizes for a dynamic leading axis and for any other dynamic axis. The later ones are large enough for the
 /// strides of most image and audio models.
@@ -28,6 +33,10 @@ pub struct Signature {
     pub defaults: Defaults,
     pub state: Vec<Variable>,
     pub metadata: BTreeMap<String, String>,
+    /// The names of the inputs that must not hold NaN.
+    pub inputs_without_nan: Vec<String>,
+    /// For a graph that runs a batch row by row, its inputs with their first extent left open.
+    pub batched_inputs: Option<Vec<TensorSpec>>,
 }
 
 /// A value that is kept from one call to the next.
@@ -47,6 +56,8 @@ impl Signature {
     ) -> Result<Self, OnnxError> {
         let quantization: HashMap<String, Quantization> = metadata(model, QUANTIZATION_KEY)?;
         let pairs: Vec<Pair> = metadata(model, STATE_KEY)?;
+        let inputs_without_nan = metadata(model, NO_NAN_KEY)?;
+        let is_row_by_row = metadata::<bool>(model, ROW_BY_ROW_KEY)? && pairs.is_empty();
         let graph = model.graph.as_mut().ok_or(OnnxError::NoGraph)?;
 
         let dense = graph.initializer.iter();
@@ -66,8 +77,17 @@ impl Signature {
         }
         let state =
             pairs.into_iter().map(|pair| take_variable(graph, pair, folder)).collect::<Result<_, _>>()?;
+        let batched_inputs =
+            is_row_by_row.then(|| interface.inputs.iter().map(with_open_batch).collect()).transpose()?;
         let metadata = model.metadata_props.iter().map(|entry| (entry.key.clone(), entry.value.clone()));
-        Ok(Self { interface, defaults: Defaults::default(), state, metadata: metadata.collect() })
+        Ok(Self {
+            interface,
+            defaults: Defaults::default(),
+            state,
+            inputs_without_nan,
+            batched_inputs,
+            metadata: metadata.collect(),
+        })
     }
 
     pub fn input_names(&self) -> impl Iterator<Item = &str> {
@@ -104,6 +124,14 @@ impl Signature {
         let visible = self.interface.outputs.iter().map(|spec| spec.datatype);
         visible.chain(self.state.iter().map(|variable| variable.initial.datatype()))
     }
+}
+
+fn with_open_batch(spec: &TensorSpec) -> Result<TensorSpec, OnnxError> {
+    let Some([Some(1), row @ ..]) = spec.shape.as_deref() else {
+        let why = format!("the first extent of {:?} is not 1", spec.name);
+        return Err(OnnxError::Metadata { key: ROW_BY_ROW_KEY, why });
+    };
+    Ok(TensorSpec { shape: Some([&[None], row].concat()), ..spec.clone() })
 }
 
 #[derive(Deserialize)]

@@ -16,6 +16,8 @@ BEYOND_TRACT = {
     "computed_slices",
     "computed_transpose_conv",
     "distinct",
+    "listed_masked",
+    "listed_open",
     "open_loops",
     "reversed_sequences",
     "sorted_segments",

@@ -106,14 +106,14 @@ def test_no_rank_is_made_up_for_an_input_that_has_none(g, save):
 def test_one_message_lists_every_unsupported_operator_with_a_node(g, save):
     inner, x = g.subgraph(), g.input(2, 3)
     inner.op("MULTINOMIAL", inner.input(2, 3))
-    opaque = g.op("FlexTensorListReserve", x, to="variant")
+    opaque = g.op("FlexTensorListPushBack", x, to="variant")
     g.op("WHILE", opaque, opts=options("While", condSubgraphIndex=inner.index, bodySubgraphIndex=inner.index))
     noise = g.shaped(g.op("RANDOM_UNIFORM", [2, 3], to="float32"), 2, 3)
     g.op("ADD", noise, x, opts=options("Add", fusedActivationFunction=TANH))
     g.op("TANH", x)
     g.model.operatorCodes[-1].builtinCode = 9000
     assert refusal(save(g)).strip().split("convert: ")[1].split(", ") == [
-        'FlexTensorListReserve (at "FlexTensorListReserve_1")',
+        'FlexTensorListPushBack (at "FlexTensorListPushBack_1")',
         'RANDOM_UNIFORM (at "RANDOM_UNIFORM_4")',
         'ADD with the fused activation 4 (at "ADD_5")',
         'builtin operator 9000 (at "TANH_6")',

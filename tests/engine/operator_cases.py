@@ -293,9 +293,3 @@ def quantized():
 
 
 FAMILIES = [elementwise, computed_integers, reductions, windows, resizing, rearranging, products, quantized]
-
-# docs/engines.md lists these.
-KNOWN_TO_DIFFER_ON_TRACT = [
-    case("Mul", f32(1, np.inf, np.nan), f32(0)),
-    case("DynamicQuantizeLinear", np.zeros(3, "f"), outputs=3),
-]

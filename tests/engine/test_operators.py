@@ -35,8 +35,3 @@ def test_an_operator_is_answered_rightly_or_refused(family, engine, tmp_path):
     assert not wrong, "".join(wrong)
     assert operators["right"]
     assert operators["refused"] - operators["right"] <= ALWAYS_REFUSED[engine]
-
-
-@pytest.mark.parametrize("case", operator_cases.KNOWN_TO_DIFFER_ON_TRACT, ids=lambda case: case.name)
-def test_the_documented_differences_are_still_there(case, tmp_path):
-    assert "does not reproduce" in judge(case, "tract", tmp_path)

@@ -24,10 +24,10 @@ def test_no_integer_division_ends_the_process(site, engine, dtype, operator):
 
     assert divide([5, 5], [1, 0]).status == 400
     overflow = divide([4, lowest], [2, -1])
-    if (operator, engine) == ("Div", "onnxruntime"):
+    if operator == "Div":
         assert overflow.status == 400 and "by -1 overflows" in overflow.json["error"]
     else:
-        assert overflow.data == ([2, lowest] if operator == "Div" else [0, 0])
+        assert overflow.data == [0, 0]
     assert divide([lowest, 6], [2, -1]).data == ([lowest // 2, -6] if operator == "Div" else [0, 0])
 
 

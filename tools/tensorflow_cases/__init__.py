@@ -22,6 +22,7 @@ FAMILIES = (
     "examples",
     "preprocessing",
     "pictures",
+    "edges",
     "refusals",
 )
 
@@ -38,6 +39,8 @@ class Case:
     make: Callable[[Any], Function]
     inputs: Sequence[Array]
     later_calls: Sequence[Sequence[Array]] = ()
+    # Inputs that TensorFlow rejects.
+    rejected_calls: Sequence[Sequence[Array]] = ()
     forms: Sequence[str] = ("v1", "v2")
     # How many leading extents of each input the v1 form leaves open. None leaves even the rank open.
     open_axes: int | None = 8

@@ -4,7 +4,18 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-FAMILIES = ["arithmetic", "arrays", "windows", "recurrent", "control", "custom", "weights", "exported"]
+FAMILIES = [
+    "arithmetic",
+    "arrays",
+    "windows",
+    "recurrent",
+    "control",
+    "custom",
+    "weights",
+    "stablehlo",
+    "exported",
+    "lists",
+]
 
 
 @dataclass

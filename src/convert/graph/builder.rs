@@ -1,9 +1,9 @@
 //! Adds values and nodes to the graph, and collects refusals on the way.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
 
-use super::control::State;
+use super::control::{State, Variable};
 use super::{
     Attr, Dim, Fact, LowerError, Lowered, MAX_EXTENT, MAX_RANK, Node, Value, elements, fold, infer, invalid,
 };
@@ -31,10 +31,12 @@ pub struct Builder {
     pub(super) nodes: Vec<Rc<Node>>,
     pub(super) depth: usize,
     pub(super) variables: Vec<State>,
+    /// By their messages.
+    pub(super) checks: BTreeMap<String, Variable>,
     pub(super) steps: usize,
     pub inputs: Vec<Port>,
     pub outputs: Vec<Port>,
-    origin: Rc<str>,
+    pub(super) origin: Rc<str>,
     refusals: Vec<Refusal>,
     fold_budget: usize,
     derived: HashMap<(Value, &'static str, Vec<i64>), Value>,
@@ -49,6 +51,7 @@ impl Default for Builder {
             nodes: Vec::new(),
             depth: 0,
             variables: Vec::new(),
+            checks: BTreeMap::new(),
             steps: 0,
             inputs: Vec::new(),
             outputs: Vec::new(),

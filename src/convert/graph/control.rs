@@ -15,7 +15,8 @@ const MAX_UNROLLED_NODES: usize = 8192;
 pub struct Variable(usize);
 
 pub(super) struct State {
-    name: String,
+    /// `None` for one that is not kept between requests.
+    name: Option<String>,
     initial: Value,
     /// Its value at the start of a request.
     first: Value,
@@ -43,8 +44,14 @@ impl Builder {
             unsupported!("a variable whose first value is not a constant");
         }
         let first = self.placeholder(self.type_and_shape(initial));
-        self.variables.push(State { name: name.to_owned(), initial, first, current: first });
+        self.variables.push(State { name: Some(name.to_owned()), initial, first, current: first });
         Ok(Variable(self.variables.len() - 1))
+    }
+
+    /// A variable that starts from `first` in every request, and is no part of the model's state.
+    pub(super) fn local_variable(&mut self, first: Value) -> Variable {
+        self.variables.push(State { name: None, initial: first, first, current: first });
+        Variable(self.variables.len() - 1)
     }
 
     pub fn read(&self, variable: Variable) -> Value {
@@ -274,6 +281,7 @@ impl Builder {
         }
         let mut ports = Vec::new();
         for State { name, initial, first, current } in std::mem::take(&mut self.variables) {
+            let Some(name) = name else { continue };
             if current == first {
                 self.facts[first.0] = self.fact(initial).clone();
             } else {

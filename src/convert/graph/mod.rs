@@ -5,6 +5,7 @@
 //! and content as can be known before the model runs.
 
 mod builder;
+mod checks;
 mod control;
 pub mod elements;
 mod fold;

@@ -95,6 +95,21 @@ impl Builder {
         elements::floats(Some(data).filter(|data| data.len() == 1)?)?.pop()
     }
 
+    /// Follows `x` back through the first input of each operator that `passes`.
+    pub fn source(&self, mut x: Value, passes: impl Fn(&str) -> bool) -> Value {
+        while let Some(node) = self.producers[x.0].as_ref().filter(|node| passes(node.op)) {
+            x = node.input(0);
+        }
+        x
+    }
+
+    /// Whether `x` is handed from one iteration of a loop, or one request, to the next.
+    pub fn is_carried(&self, x: Value) -> bool {
+        self.producers[x.0].is_none()
+            && self.tensor(x).is_none()
+            && self.inputs.iter().all(|port| port.value != x)
+    }
+
     /// The node that makes `x`, if it is an `op`.
     pub fn made_by(&self, x: Value, op: &str) -> Option<Rc<Node>> {
         self.producers[x.0].clone().filter(|node| node.op == op)

@@ -2,6 +2,7 @@
 
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI, PI};
 
+use super::checks;
 use super::reduce::{Reduction, reduce_axes};
 use super::shape::expand_axes;
 use crate::convert::graph::{Builder, Lowered, Value, invalid};
@@ -71,6 +72,10 @@ pub fn binary(b: &mut Builder, function: Binary, x: Value, y: Value) -> Lowered 
             b.op("Not", &[differ])
         }
         Binary::NotEqual if b.datatype(x) == DataType::Bool => b.op("Xor", &[x, y]),
+        Binary::Plain("Pow") if !b.is_float(x) => {
+            checks::not_negative(b, y, "the exponent of an integer")?;
+            b.op("Pow", &[x, y])
+        }
         Binary::Plain(op) => b.op(op, &[x, y]),
         Binary::Atan2 => atan2(b, x, y),
         Binary::FloorDiv if b.is_float(x) => {
@@ -105,9 +110,11 @@ pub fn binary(b: &mut Builder, function: Binary, x: Value, y: Value) -> Lowered 
 
 fn atan2(b: &mut Builder, y: Value, x: Value) -> Lowered {
     let [zero, up, down] = [0.0, PI, -PI].map(|number| b.scalar(b.datatype(y), number));
-    let level = b.op("Equal", &[y, zero])?;
-    let slope = b.op("Div", &[y, x])?;
-    let slope = select(b, level, zero, slope)?;
+    // The quotient of two zeros or of two infinities is NaN. That of their signs gives the right slope.
+    let (sizes, slope) = ([b.op("Abs", &[y])?, b.op("Abs", &[x])?], b.op("Div", &[y, x])?);
+    let (are_alike, signs) = (b.op("Equal", &sizes)?, [b.op("Sign", &[y])?, b.op("Sign", &[x])?]);
+    let diagonal = b.op("Mul", &signs)?;
+    let slope = select(b, are_alike, diagonal, slope)?;
     let angle = b.op("Atan", &[slope])?;
     let below = b.op("Less", &[y, zero])?;
     let half_turn = select(b, below, down, up)?;
@@ -168,4 +175,16 @@ pub fn l2_normalize(b: &mut Builder, x: Value, least: f64) -> Lowered {
     let length = b.op("Sqrt", &[sum])?;
     let length = b.op_scalar("Max", length, least)?;
     b.op("Div", &[x, length])
+}
+
+/// Casts floats to integers. What is out of range becomes the nearest limit, and NaN the highest.
+pub fn saturating_cast(b: &mut Builder, x: Value, datatype: DataType) -> Lowered {
+    let limits = [f64::NEG_INFINITY, f64::INFINITY].map(|beyond| b.scalar(datatype, beyond));
+    let [lowest, highest] = limits.map(|limit| b.number(limit).unwrap_or_default());
+    let x = if b.datatype(x) == DataType::F64 { x } else { b.cast(x, DataType::F32)? };
+    let (fits, raised) = (b.op_scalar("Less", x, highest + 1.0)?, b.op_scalar("Max", x, lowest)?);
+    let zero = b.scalar(b.datatype(x), 0.0);
+    let safe = select(b, fits, raised, zero)?;
+    let whole = b.cast(safe, datatype)?;
+    select(b, fits, whole, limits[1])
 }

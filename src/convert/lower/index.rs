@@ -1,11 +1,23 @@
 //! Operators that read or write elements at computed positions.
 
+use super::checks;
 use super::elementwise::select;
 use super::shape::{
     as_scalar, as_vector, count_to, expand_axes, extent, fill, move_axis, permute, reshape_to,
 };
 use crate::convert::graph::{Builder, Lowered, Value, invalid, resolve_axis};
 use crate::tensor::DataType;
+
+/// [`gather`], for indices that the model gives, which must be in range.
+pub fn checked_gather(b: &mut Builder, x: Value, indices: Value, axis: i64, batch_dims: i64) -> Lowered {
+    let indices = checks::indices_along(b, indices, x, axis)?;
+    gather(b, x, indices, axis, batch_dims)
+}
+
+pub fn checked_gather_nd(b: &mut Builder, x: Value, indices: Value) -> Lowered {
+    let indices = checks::coordinates(b, indices, x)?;
+    gather_nd(b, x, indices)
+}
 
 /// The first `batch_dims` axes are batch axes, which `x` and `indices` share.
 pub fn gather(b: &mut Builder, x: Value, indices: Value, axis: i64, batch_dims: i64) -> Lowered {
@@ -42,6 +54,7 @@ pub fn gather_nd(b: &mut Builder, x: Value, indices: Value) -> Lowered {
 pub fn scatter_nd(b: &mut Builder, indices: Value, updates: Value, shape: Value) -> Lowered {
     let zero = b.scalar(b.datatype(updates), 0.0);
     let zeros = fill(b, shape, zero)?;
+    let indices = checks::coordinates(b, indices, zeros)?;
     scatter_into(b, zeros, indices, updates, "add")
 }
 
@@ -82,6 +95,7 @@ pub fn sparse_to_dense(
     let indices = if b.rank(indices)? < 2 { reshape_to(b, indices, &[-1, 1])? } else { indices };
     let (count, shape) = (extent(b, indices, 0)?, as_vector(b, shape)?);
     let (values, dense) = (b.op("Expand", &[values, count])?, fill(b, shape, default)?);
+    let indices = checks::coordinates(b, indices, dense)?;
     scatter_into(b, dense, indices, values, "none")
 }
 

@@ -5,9 +5,11 @@
 pub mod audio;
 pub mod blocks;
 pub mod boxes;
+pub mod checks;
 pub mod conv;
 pub mod elementwise;
 pub mod index;
+pub mod list;
 pub mod lookup;
 pub mod matmul;
 pub mod pad;

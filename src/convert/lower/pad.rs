@@ -1,11 +1,13 @@
 //! Padding. Both formats give it as one `[before, after]` row for each axis.
 
+use super::checks;
 use super::shape::{as_scalar, as_vector, permute};
 use super::slice::mirrored;
 use crate::convert::graph::{Builder, Lowered, Value, extent, invalid};
 
 /// ONNX lists the padding before each axis, and then the padding after each axis.
 fn onnx_order(b: &mut Builder, paddings: Value) -> Lowered {
+    checks::not_negative(b, paddings, "a padding")?;
     let sides = permute(b, paddings, &[1, 0])?;
     as_vector(b, sides)
 }

@@ -1,9 +1,10 @@
 //! Operators that combine or rank elements along axes.
 
-use super::elementwise::select;
+use super::checks;
+use super::elementwise::{clip, select};
 use super::shape::{as_scalar, as_vector, concat, expand_axes, extents, fill, reshape_to};
 use super::slice::{between, pick};
-use crate::convert::graph::{Builder, Fact, Lowered, Value, extent, invalid, unsupported};
+use crate::convert::graph::{Builder, ELEMENTWISE, Fact, Lowered, Value, extent, invalid, unsupported};
 use crate::tensor::DataType;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,14 +51,51 @@ pub fn reduce_axes(b: &mut Builder, reduction: Reduction, x: Value, axes: &[i64]
     }
     axes.sort_unstable();
     axes.dedup();
+    let may_be_empty = axes.iter().any(|&axis| b.dim(x, axis).is_none_or(|extent| extent == 0));
     let axes = b.ints(&axes);
-    b.op_with(op, &[x, axes], [("keepdims", keep.into())])
+    let over_axes = |b: &mut Builder, op, x| b.op_with(op, &[x, axes], [("keepdims", keep.into())]);
+    let reduced = over_axes(b, op, x)?;
+    if !b.is_float(x) || b.tensor(reduced).is_some() {
+        return Ok(reduced);
+    }
+    // Each correction is zero, or NaN where that is the right result.
+    let correction = match reduction {
+        // The engines pass over NaN in some places. Clipping keeps it, and so does a sum.
+        Reduction::Max | Reduction::Min if b.made_by(x, "DequantizeLinear").is_none() => {
+            let holes = clip(b, x, 0.0, 0.0)?;
+            over_axes(b, "ReduceSum", holes)?
+        }
+        // ONNX Runtime takes the mean of nothing to be 0. The largest of nothing is minus infinity.
+        Reduction::Mean if may_be_empty && !comes_from(b, x, &["Conv", "QLinearConv"]) => {
+            let zeros = clip(b, x, 0.0, 0.0)?;
+            let largest = over_axes(b, "ReduceMax", zeros)?;
+            b.op("Sub", &[largest, largest])?
+        }
+        _ => return Ok(reduced),
+    };
+    b.op("Add", &[reduced, correction])
+}
+
+/// Whether `x` is the result of one of these layers, with only a bias, an activation or the like after it.
+fn comes_from(b: &Builder, x: Value, layers: &[&str]) -> bool {
+    let passes =
+        |op: &str| ELEMENTWISE.contains(&op) || matches!(op, "Add" | "Mul" | "Resize" | "Sub" | "Transpose");
+    let source = b.source(x, passes);
+    layers.iter().any(|layer| b.made_by(source, layer).is_some())
 }
 
 /// The position of the first largest, or smallest, element along an axis.
 pub fn arg_extreme(b: &mut Builder, largest: bool, x: Value, axis: Value, datatype: DataType) -> Lowered {
-    let attrs = [("axis", b.known_int(axis, "an axis")?.into()), ("keepdims", false.into())];
-    let x = widened(b, x)?;
+    let axis = b.known_int(axis, "an axis")?;
+    let (attrs, mut x) = ([("axis", axis.into()), ("keepdims", false.into())], widened(b, x)?);
+    // NaN never wins, but in ONNX Runtime it does when it comes first. These layers give NaN in all of a row or
+    // in none of it, which makes no difference.
+    let is_last = axis == -1 || b.rank(x).is_ok_and(|rank| axis + 1 == rank as i64);
+    if b.is_float(x) && !(is_last && comes_from(b, x, &["Conv", "MatMul", "Softmax"])) {
+        let worst = b.scalar(b.datatype(x), if largest { f64::NEG_INFINITY } else { f64::INFINITY });
+        let is_number = b.op("Equal", &[x, x])?;
+        x = select(b, is_number, x, worst)?;
+    }
     let position = b.op_with(if largest { "ArgMax" } else { "ArgMin" }, &[x], attrs)?;
     b.cast(position, datatype)
 }
@@ -121,10 +159,24 @@ pub fn unique(b: &mut Builder, x: Value, index_type: DataType) -> Lowered<[Value
     Ok([b.cast(found[0], datatype)?, b.cast(found[2], index_type)?])
 }
 
+/// [`segment`], for ids that the model gives.
+pub fn checked_segment(
+    b: &mut Builder,
+    reduction: Reduction,
+    x: Value,
+    ids: Value,
+    count: Option<Value>,
+) -> Lowered {
+    checks::segment_ids(b, ids, count)?;
+    segment(b, reduction, x, ids, count)
+}
+
 /// Combines the rows that share an id, and drops those with a negative one. With no `count`, the ids
 /// are sorted and the last decides it. An empty segment holds the reduction's neutral element.
 pub fn segment(b: &mut Builder, reduction: Reduction, x: Value, ids: Value, count: Option<Value>) -> Lowered {
     let (lowest, highest) = match b.datatype(x) {
+        // Sorted segments start from their first element, so an infinity can be their extreme.
+        _ if count.is_none() => (f64::NEG_INFINITY, f64::INFINITY),
         DataType::F32 => (f32::MIN.into(), f32::MAX.into()),
         _ => (f64::MIN, f64::MAX),
     };

@@ -1,5 +1,6 @@
 //! Operators that slice, split, reverse or transpose tensors.
 
+use super::checks;
 use super::elementwise::select;
 use super::reduce::{Reduction, reduce_axes};
 use super::shape::{as_scalar, as_vector, concat, expand_axes, extent, permute, range};
@@ -49,6 +50,11 @@ pub fn slice(b: &mut Builder, mut x: Value, begin: Value, size: Value) -> Lowere
         }
         let (open, last) = (b.op_scalar("Less", length, 0.0)?, extent(b, x, axis as usize)?);
         let end = b.op("Add", &[start, length])?;
+        checks::not_negative(b, start, "the start of a slice")?;
+        let reach = b.op("Max", &[start, end])?;
+        let faults = [b.op_scalar("Less", length, -1.0)?, b.op("Greater", &[reach, last])?];
+        let fails = b.op("Or", &faults)?;
+        b.reject_if(fails, "a slice does not lie within its input")?;
         let end = match b.number(open) {
             Some(0.0) => end,
             Some(_) => b.ints(&[i64::MAX]),
@@ -181,7 +187,7 @@ pub fn split_sizes(b: &mut Builder, x: Value, sizes: Value, axis: Value) -> Lowe
 
 fn split_computed(b: &mut Builder, x: Value, sizes: Value, axis: usize, count: usize) -> Lowered<Vec<Value>> {
     let (sizes, whole) = (as_vector(b, sizes)?, extent(b, x, axis)?);
-    let (given, is_open) = (b.op_scalar("Max", sizes, 0.0)?, b.op_scalar("Less", sizes, 0.0)?);
+    let (given, is_open) = (b.op_scalar("Max", sizes, 0.0)?, b.op_scalar("Equal", sizes, -1.0)?);
     let given = reduce_axes(b, Reduction::Sum, given, &[0], true)?;
     let rest = b.op("Sub", &[whole, given])?;
     let sizes = select(b, is_open, rest, sizes)?;
@@ -193,16 +199,23 @@ fn split_computed(b: &mut Builder, x: Value, sizes: Value, axis: usize, count: u
 fn pieces(b: &mut Builder, x: Value, axis: usize, sizes: &[Value]) -> Lowered<Vec<Value>> {
     let mut end = b.ints(&[0]);
     let piece = |&size| {
+        checks::not_negative(b, size, "the size of a part")?;
         let start = end;
         end = b.op("Add", &[start, size])?;
         between(b, x, &[axis as i64], start, end, &[1])
     };
-    sizes.iter().map(piece).collect()
+    let all = sizes.iter().map(piece).collect::<Lowered<_>>()?;
+    checks::extent_is(b, x, axis, end, "the parts do not add up to the input")?;
+    Ok(all)
 }
 
 pub fn unpack(b: &mut Builder, x: Value, axis: i64, count: usize) -> Lowered<Vec<Value>> {
     if count > MAX_PIECES || b.dim(x, axis).is_some_and(|extent| extent != count) {
         invalid!("its input does not have {count} parts");
+    }
+    if let Ok(axis) = b.axis(x, axis) {
+        let wanted = b.ints(&[count as i64]);
+        checks::extent_is(b, x, axis, wanted, &format!("the input does not have {count} parts"))?;
     }
     (0..count as i64).map(|index| pick(b, x, axis, index)).collect()
 }

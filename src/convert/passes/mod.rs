@@ -17,6 +17,7 @@ use super::graph::{Attr, Builder, Graph, LowerError, Lowered, Node, Value};
 type Rule = fn(&mut Builder, &Site) -> Lowered<Option<Value>>;
 
 const PASSES: &[(&str, Rule)] = &[
+    ("inline assertions", simplify::inline_assertions),
     ("collect rows after loops", loops::collect_rows),
     ("fold constants", simplify::fold_constants),
     ("push out transposes", layout::push_transposes),

@@ -2,9 +2,10 @@
 
 use super::fuse::per_channel;
 use super::{Site, copy_with_inputs};
-use crate::convert::graph::{Builder, Lowered, Value};
+use crate::convert::graph::{Builder, Lowered, Node, Value};
 use crate::convert::lower::conv::{Padding, Window, conv};
 use crate::convert::lower::shape::{reshape_to, squeeze};
+use crate::tensor::DataType;
 
 /// The builder folds as it goes. This catches what became constant later: variables never assigned.
 pub(super) fn fold_constants(b: &mut Builder, Site { node, .. }: &Site) -> Lowered<Option<Value>> {
@@ -16,6 +17,24 @@ pub(super) fn fold_constants(b: &mut Builder, Site { node, .. }: &Site) -> Lower
     }
     // An operator with no shape rule is simply left to the engine.
     Ok(copy_with_inputs(b, node, &node.inputs).ok().filter(|&folded| b.tensor(folded).is_some()))
+}
+
+/// TensorFlow puts each assertion in a branch. Both sides of that are only a little logic, which is faster to
+/// compute than to choose between.
+pub(super) fn inline_assertions(b: &mut Builder, Site { node, .. }: &Site) -> Lowered<Option<Value>> {
+    let sides: Vec<_> = node.graphs().collect();
+    let ("If", [yes, no], &[result]) = (node.op, &sides[..], &node.outputs[..]) else { return Ok(None) };
+    let is_scalar = |value: &Value| b.datatype(*value) == DataType::Bool && b.shape(*value) == Some(&[]);
+    let inner = || yes.nodes.iter().chain(&no.nodes);
+    if !is_scalar(&result)
+        || !inner().all(|node| matches!(node.op, "Not" | "Or") && node.outputs.iter().all(is_scalar))
+    {
+        return Ok(None);
+    }
+    inner().for_each(|node| b.keep(Node::clone(node)));
+    let (taken, not_taken) = (node.input(0), b.op("Not", &[node.input(0)])?);
+    let either = [b.op("And", &[taken, yes.outputs[0]])?, b.op("And", &[not_taken, no.outputs[0]])?];
+    b.op("Or", &either).map(Some)
 }
 
 /// Turns the mean over an image into a pool. Only then does ONNX Runtime keep its blocked layout, and keep

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::path::Path;
 use std::rc::Rc;
 
-use super::operators::List;
 use crate::convert::graph::Value;
+use crate::convert::lower::list::List;
 
 /// The failures that kept a value from being made, as positions in the session's list of failures.
 pub type Causes = BTreeSet<usize>;

@@ -20,14 +20,14 @@ mod table;
 use std::path::Path;
 
 use super::graph::{Builder, Lowered, unsupported};
+use super::lower::list::MAX_PASSES;
 use super::{Format, Options};
+use crate::tensor::DataType;
 use model::Model;
 use session::{Findings, Session};
 
 pub use model::signature_names;
 pub use operators::names as operators;
-
-const MAX_PASSES: usize = 32;
 
 pub fn read(b: &mut Builder, path: &Path, format: Format, options: &Options) -> Lowered<()> {
     let (model, mut library) = match format {
@@ -41,7 +41,7 @@ pub fn read(b: &mut Builder, path: &Path, format: Format, options: &Options) -> 
         *b = Builder::default();
         let mut session = Session::new(&model, &mut library, &mut findings);
         let causes = session.serve(b)?;
-        if session.must_repeat {
+        if session.findings.lists.end_pass() || session.must_repeat {
             continue;
         }
         if causes.is_empty() {
@@ -53,4 +53,24 @@ pub fn read(b: &mut Builder, path: &Path, format: Format, options: &Options) -> 
         findings.open_ranks = true;
     }
     unsupported!("more than {MAX_PASSES} tensor lists in a row whose elements have no declared shape")
+}
+
+/// What a node on tensor lists says of itself. A TFLite file holds such nodes in TensorFlow's encoding.
+pub struct ListSettings {
+    pub datatype: Option<DataType>,
+    /// Whether writing past the end lengthens the list.
+    pub grows: bool,
+}
+
+impl ListSettings {
+    pub fn decode(node: &[u8]) -> Lowered<Self> {
+        let proto::Node { attributes, .. } = proto::decode(node.to_vec().into(), "a TensorFlow operator")?;
+        let node = graph::Node { attributes, ..graph::Node::default() };
+        let op = op::Op::new(&node, Vec::new());
+        let datatype =
+            node.setting("element_dtype").map(|_| op.datatype("element_dtype", None)).transpose()?;
+        let grows = op.flag("resize_if_index_out_of_bounds", false)?;
+        op.ignore(&["num_elements", "shape_type"]);
+        op.check_all_read().map(|()| Self { datatype, grows })
+    }
 }

@@ -1,6 +1,6 @@
 //! Lowers the nodes of a graph in the order that their data and control edges demand.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::rc::Rc;
 
@@ -8,13 +8,14 @@ use super::graph::{Library, Node, NodeId, Port, Structure};
 use super::item::{Causes, Item, causes_of};
 use super::model::Model;
 use super::op::Op;
-use super::operators::{self, ListUse, Resource};
+use super::operators::{self, Resource};
 use super::proto::Setting;
 use super::scope::Scope;
 use crate::convert::ConvertError;
 use crate::convert::graph::{
     BROADCASTING, Builder, ELEMENTWISE, LowerError, Lowered, MAX_RANK, Value, unsupported,
 };
+use crate::convert::lower::list::Lists;
 
 /// Bounds all passes together, however calls and loops multiply the work.
 const MAX_NODES_LOWERED: usize = 1_000_000;
@@ -24,8 +25,7 @@ const MAX_NODES_LOWERED: usize = 1_000_000;
 pub struct Findings {
     /// Variables that serving assigns. The others are constants.
     pub assigned: BTreeSet<Rc<str>>,
-    /// By the site where each list is made.
-    pub lists: HashMap<u64, ListUse>,
+    pub lists: Lists,
     /// The model cannot be converted with its ambiguous inputs as scalars.
     pub open_ranks: bool,
     nodes_lowered: usize,
@@ -54,11 +54,10 @@ pub struct Session<'a> {
     pub constants: HashMap<*const Node, Value>,
     /// A hash of the node being lowered and the calls that led to it, which is the same in every pass.
     pub site: u64,
-    /// For a list's tensor, all its elements by position, while every write has been at a known one.
-    pub known_elements: HashMap<Value, BTreeMap<usize, Value>>,
     /// Why the latest lowering gave `LowerError::Blocked`.
     pub blocked_by: Causes,
-    /// Failures that may have kept a variable from changing, and so matter whatever the outputs need.
+    /// Failures that may have kept a variable from changing or a check from running, and so matter whatever
+    /// the outputs need.
     lost_effects: Causes,
     failures: Vec<Failure>,
     positions: HashMap<String, usize>,
@@ -77,7 +76,6 @@ impl<'a> Session<'a> {
             open_branches: 0,
             constants: HashMap::new(),
             site: 0,
-            known_elements: HashMap::new(),
             blocked_by: Causes::new(),
             lost_effects: Causes::new(),
             failures: Vec::new(),
@@ -164,6 +162,11 @@ impl<'a> Session<'a> {
             let outputs = outputs.map_err(|error| {
                 let mut all = causes_of(&items);
                 all.extend(self.fail(node, error));
+                if self.serving && matches!(node.op.as_str(), "Assert" | "CheckNumerics") {
+                    // An assertion's other inputs are only its message.
+                    let of_message = &causes_of(items.iter().skip(1)) - &causes_of(items.first());
+                    self.lost_effects.extend(&all - &of_message);
+                }
                 self.fail_resources(&items, &all, assignments);
                 Rc::new(all)
             });

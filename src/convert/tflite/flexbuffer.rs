@@ -72,10 +72,25 @@ impl Cell<'_> {
     }
 }
 
+fn root(bytes: &[u8]) -> Option<Cell<'_>> {
+    let [rest @ .., tag, width] = bytes else { return None };
+    Cell { bytes, position: rest.len(), width: (*width).into(), tag: *tag }.before(1)
+}
+
+/// The options of a Flex operator are two strings: its name, and TensorFlow's encoding of the node.
+pub fn flex_node(bytes: &[u8]) -> Option<&[u8]> {
+    let [_, node] = root(bytes).filter(|root| root.tag >> 2 == VECTOR)?.target()?.elements(None)?[..] else {
+        return None;
+    };
+    let text = node.target()?;
+    bytes.get(text.position..)?.get(..usize::try_from(text.before(1)?.unsigned()?).ok()?)
+}
+
 fn entries(bytes: &[u8]) -> Option<Vec<(String, Cell<'_>)>> {
-    let [rest @ .., tag, width] = bytes else { return Some(Vec::new()) };
-    let root = Cell { bytes, position: rest.len(), width: (*width).into(), tag: *tag }.before(1)?;
-    let values = root.target().filter(|_| tag >> 2 == MAP)?;
+    if bytes.len() < 2 {
+        return Some(Vec::new());
+    }
+    let values = root(bytes).filter(|root| root.tag >> 2 == MAP)?.target()?;
     let key_width = values.before(2)?.unsigned().filter(|&width| width <= 8)? as usize;
     let keys = Cell { width: key_width, ..values.before(3)?.target()? }.elements(Some(0))?;
     let entry = |(key, value): (Cell, _)| {

@@ -19,7 +19,8 @@ mod storage;
 use std::collections::HashMap;
 
 use super::error::listed;
-use super::graph::{Builder, Fact, LowerError, Lowered, Port, Value};
+use super::graph::{Builder, Fact, LowerError, Lowered, Port, Value, unsupported};
+use super::lower::list::{Lists, MAX_PASSES};
 use super::{ConvertError, DEFAULT_SIGNATURE, Options};
 use flatbuffer::File;
 use model::{Declared, Model, Signature, Subgraph};
@@ -28,7 +29,34 @@ use session::{Session, label};
 
 pub use operators::names as operators;
 
-pub fn read(b: &mut Builder, bytes: &[u8], options: &Options) -> Lowered<()> {
+/// How to take the first extent of the inputs.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Batch {
+    AsDeclared,
+    /// It must be declared as 1 in every input, and is left open.
+    Open,
+}
+
+pub fn read(b: &mut Builder, bytes: &[u8], options: &Options, batch: Batch) -> Lowered<()> {
+    // If a pass finds out more about a tensor list, its graph is discarded and the model is lowered again.
+    let mut lists = Lists::default();
+    for _ in 0..MAX_PASSES {
+        *b = Builder::default();
+        let outcome = read_once(b, bytes, options, batch, &mut lists);
+        if !lists.end_pass() {
+            return outcome;
+        }
+    }
+    unsupported!("more than {MAX_PASSES} tensor lists in a row whose elements have no declared shape")
+}
+
+fn read_once(
+    b: &mut Builder,
+    bytes: &[u8],
+    options: &Options,
+    batch: Batch,
+    lists: &mut Lists,
+) -> Lowered<()> {
     let file = File::new(bytes);
     let model = Model::read(&file)?;
     let signature = choose_signature(&model, options.signature.as_deref())?;
@@ -45,8 +73,13 @@ pub fn read(b: &mut Builder, bytes: &[u8], options: &Options) -> Lowered<()> {
         let name = names.get(&tensor).copied().unwrap_or(&declared.name);
         file.spend(name.len())?;
         let is_ranked = declared.has_rank || !knows_ranks || !declared.shape.is_empty();
+        let shape = match (batch, &declared.shape[..]) {
+            (Batch::AsDeclared, shape) => shape.to_vec(),
+            (Batch::Open, [Some(1), row @ ..]) => [&[None], row].concat(),
+            (Batch::Open, _) => unsupported!("an input whose batch is not 1"),
+        };
         let input = b.attempt("an input", name, |b| {
-            let fact = Fact::new(declared.datatype()?, is_ranked.then(|| declared.shape.clone()));
+            let fact = Fact::new(declared.datatype()?, is_ranked.then_some(shape));
             let value = b.placeholder(fact);
             b.inputs.push(port(name, value, declared));
             storage::hold(b, value)
@@ -54,7 +87,7 @@ pub fn read(b: &mut Builder, bytes: &[u8], options: &Options) -> Lowered<()> {
         inputs.push(input.map_or(Item::Blocked, Item::Tensor));
     }
 
-    let mut session = Session::new(&model);
+    let mut session = Session::new(&model, lists);
     let wanted: Vec<_> = outputs.iter().map(|&(_, tensor)| tensor).collect();
     let items = session.run(b, graph, inputs, &wanted);
     if session.has_refused {

@@ -9,6 +9,7 @@ use super::scales::limits;
 use super::storage;
 use crate::convert::graph::{Builder, LowerError, Lowered, Value, Variable, invalid, unsupported};
 use crate::convert::lower::elementwise::{Unary, clip, unary};
+use crate::convert::lower::list::List;
 use crate::tensor::DataType;
 
 /// What a tensor of the model has become.
@@ -17,6 +18,7 @@ pub enum Item {
     Tensor(Value),
     /// The real and the imaginary part.
     Complex([Value; 2]),
+    List(List),
     /// A variable or a table, by name.
     Resource(String),
     /// The result of a node that was refused.
@@ -28,6 +30,7 @@ impl Item {
         match self {
             Self::Tensor(value) => Ok(*value),
             Self::Complex(_) => unsupported!("complex numbers"),
+            Self::List(_) => unsupported!("a list in place of a tensor"),
             Self::Resource(_) => unsupported!("a handle in place of a tensor"),
             Self::Blocked => Err(LowerError::Blocked),
         }

@@ -7,6 +7,7 @@ use super::model::{Declared, Element, Model, Node, Subgraph};
 use super::op::{Item, Op, Operand};
 use super::{constant, operators, storage};
 use crate::convert::graph::{Builder, Fact, LowerError, Lowered, Value, Variable, invalid, unsupported};
+use crate::convert::lower::list::Lists;
 use crate::convert::lower::lookup::Entries;
 use crate::convert::lower::slice::pick;
 use crate::tensor::{Data, DataType, Tensor, element_count};
@@ -23,6 +24,7 @@ pub struct Session<'a> {
     /// The tensors that fused recurrent operators keep their state in.
     variable_tensors: HashMap<usize, Variable>,
     pub resources: Resources,
+    pub lists: &'a mut Lists,
     pub has_refused: bool,
 }
 
@@ -38,9 +40,9 @@ pub struct Resources {
 }
 
 impl<'a> Session<'a> {
-    pub fn new(model: &'a Model<'a>) -> Self {
+    pub fn new(model: &'a Model<'a>, lists: &'a mut Lists) -> Self {
         let (constants, variable_tensors, resources) = Default::default();
-        Self { model, constants, variable_tensors, resources, has_refused: false }
+        Self { model, constants, variable_tensors, resources, lists, has_refused: false }
     }
 
     pub fn call(&mut self, b: &mut Builder, subgraph: usize, inputs: Vec<Item>) -> Lowered<Vec<Item>> {

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use crate::onnx::all_nodes;
+pub(super) use crate::onnx::is_converted;
 use crate::onnx::pb::attribute_proto::AttributeType;
 use crate::onnx::pb::tensor_proto::DataType;
 use crate::onnx::pb::{AttributeProto, ModelProto, NodeProto, TensorProto};
@@ -16,10 +17,6 @@ pub(super) fn is_rewritable(model: &ModelProto) -> bool {
     };
     let mut attributes = model.graph.iter().flat_map(|graph| &graph.node).flat_map(|node| &node.attribute);
     is_converted(model) || (model.functions.is_empty() && attributes.all(is_plain))
-}
-
-pub(super) fn is_converted(model: &ModelProto) -> bool {
-    model.producer_name == env!("CARGO_PKG_NAME")
 }
 
 /// Whether a constant has this type and holds its elements as raw bytes, as exporters write them.

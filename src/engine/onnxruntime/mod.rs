@@ -9,6 +9,7 @@ mod library;
 mod open;
 mod optimizers;
 mod tensorflow;
+mod text_case;
 mod tune;
 mod unsigned;
 mod values;
@@ -24,7 +25,7 @@ use ort::{AsPointer, ErrorCode};
 pub use library::disable_usage_reports;
 
 use super::{Engine, EngineError, Run, StopSignal};
-use crate::onnx::Graph;
+use crate::onnx::{Graph, check_message};
 use crate::tensor::{DataType, Tensor};
 use values::{Value, call};
 
@@ -97,6 +98,9 @@ impl Engine for Session {
 }
 
 fn classify(error: ort::Error) -> EngineError {
+    if let Some(message) = check_message(&error.to_string()) {
+        return EngineError::BadInput(message.to_owned());
+    }
     match error.code() {
         ErrorCode::NotImplemented => EngineError::Failed(error.to_string()),
         _ => EngineError::Rejected(error.to_string()),

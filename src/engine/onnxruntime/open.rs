@@ -8,7 +8,7 @@ use prost::Message;
 use super::chains;
 use super::optimizers::Optimizers;
 use super::unsigned::{self, Fusion};
-use super::{guards, tensorflow, tune, weights};
+use super::{guards, tensorflow, text_case, tune, weights};
 use crate::onnx::Graph;
 
 pub(super) fn open(builder: SessionBuilder, mut graph: Graph, threads: usize) -> ort::Result<Session> {
@@ -43,13 +43,17 @@ pub(super) fn open(builder: SessionBuilder, mut graph: Graph, threads: usize) ->
         cfg!(target_arch = "x86_64") && !tune::has_vnni() && unsigned::applies_to(&graph.proto);
     let has_large_weights = graph.has_large_weights();
     let hazards = guards::find(&graph.proto);
-    if !may_saturate && !has_large_weights && hazards.is_empty() {
+    let changes_case = text_case::applies_to(&graph.proto);
+    if !may_saturate && !has_large_weights && hazards.is_empty() && !changes_case {
         return commit_as_it_is(builder, graph);
     }
 
     let mut model = graph.into_editable().map_err(ort::Error::wrap)?;
     if !hazards.is_empty() {
         builder = builder.with_operators(guards::install(&mut model, &hazards, threads)?)?;
+    }
+    if changes_case {
+        builder = builder.with_operators(text_case::install(&mut model)?)?;
     }
     if may_saturate {
         // The library quantizes float weights between two quantized layers, to signed bytes. This makes

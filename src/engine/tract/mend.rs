@@ -6,19 +6,23 @@ use tract_onnx::tract_hir::internal::*;
 
 use crate::onnx::{int_attribute, pb};
 
-const CAST_TO_INT64: &str = "modelet.CastToInt64";
+pub(super) const CAST_TO_INT64: &str = "modelet.CastToInt64";
 const AS_NUMBERS: &str = "modelet.AsNumbers";
+const FILLED_IMAGE: &str = "modelet.FilledImage";
 const SLICE_STEPS: &str = "modelet.SliceSteps";
 
 pub(super) fn register(operators: &mut OnnxOpRegister) {
     operators.insert(CAST_TO_INT64, |_, _| Ok((expand(Retype::ToInt64), Vec::new())));
     operators.insert(AS_NUMBERS, |_, _| Ok((expand(Retype::AsNumbers), Vec::new())));
+    operators.insert(FILLED_IMAGE, |_, _| Ok((expand(FilledImage), Vec::new())));
     operators.insert(SLICE_STEPS, |_, _| Ok((expand(SliceSteps), Vec::new())));
 }
 
-pub(super) fn graph(graph: &mut pb::GraphProto) {
+pub(super) fn graph(graph: &mut pb::GraphProto, is_converted: bool) {
     for mut node in std::mem::take(&mut graph.node) {
-        node.attribute.iter_mut().flat_map(|attribute| &mut attribute.g).for_each(self::graph);
+        for inner in node.attribute.iter_mut().flat_map(|attribute| &mut attribute.g) {
+            self::graph(inner, is_converted);
+        }
         // Absent inputs may be named "" or left out, but tract counts them.
         while node.input.pop_if(|name| name.is_empty()).is_some() {}
         match node.op_type.as_str() {
@@ -36,6 +40,14 @@ pub(super) fn graph(graph: &mut pb::GraphProto) {
                     });
                 }
             }
+            "AveragePool" | "Conv" | "ConvInteger" | "ConvTranspose" | "MaxPool" | "QLinearConv"
+                if !node.input.is_empty() =>
+            {
+                let image = format!("{}/{FILLED_IMAGE}", node.output.concat());
+                let input = vec![std::mem::replace(&mut node.input[0], image.clone())];
+                let (op_type, output) = (FILLED_IMAGE.to_owned(), vec![image]);
+                graph.node.push(pb::NodeProto { op_type, input, output, ..Default::default() });
+            }
             "Slice" if node.input.len() == 5 => {
                 let input = [1, 2, 4].map(|position| node.input[position].clone()).into();
                 node.input[4] = format!("{}/{SLICE_STEPS}", node.output.concat());
@@ -44,8 +56,19 @@ pub(super) fn graph(graph: &mut pb::GraphProto) {
             }
             _ => {}
         }
-        graph.node.push(node);
+        super::review::add(graph, node, is_converted);
     }
+}
+
+/// The rules of an operator whose one output has the type and shape of its first input.
+pub(super) fn like_first_input<'r, 'p: 'r>(
+    solver: &mut Solver<'r>,
+    inputs: &'p [TensorProxy],
+    outputs: &'p [TensorProxy],
+) -> InferenceResult {
+    check_output_arity(outputs, 1)?;
+    solver.equals(&outputs[0].datum_type, &inputs[0].datum_type)?;
+    solver.equals(&outputs[0].shape, &inputs[0].shape)
 }
 
 /// tract holds shapes in a symbolic type of its own, and gives that type to every cast to INT64. Few
@@ -89,6 +112,32 @@ impl Expansion for Retype {
     fn wire(&self, prefix: &str, model: &mut TypedModel, inputs: &[OutletId]) -> TractResult<TVec<OutletId>> {
         let given = model.outlet_fact(inputs[0])?.datum_type;
         model.wire_node(prefix, cast(self.result(given)), inputs)
+    }
+}
+
+/// Passes on the input of a convolution or a pool, unless its images are empty. tract would pad those through
+/// a null pointer.
+#[derive(Clone, Debug)]
+struct FilledImage;
+
+impl Expansion for FilledImage {
+    fn name(&self) -> StaticName {
+        "Image".into()
+    }
+
+    fn rules<'r, 'p: 'r, 's: 'r>(
+        &'s self,
+        solver: &mut Solver<'r>,
+        inputs: &'p [TensorProxy],
+        outputs: &'p [TensorProxy],
+    ) -> InferenceResult {
+        like_first_input(solver, inputs, outputs)
+    }
+
+    fn wire(&self, _: &str, model: &mut TypedModel, inputs: &[OutletId]) -> TractResult<TVec<OutletId>> {
+        let is_empty = model.outlet_fact(inputs[0])?.shape.iter().skip(1).any(|extent| *extent == 0.into());
+        ensure!(!is_empty, "a convolution or a pool was given an empty image");
+        Ok(inputs.into())
     }
 }
 

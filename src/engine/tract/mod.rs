@@ -1,8 +1,10 @@
 //! tract, which is compiled in. A call runs on the caller's thread.
 
+mod activation;
 mod mend;
 mod ml;
 mod plans;
+mod review;
 mod sizes;
 mod steps;
 mod support;
@@ -13,7 +15,7 @@ use tract_onnx::prelude::*;
 use tract_onnx::tract_core::tract_data::TooEarly;
 
 use super::{Engine, EngineError, Run, contain};
-use crate::onnx::Graph;
+use crate::onnx::{Graph, is_converted};
 use crate::tensor::{DataType, Tensor};
 use plans::Plans;
 
@@ -25,7 +27,8 @@ pub(super) struct Tract {
 impl Tract {
     pub(super) fn load(mut graph: Graph) -> Result<Self, EngineError> {
         support::check(&graph.proto).map_err(EngineError::Failed)?;
-        graph.proto.graph.iter_mut().for_each(mend::graph);
+        let is_converted = is_converted(&graph.proto);
+        graph.proto.graph.iter_mut().for_each(|graph| mend::graph(graph, is_converted));
         let output_types = graph.signature.output_types().collect();
         let plans = parse(&graph).and_then(|model| Plans::new(model, graph));
         Ok(Self { plans: plans.map_err(|error| EngineError::Failed(describe(&error)))?, output_types })
@@ -74,6 +77,8 @@ fn parse(graph: &Graph) -> TractResult<InferenceModel> {
     onnx.provider = Arc::new(FopenDataResolver);
     mend::register(&mut onnx.op_register);
     ml::register(&mut onnx.op_register);
+    activation::register(&mut onnx.op_register);
+    review::register(&mut onnx.op_register);
     let parsed = onnx.parse(&graph.proto, graph.folder.as_deref().and_then(|folder| folder.to_str()))?;
     if let Some(name) = parsed.unresolved_inputs.first() {
         return Err(TractError::msg(format!("nothing in the graph produces {name:?}")));

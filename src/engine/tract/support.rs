@@ -151,6 +151,7 @@ fn known_difference(node: &pb::NodeProto, opset: i64) -> Option<&'static str> {
         "Einsum" if attribute(node, "equation").is_some_and(|equation| takes_a_diagonal(&equation.s)) => {
             "an index twice in one operand"
         }
+        "Gemm" if attribute(node, "alpha").is_some_and(|alpha| alpha.f == 0.0) => "an alpha of 0",
         "Dropout" if has_input(2) => "a training mode",
         _ => return None,
     })

@@ -10,7 +10,7 @@ mod tests;
 
 use std::collections::HashMap;
 
-use super::{ML_DOMAIN, attribute, is_standard_domain, pb};
+use super::{ML_DOMAIN, attribute, is_standard_domain, pb, signature};
 use crate::tensor::TensorSpec;
 
 /// The extents after the first axis, where they are known.
@@ -26,13 +26,24 @@ enum Value<'a> {
     Rows(Row),
     /// Rows of this many elements, one after another in a shape that does not show them.
     Run(usize),
+    /// A list of extents, of which the first is the number of rows and no other depends on that.
+    Extents,
 }
 
 pub(super) fn are_independent(model: &pb::ModelProto, inputs: &[TensorSpec]) -> bool {
-    prove(model, inputs).is_some()
+    prove(model, inputs, &[]).is_some()
 }
 
-fn prove(model: &pb::ModelProto, inputs: &[TensorSpec]) -> Option<()> {
+/// The same proof, for a graph whose `value_info` can be trusted. An exporter's often holds the shapes of one
+/// example.
+pub fn are_independent_with_declared_shapes(model: &pb::ModelProto) -> bool {
+    let Some(graph) = &model.graph else { return false };
+    let [inputs, declared] = [&graph.input, &graph.value_info]
+        .map(|values| values.iter().map(signature::spec).collect::<Result<Vec<_>, _>>().ok());
+    inputs.zip(declared).and_then(|(inputs, declared)| prove(model, &inputs, &declared)).is_some()
+}
+
+fn prove(model: &pb::ModelProto, inputs: &[TensorSpec], declared: &[TensorSpec]) -> Option<()> {
     let graph = model.graph.as_ref()?;
     let shadows_an_operator = |function: &pb::FunctionProto| {
         let domain = function.domain.as_deref().unwrap_or_default();
@@ -46,16 +57,23 @@ fn prove(model: &pb::ModelProto, inputs: &[TensorSpec]) -> Option<()> {
         let [None, row @ ..] = spec.shape.as_deref()? else { return None };
         values.insert(&spec.name, Value::Rows(row.to_vec()));
     }
+    let declared_rows: HashMap<_, _> =
+        declared.iter().filter_map(|spec| Some((&spec.name, spec.shape.as_ref()?.get(1..)?))).collect();
     for node in &graph.node {
         let operand =
             |name: &String| if name.is_empty() { Some(None) } else { values.get(name.as_str()).map(Some) };
         let operands = node.input.iter().map(operand).collect::<Option<Vec<_>>>()?;
-        let results = match attribute(node, "value").and_then(|value| value.t.as_ref()) {
+        let mut results = match attribute(node, "value").and_then(|value| value.t.as_ref()) {
             Some(tensor) if node.op_type == "Constant" && is_standard_domain(&node.domain) => {
                 vec![stored(tensor)]
             }
             _ => rules::apply(node, &operands)?,
         };
+        for (name, result) in node.output.iter().zip(&mut results) {
+            if let (Value::Rows(row), Some(declared)) = (result, declared_rows.get(name)) {
+                row.iter_mut().zip(*declared).for_each(|(extent, declared)| *extent = extent.or(*declared));
+            }
+        }
         // An output that the rule leaves out stays unknown, so the proof fails at any node that reads it.
         values.extend(node.output.iter().map(String::as_str).zip(results));
     }

@@ -33,6 +33,11 @@ pub(super) fn apply<'a>(node: &pb::NodeProto, operands: &[Option<&Value<'a>>]) -
         return Some(vec![Value::Constant { shape: shape.clone().filter(|_| keeps_shape), tensor: None }]);
     }
     let row = match name {
+        "Shape" => return step.row(0).filter(|_| node.attribute.is_empty()).map(|_| vec![Value::Extents]),
+        _ if matches!(step.operand(0), Some(Value::Extents)) => {
+            return step.keeps_first_extent(name).map(|()| vec![Value::Extents]);
+        }
+        "Resize" => step.resize()?,
         _ if ELEMENTWISE.contains(&name) => step.broadcast()?,
         "Concat" => step.concat()?,
         "Gather" => step.gather()?,
@@ -187,6 +192,38 @@ impl<'a> Step<'_, 'a> {
         Some(row)
     }
 
+    /// Accepts the steps by which a graph makes the sizes for a Resize out of a shape.
+    fn keeps_first_extent(&self, name: &str) -> Option<()> {
+        self.constant_from(1)?;
+        let is = |index: usize, wanted: i64| {
+            self.operand(index).is_none() || self.integers(index) == Some(vec![wanted])
+        };
+        require(match name {
+            "Concat" => true,
+            "Gather" => {
+                self.shape(1)?.len() == 1
+                    && matches!(&self.integers(1)?[..], [0, rest @ ..] if rest.iter().all(|&index| index > 0))
+            }
+            "Slice" => matches!(self.integers(2)?[..], [end] if end > 0) && is(1, 0) && is(3, 0) && is(4, 1),
+            _ => false,
+        })
+    }
+
+    /// Images must be resized to sizes that keep their number. In a tensor of fewer axes the engines would
+    /// interpolate between rows, with weights of zero that NaN survives.
+    fn resize(&self) -> Option<Row> {
+        let is_plain = |given: &pb::AttributeProto| match given.name.as_str() {
+            "coordinate_transformation_mode" => {
+                matches!(&given.s[..], b"align_corners" | b"asymmetric" | b"half_pixel")
+            }
+            name => matches!(name, "mode" | "nearest_mode"),
+        };
+        let (row, has_only_sizes) =
+            (self.row(0)?, matches!(self.operands, [_, None, None, Some(Value::Extents)]));
+        require(row.len() == 3 && has_only_sizes && self.node.attribute.iter().all(is_plain))?;
+        Some(vec![None; 3])
+    }
+
     fn extract_features(&self) -> Option<Value<'a>> {
         if let Some(indices) = self.row(1) {
             require(self.shape(0)?.len() == 1)?;
@@ -209,7 +246,7 @@ impl<'a> Step<'_, 'a> {
             Value::Rows(_) if first == 0 => return Some(row),
             Value::Rows(before) => size(before)?,
             Value::Run(elements) => *elements,
-            Value::Constant { .. } => return None,
+            Value::Constant { .. } | Value::Extents => return None,
         };
         require(first == -1 && size(&row)? == before).map(|()| row)
     }

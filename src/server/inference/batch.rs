@@ -1,21 +1,11 @@
 //! Joins and splits tensors along their first axis: many requests as one run, or one request as many.
 
-use std::ops::Range;
-
-use crate::engine::elements::with_elements;
-pub use crate::model::join;
+pub use crate::engine::rows::{join, rows, slice};
 use crate::server::wire::held_bytes;
 use crate::tensor::Tensor;
 
 /// An engine's working memory is many times its input, so a request larger than this runs in parts.
 const MAX_RUN_BYTES: usize = 4 << 20;
-
-/// How many rows the tensors hold, if they all agree on that. An input of one row beside one of many
-/// would be broadcast, and so cannot be joined with others.
-pub fn rows(tensors: &[Tensor]) -> Option<usize> {
-    let rows = *tensors.first()?.shape().first()?;
-    (rows > 0 && tensors.iter().all(|tensor| tensor.shape().first() == Some(&rows))).then_some(rows)
-}
 
 pub fn same_shapes(a: &[Tensor], b: &[Tensor]) -> bool {
     a.iter().map(Tensor::shape).eq(b.iter().map(Tensor::shape))
@@ -31,19 +21,6 @@ pub fn rows_per_part(inputs: &[Tensor], rows: usize) -> usize {
 
 pub fn bytes_in(tensors: &[Tensor]) -> usize {
     tensors.iter().map(|tensor| held_bytes(tensor.data())).sum()
-}
-
-/// Some rows of each tensor, unless they do not all have `total` rows.
-pub fn slice(tensors: &[Tensor], total: usize, range: Range<usize>) -> Option<Vec<Tensor>> {
-    rows(tensors).filter(|&rows| rows == total)?;
-    let part = |tensor: &Tensor| {
-        let width = tensor.data().len() / total;
-        let data = with_elements!(tensor.data(), all => Data::from(all[range.start * width..range.end * width].to_vec()));
-        let mut shape = tensor.shape().to_vec();
-        shape[0] = range.len();
-        Tensor::new(shape, data).ok()
-    };
-    tensors.iter().map(part).collect()
 }
 
 #[cfg(test)]

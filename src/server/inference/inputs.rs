@@ -43,7 +43,7 @@ impl<'a> Inputs<'a> {
     }
 
     pub fn of(model: &'a Model, max_bytes: usize) -> Self {
-        let mut inputs = Self::new(&model.interface().inputs, max_bytes);
+        let mut inputs = Self::new(model.accepted_inputs(), max_bytes);
         (inputs.defaults, inputs.has_task) = (model.defaults(), model.task().is_some());
         inputs.tensors.resize(inputs.specs().count(), None);
         inputs

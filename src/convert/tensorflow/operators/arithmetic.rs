@@ -196,11 +196,14 @@ fn truncated_remainder(b: &mut Builder, op: &Op) -> Lowered {
 fn random(s: &mut Session, b: &mut Builder, op: &Op) -> Lowered {
     /// TensorFlow draws 23 bits, so that dropout's `floor(1 + draw)` is never 2.
     const STEPS: f64 = (1 << 23) as f64;
-    // No engine draws the same numbers from a seed as TensorFlow. The seed is accepted anyway: many graphs
-    // have a seeded dropout in a training branch that never runs, and refusing it would refuse the whole
-    // model.
-    if [op.int("seed", 0)?, op.int("seed2", 0)?] != [0, 0] && s.open_branches == 0 {
-        unsupported!("a seed");
+    // No engine draws the same numbers from a seed as TensorFlow. Many graphs have a seeded dropout in a training
+    // branch that never runs, so there only a request that takes the branch is rejected.
+    if [op.int("seed", 0)?, op.int("seed2", 0)?] != [0, 0] {
+        if s.open_branches == 0 {
+            unsupported!("a seed");
+        }
+        let always = b.scalar(DataType::Bool, 1.0);
+        b.reject_if(always, "they lead to random numbers from a seed, which only TensorFlow can draw")?;
     }
     if op.datatype("dtype", None)? != DataType::F32 {
         unsupported!("a type other than float32");

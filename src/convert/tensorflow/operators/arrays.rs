@@ -5,7 +5,7 @@ use super::Table;
 use crate::convert::graph::{Builder, Fact, Lowered, extent, invalid};
 use crate::convert::lower::elementwise::{Binary, binary};
 use crate::convert::lower::index::gather;
-use crate::convert::lower::{pad, shape, slice};
+use crate::convert::lower::{checks, pad, shape, slice};
 use crate::convert::tensorflow::constant;
 use crate::convert::tensorflow::item::Item;
 use crate::convert::tensorflow::op::Op;
@@ -51,6 +51,7 @@ pub const OPERATORS: Table = &[
         "Range",
         One(|b, op| {
             let [start, limit, step] = op.inputs()?;
+            checks::range(b, [start, limit, step])?;
             shape::range(b, start, limit, step)
         }),
     ),
@@ -140,11 +141,17 @@ fn concat(b: &mut Builder, op: &Op) -> Lowered {
     shape::concat(b, parts, b.known_int(axis, "an axis")?)
 }
 
-/// Trusts only the declared rank. With a wrong extent TensorFlow would fail, and trusting it would give a
-/// wrong answer instead.
+/// Trusts the declared rank, and checks the extents.
 fn ensure_shape(b: &mut Builder, op: &Op) -> Lowered {
-    let x = op.input()?;
-    know_rank(b, x, op.shape("shape")?.map(|dims| dims.len()));
+    let (x, dims) = (op.input()?, op.shape("shape")?);
+    know_rank(b, x, dims.as_ref().map(Vec::len));
+    for (axis, dim) in dims.into_iter().flatten().enumerate() {
+        if let Some(wanted) = dim {
+            let (problem, wanted) =
+                (format!("axis {axis} of a tensor is not {wanted} long"), b.ints(&[wanted as i64]));
+            checks::extent_is(b, x, axis, wanted, &problem)?;
+        }
+    }
     Ok(x)
 }
 
@@ -173,7 +180,8 @@ fn roll(b: &mut Builder, op: &Op) -> Lowered {
         let (length, shift) = (shape::extent(b, x, b.axis(x, axis)?)?, slice::pick(b, shifts, 0, entry)?);
         let places = shape::count_to(b, length)?;
         let sources = b.op("Sub", &[places, shift])?;
-        let sources = binary(b, Binary::FloorMod, sources, length)?;
+        let period = b.op_scalar("Max", length, 1.0)?;
+        let sources = binary(b, Binary::FloorMod, sources, period)?;
         x = gather(b, x, sources, axis, 0)?;
     }
     Ok(x)

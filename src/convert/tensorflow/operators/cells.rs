@@ -3,6 +3,7 @@
 use super::Lowering::Many;
 use super::Table;
 use crate::convert::graph::{Builder, Lowered, Value};
+use crate::convert::lower::checks;
 use crate::convert::lower::elementwise::{clip, select};
 use crate::convert::lower::shape::{as_vector, concat, count_to, expand_axes, extent, pack};
 use crate::convert::lower::slice::{pick, split};
@@ -93,6 +94,9 @@ fn lstm_sequence(b: &mut Builder, op: &Op) -> Lowered<Vec<Value>> {
         Ok(vec![pack(b, &results, 0)?])
     })?[1];
     let (steps, length) = (extent(b, x, 0)?, as_vector(b, length)?);
+    checks::not_negative(b, length, "the length of a sequence")?;
+    let is_too_long = b.op("Greater", &[length, steps])?;
+    b.reject_if(is_too_long, "a sequence is longer than its input")?;
     let steps = count_to(b, steps)?;
     let counts = b.op("Less", &[steps, length])?;
     let (counts, zero) = (expand_axes(b, counts, &[1, 2])?, b.scalar(b.datatype(x), 0.0));

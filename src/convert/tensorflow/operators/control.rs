@@ -11,13 +11,15 @@ use crate::convert::tensorflow::item::{Item, causes_of};
 use crate::convert::tensorflow::op::Op;
 use crate::convert::tensorflow::scope::Scope;
 use crate::convert::tensorflow::session::Session;
-use crate::tensor::DataType;
+use crate::tensor::{Data, DataType};
 
 pub const OPERATORS: Table = &[
     ("Identity IdentityN PreventGradient Snapshot StopGradient", Items(pass_on)),
-    ("CheckNumerics PlaceholderWithDefault Print", Items(pass_on)),
+    ("PlaceholderWithDefault Print", Items(pass_on)),
+    ("Assert", Items(assert)),
+    ("CheckNumerics CheckNumericsV2", One(check_numerics)),
     (
-        "Assert DisableCopyOnRead NoOp PrintV2",
+        "DisableCopyOnRead NoOp PrintV2",
         Items(|_, _, op| {
             op.ignore(&["summarize", "output_stream", "end"]);
             Ok(Vec::new())
@@ -46,6 +48,36 @@ type LowerLoopPart<'f, 's> =
 fn pass_on(_: &mut Session, _: &mut Builder, op: &Op) -> Lowered<Vec<Item>> {
     op.ignore(&["message", "dtype", "shape", "first_n", "summarize"]);
     Ok(op.items.clone())
+}
+
+/// The inputs after the condition make up a message. Of those, only constant text is used.
+fn assert(s: &mut Session, b: &mut Builder, op: &Op) -> Lowered<Vec<Item>> {
+    const MAX_MESSAGE_CHARS: usize = 200;
+    op.ignore(&["summarize"]);
+    let Some((condition, parts)) = op.items.split_first() else { invalid!("it has no condition") };
+    let holds = s.tensor(b, condition)?;
+    let text = |part: &Item| match part {
+        Item::Tensor(value) => match b.tensor(*value)?.data() {
+            Data::Bytes(texts) => Some(String::from_utf8_lossy(texts.first()?).trim().to_owned()),
+            _ => None,
+        },
+        _ => None,
+    };
+    let texts: Vec<_> = parts.iter().filter_map(text).filter(|text| !text.is_empty()).collect();
+    let message: String = texts.join(" ").chars().take(MAX_MESSAGE_CHARS).collect();
+    let problem = format!("an assertion failed{}{message}", if message.is_empty() { "" } else { ": " });
+    if s.serving {
+        b.require(holds, &problem)?;
+    }
+    Ok(Vec::new())
+}
+
+fn check_numerics(b: &mut Builder, op: &Op) -> Lowered {
+    let x = op.input()?;
+    let size = b.op("Abs", &[x])?;
+    let is_finite = b.op_scalar("Less", size, f64::INFINITY)?;
+    b.require(is_finite, &format!("a tensor holds NaN or an infinity: {}", op.text("message", "")?))?;
+    Ok(x)
 }
 
 fn conditional(s: &mut Session, b: &mut Builder, op: &Op) -> Lowered<Vec<Item>> {

@@ -5,6 +5,7 @@ use super::Table;
 use super::windows::Layout;
 use crate::convert::graph::{Builder, Lowered, Value, invalid};
 use crate::convert::lower::blocks;
+use crate::convert::lower::checks;
 use crate::convert::lower::conv::{channels_first, channels_last};
 use crate::convert::lower::elementwise::{add_n, select};
 use crate::convert::lower::index::gather;
@@ -179,6 +180,7 @@ fn crop_and_resize(b: &mut Builder, op: &Op) -> Lowered {
     know_rank(b, image, 4);
     know_rank(b, boxes, 2);
     know_rank(b, items, 1);
+    let items = checks::indices_along(b, items, image, 0)?;
     let nearest = op.one_of("method", &["bilinear", "nearest"])? == "nearest";
     let inputs = [image, boxes, size];
     let (rows, columns) = (samples(b, inputs, 0, nearest)?, samples(b, inputs, 1, nearest)?);

@@ -4,28 +4,28 @@ use super::Lowering::{Many, One};
 use super::Table;
 use crate::convert::graph::{Builder, Lowered, Value, extent, invalid, unsupported};
 use crate::convert::lower::elementwise::{Binary, binary};
-use crate::convert::lower::index;
 use crate::convert::lower::reduce::{self, Reduction};
 use crate::convert::lower::shape::{self, as_vector, expand_axes};
+use crate::convert::lower::{checks, index};
 use crate::convert::tensorflow::op::Op;
 use crate::tensor::DataType;
 
 pub const OPERATORS: Table = &[
     ("DynamicPartition", Many(partition)),
     ("DynamicStitch ParallelDynamicStitch", One(stitch)),
-    ("Gather", One(|b, op| op.with_two(b, |b, x, indices| index::gather(b, x, indices, 0, 0)))),
+    ("Gather", One(|b, op| op.with_two(b, |b, x, indices| index::checked_gather(b, x, indices, 0, 0)))),
     (
         "GatherNd",
         One(|b, op| {
             strict_indices(op)?;
-            op.with_two(b, index::gather_nd)
+            op.with_two(b, index::checked_gather_nd)
         }),
     ),
     (
         "GatherV2",
         One(|b, op| {
             let [x, indices, axis] = op.inputs()?;
-            index::gather(b, x, indices, b.known_int(axis, "an axis")?, op.int("batch_dims", 0)?)
+            index::checked_gather(b, x, indices, b.known_int(axis, "an axis")?, op.int("batch_dims", 0)?)
         }),
     ),
     ("InplaceAdd InplaceSub InplaceUpdate", One(update_rows)),
@@ -81,6 +81,7 @@ pub fn scatter(b: &mut Builder, op: &Op, x: Value, indices: Value, mut updates: 
         "TensorScatterMin" => "min",
         _ => "none",
     };
+    let indices = checks::coordinates(b, indices, x)?;
     index::scatter_into(b, x, indices, updates, reduction)
 }
 
@@ -102,7 +103,12 @@ fn invert_permutation(b: &mut Builder, op: &Op) -> Lowered {
     } else {
         let (count, targets) = (shape::extent(b, order, 0)?, expand_axes(b, order, &[1])?);
         let places = shape::count_to(b, count)?;
-        index::scatter_into(b, places, targets, places, "none")?
+        let targets = checks::indices_along(b, targets, order, 0)?;
+        let inverse = index::scatter_into(b, places, targets, places, "none")?;
+        let restored = index::gather(b, inverse, order, 0, 0)?;
+        let holds = b.op("Equal", &[restored, places])?;
+        b.require(holds, "a permutation names a place twice")?;
+        inverse
     };
     b.cast(inverse, b.datatype(order))
 }
@@ -139,6 +145,8 @@ fn partition(b: &mut Builder, op: &Op) -> Lowered<Vec<Value>> {
     if count > MAX_PARTITIONS || b.rank(partitions)? == 0 {
         unsupported!("a scalar choice, or more than {MAX_PARTITIONS} partitions");
     }
+    let limit = b.int(count as i64);
+    let partitions = checks::indices(b, partitions, Some(limit))?;
     let part = |number| {
         let chosen = b.op_scalar("Equal", partitions, number as f64)?;
         let places = index::true_indices(b, chosen)?;
@@ -162,6 +170,7 @@ fn stitch(b: &mut Builder, op: &Op) -> Lowered {
         rows.push(shape::reshape(b, data, table)?);
     }
     let (places, rows) = (shape::concat(b, &places, 0)?, shape::concat(b, &rows, 0)?);
+    checks::not_negative(b, places, "an index")?;
     let (given, last) =
         (shape::extent(b, places, 0)?, reduce::reduce_axes(b, Reduction::Max, places, &[0], true)?);
     let (order, count) = (shape::count_to(b, given)?, b.op_scalar("Add", last, 1.0)?);

@@ -5,8 +5,8 @@
 
 use super::Lowering::Items;
 use super::Table;
-use super::list::{List, described};
 use crate::convert::graph::{Builder, Lowered, Value, invalid, unsupported};
+use crate::convert::lower::list::{List, described};
 use crate::convert::lower::shape::as_scalar;
 use crate::convert::tensorflow::item::Item;
 use crate::convert::tensorflow::op::Op;
@@ -33,7 +33,12 @@ pub const OPERATORS: Table = &[
         Items(|s, b, op| {
             op.ignore(RESTATED);
             let [rows, shape] = s.tensors(b, op.items()?.each_ref())?;
-            Ok(vec![Item::List(List::of_rows(s, b, rows, described(b, shape))?)])
+            Ok(vec![Item::List(List::of_rows(
+                (&mut s.findings.lists, s.site),
+                b,
+                rows,
+                described(b, shape),
+            )?)])
         }),
     ),
     (
@@ -42,7 +47,7 @@ pub const OPERATORS: Table = &[
             let [rows, indices, shape, length] = s.tensors(b, op.items()?.each_ref())?;
             let length = b.op_scalar("Max", length, 0.0)?;
             let mut list = reserve(s, b, op, shape, length)?;
-            list.scatter(s, b, indices, rows, true)?;
+            list.scatter(&mut s.findings.lists, b, indices, rows, true)?;
             Ok(vec![Item::List(list)])
         }),
     ),
@@ -51,7 +56,13 @@ pub const OPERATORS: Table = &[
         "TensorArrayWriteV3 TensorListSetItem",
         Items(|s, b, op| {
             let (mut list, [index, item]) = operands(s, b, op)?;
-            list.set(s, b, index, item, op.flag("resize_if_index_out_of_bounds", false)?)?;
+            list.set(
+                &mut s.findings.lists,
+                b,
+                index,
+                item,
+                op.flag("resize_if_index_out_of_bounds", false)?,
+            )?;
             Ok(vec![Item::List(list)])
         }),
     ),
@@ -59,7 +70,7 @@ pub const OPERATORS: Table = &[
         "TensorArrayScatterV3",
         Items(|s, b, op| {
             let (mut list, [indices, rows]) = operands(s, b, op)?;
-            list.scatter(s, b, indices, rows, false)?;
+            list.scatter(&mut s.findings.lists, b, indices, rows, false)?;
             Ok(vec![Item::List(list)])
         }),
     ),
@@ -67,7 +78,7 @@ pub const OPERATORS: Table = &[
         "TensorListScatterIntoExistingList",
         Items(|s, b, op| {
             let (mut list, [rows, indices]) = operands(s, b, op)?;
-            list.scatter(s, b, indices, rows, true)?;
+            list.scatter(&mut s.findings.lists, b, indices, rows, true)?;
             Ok(vec![Item::List(list)])
         }),
     ),
@@ -76,7 +87,7 @@ pub const OPERATORS: Table = &[
         Items(|s, b, op| {
             let (mut list, [item]) = operands(s, b, op)?;
             let end = list.length(b)?;
-            list.set(s, b, end, item, true)?;
+            list.set(&mut s.findings.lists, b, end, item, true)?;
             Ok(vec![Item::List(list)])
         }),
     ),
@@ -86,7 +97,7 @@ pub const OPERATORS: Table = &[
             let (mut list, []) = operands(s, b, op)?;
             let length = list.length(b)?;
             let shorter = b.op_scalar("Sub", length, 1.0)?;
-            let last = list.get(s, b, shorter)?;
+            let last = list.get(&mut s.findings.lists, b, shorter)?;
             list.resize(b, shorter)?;
             Ok(vec![Item::List(list), Item::Tensor(last)])
         }),
@@ -103,7 +114,7 @@ pub const OPERATORS: Table = &[
         "TensorArrayReadV3 TensorListGetItem",
         Items(|s, b, op| {
             let (list, [index]) = operands(s, b, op)?;
-            Ok(vec![Item::Tensor(list.get(s, b, index)?)])
+            Ok(vec![Item::Tensor(list.get(&mut s.findings.lists, b, index)?)])
         }),
     ),
     ("TensorArrayGatherV3 TensorListGather", Items(gather)),
@@ -112,14 +123,14 @@ pub const OPERATORS: Table = &[
         Items(|s, b, op| {
             op.ignore(&["num_elements"]);
             let (list, []) = operands(s, b, op)?;
-            Ok(vec![Item::Tensor(list.gather(s, b, None)?)])
+            Ok(vec![Item::Tensor(list.gather(&mut s.findings.lists, b, None)?)])
         }),
     ),
     (
         "TensorArrayConcatV3 TensorListConcatV2",
         Items(|s, b, op| {
             let (list, []) = operands(s, b, op)?;
-            Ok(list.concat(s, b)?.map(Item::Tensor).into())
+            Ok(list.concat(&mut s.findings.lists, b)?.map(Item::Tensor).into())
         }),
     ),
     (
@@ -138,14 +149,26 @@ const RESTATED: &[&str] = &["dtype", "element_dtype", "element_shape", "element_
 
 fn reserve(s: &mut Session, b: &mut Builder, op: &Op, shape: Value, length: Value) -> Lowered<List> {
     op.ignore(RESTATED);
-    List::new(s, b, op.datatype("element_dtype", None)?, length, (described(b, shape), Some(shape)))
+    List::new(
+        (&mut s.findings.lists, s.site),
+        b,
+        op.datatype("element_dtype", None)?,
+        length,
+        (described(b, shape), Some(shape)),
+    )
 }
 
 fn new_array(s: &mut Session, b: &mut Builder, op: &Op) -> Lowered<Vec<Item>> {
     // These only make a second read an error, and name the array.
     op.ignore(&["clear_after_read", "tensor_array_name"]);
     let [length] = s.tensors(b, op.items()?.each_ref())?;
-    let mut list = List::new(s, b, op.datatype("dtype", None)?, length, (op.shape("element_shape")?, None))?;
+    let mut list = List::new(
+        (&mut s.findings.lists, s.site),
+        b,
+        op.datatype("dtype", None)?,
+        length,
+        (op.shape("element_shape")?, None),
+    )?;
     list.grows = op.flag("dynamic_size", false)?;
     list.uniform = op.flag("identical_element_shapes", false)?;
     Ok(vec![Item::Token, Item::List(list)])
@@ -181,5 +204,5 @@ fn gather(s: &mut Session, b: &mut Builder, op: &Op) -> Lowered<Vec<Item>> {
     let is_all =
         |length: f64| b.known_ints(indices, "").is_ok_and(|all| all.into_iter().eq(0..length as i64));
     let chosen = Some(indices).filter(|_| !b.number(length).is_some_and(is_all));
-    Ok(vec![Item::Tensor(list.gather(s, b, chosen)?)])
+    Ok(vec![Item::Tensor(list.gather(&mut s.findings.lists, b, chosen)?)])
 }

@@ -3,6 +3,7 @@
 use super::Lowering::One;
 use super::{Table, einsum};
 use crate::convert::graph::{Builder, Lowered, Value, invalid, unsupported};
+use crate::convert::lower::checks;
 use crate::convert::lower::elementwise::select;
 use crate::convert::lower::index::{gather, matrix_diag, matrix_set_diag};
 use crate::convert::lower::matmul::{matmul, transposed};
@@ -54,10 +55,12 @@ fn batch_product(b: &mut Builder, op: &Op) -> Lowered {
 fn sparse_product(b: &mut Builder, op: &Op) -> Lowered {
     let [places, values, shape, dense] = op.inputs()?;
     let dense = transposed(b, dense, op.flag("adjoint_b", false)?)?;
+    checks::not_negative(b, places, "an index")?;
     let outer = i64::from(op.flag("adjoint_a", false)?);
     let (targets, sources) = (pick(b, places, 1, outer)?, pick(b, places, 1, 1 - outer)?);
     let (rows, factors) = (gather(b, dense, sources, 0, 0)?, expand_axes(b, values, &[1])?);
     let (terms, count) = (b.op("Mul", &[rows, factors])?, pick(b, shape, 0, outer)?);
+    checks::segment_ids(b, targets, Some(count))?;
     segment(b, Reduction::Sum, terms, targets, Some(count))
 }
 

@@ -11,7 +11,6 @@ mod einsum;
 mod examples;
 mod images;
 mod indexing;
-mod list;
 mod lists;
 mod matrices;
 mod normalisation;
@@ -32,7 +31,6 @@ mod windows;
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
-pub use list::{List, ListUse};
 pub use variables::{Resource, assigns};
 
 use super::graph::Node;

@@ -55,6 +55,8 @@ fn reduced(b: &mut Builder, op: &Op, reduction: Reduction) -> Lowered {
         count = b.op("Mul", &[count, length])?;
     }
     let (sum, count) = (reduce::reduce(b, Reduction::Sum, wide, axes, keep)?, as_scalar(b, count)?);
+    // The mean of no integers is 0.
+    let count = b.op_scalar("Max", count, 1.0)?;
     let count = b.cast(count, working)?;
     let mean = b.op("Div", &[sum, count])?;
     b.cast(mean, b.datatype(x))

@@ -3,9 +3,10 @@
 use super::Lowering::One;
 use super::Table;
 use crate::convert::graph::{Builder, Lowered, Value, invalid, unsupported};
+use crate::convert::lower::checks;
 use crate::convert::lower::elementwise::select;
-use crate::convert::lower::index::gather;
-use crate::convert::lower::reduce::{Reduction, segment};
+use crate::convert::lower::index::checked_gather;
+use crate::convert::lower::reduce::{Reduction, checked_segment, segment};
 use crate::convert::lower::shape::{as_scalar, concat, count_to, expand_axes, extent, filled_like, reshape};
 use crate::convert::tensorflow::op::Op;
 use crate::tensor::DataType;
@@ -26,7 +27,7 @@ pub const OPERATORS: Table = &[
             let [x, rows, ids, ref count @ ..] = op.all_inputs()?[..] else {
                 invalid!("an input is missing")
             };
-            let x = gather(b, x, rows, 0, 0)?;
+            let x = checked_gather(b, x, rows, 0, 0)?;
             sorted(b, op, x, ids, count.first().copied())
         }),
     ),
@@ -34,7 +35,7 @@ pub const OPERATORS: Table = &[
         "UnsortedSegmentMax UnsortedSegmentMin UnsortedSegmentProd UnsortedSegmentSum",
         One(|b, op| {
             let [x, ids, count] = op.inputs()?;
-            segment(b, reduction(op), x, ids, Some(count))
+            checked_segment(b, reduction(op), x, ids, Some(count))
         }),
     ),
 ];
@@ -49,7 +50,10 @@ fn reduction(op: &Op) -> Reduction {
 
 /// With sorted ids, the largest, smallest or mean of an empty segment is zero.
 fn sorted(b: &mut Builder, op: &Op, x: Value, ids: Value, count: Option<Value>) -> Lowered {
-    let combined = segment(b, reduction(op), x, ids, count)?;
+    if count.is_some() {
+        checks::segment_ids(b, ids, None)?;
+    }
+    let combined = checked_segment(b, reduction(op), x, ids, count)?;
     let ones = filled_like(b, ids, 1.0)?;
     let ones = b.cast(ones, b.datatype(x))?;
     let sizes = segment(b, Reduction::Sum, ones, ids, count)?;
@@ -72,6 +76,7 @@ fn sorted(b: &mut Builder, op: &Op, x: Value, ids: Value, count: Option<Value>) 
 /// Numbers past the last bin are dropped. DenseBincount counts each row of a matrix on its own.
 fn count_bins(b: &mut Builder, op: &Op) -> Lowered {
     let [numbers, bins, mut weights] = op.inputs()?;
+    checks::not_negative(b, numbers, "a number to count")?;
     let binary = op.flag("binary_output", false)?;
     if binary || b.dims(weights)?.contains(&Some(0)) {
         let ones = filled_like(b, numbers, 1.0)?;

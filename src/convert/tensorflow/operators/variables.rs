@@ -7,7 +7,7 @@ use super::Table;
 use super::indexing::{scatter, strict_indices};
 use super::tables::Lookup;
 use crate::convert::graph::{Builder, LowerError, Lowered, Value, Variable, invalid, unsupported};
-use crate::convert::lower::index::{gather, gather_nd};
+use crate::convert::lower::index::{checked_gather, checked_gather_nd};
 use crate::convert::lower::shape::{broadcast_to, concat, expand_axes, extents, shape_of};
 use crate::convert::tensorflow::item::Item;
 use crate::convert::tensorflow::op::Op;
@@ -185,8 +185,8 @@ fn read_part(s: &mut Session, b: &mut Builder, op: &Op) -> Lowered<Vec<Item>> {
     let (name, [_, indices]) = (s.handle(op)?, op.items()?);
     let (x, indices) = (s.read_tensor(b, &name)?, s.tensor(b, indices)?);
     let part = match op.int("batch_dims", 0)? {
-        _ if op.is("ResourceGatherNd") => gather_nd(b, x, indices)?,
-        batch @ 0.. => gather(b, x, indices, batch, batch)?,
+        _ if op.is("ResourceGatherNd") => checked_gather_nd(b, x, indices)?,
+        batch @ 0.. => checked_gather(b, x, indices, batch, batch)?,
         _ => unsupported!("negative batch_dims"),
     };
     Ok(vec![Item::Tensor(part)])

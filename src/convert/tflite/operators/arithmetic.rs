@@ -160,7 +160,8 @@ fn cast(b: &mut Builder, op: &Op) -> Lowered {
     if [b.datatype(x), datatype].contains(&DataType::Bytes) {
         unsupported!("strings");
     }
-    let y = b.cast(x, datatype)?;
+    let to_integers = b.is_float(x) && !elements::is_float(datatype) && datatype != DataType::Bool;
+    let y = if to_integers { elementwise::saturating_cast(b, x, datatype)? } else { b.cast(x, datatype)? };
     storage::hold(b, y)
 }
 

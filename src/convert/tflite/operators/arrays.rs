@@ -4,7 +4,7 @@ use super::Family;
 use super::Lowering::{Held, HeldMany, Moves, Real};
 use crate::convert::graph::{Builder, Lowered, Value, invalid, unsupported};
 use crate::convert::lower::slice::{self, Masks};
-use crate::convert::lower::{blocks, pad, shape};
+use crate::convert::lower::{blocks, checks, pad, shape};
 use crate::convert::tflite::op::{Item, Op};
 use crate::convert::tflite::storage;
 use crate::tensor::DataType;
@@ -23,7 +23,7 @@ pub const OPERATORS: Family = &[
     ("PACK", Moves(pack)),
     ("PAD", Held(pad)),
     ("PADV2", Held(pad)),
-    ("RANGE", Real(|b, op| shape::range(b, op.input(0)?, op.input(1)?, op.input(2)?))),
+    ("RANGE", Real(range)),
     ("RANK", Held(|b, op| Ok(b.scalar(DataType::I32, b.rank(measured(op)?)? as f64)))),
     ("RESHAPE", Moves(reshape)),
     ("REVERSE_SEQUENCE", Moves(reverse_sequence)),
@@ -51,6 +51,12 @@ fn measured(op: &Op) -> Lowered {
         Item::Complex([real, _]) => Ok(*real),
         other => other.value(),
     }
+}
+
+fn range(b: &mut Builder, op: &Op) -> Lowered {
+    let [start, limit, step] = op.inputs()?;
+    checks::range(b, [start, limit, step])?;
+    shape::range(b, start, limit, step)
 }
 
 fn shape_of(b: &mut Builder, op: &Op) -> Lowered {

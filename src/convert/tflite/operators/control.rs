@@ -38,28 +38,40 @@ fn branch(b: &mut Builder, session: &mut Session, op: &Op) -> Lowered<Vec<Item>>
     Ok(results.into_iter().map(Item::Tensor).collect())
 }
 
-/// Only tensors are carried from one iteration to the next. Handles must pass through the body unchanged.
+/// The tensors that a loop carries for an item. A handle has none, and must pass through the body unchanged.
+fn carried(item: &mut Item) -> Lowered<Vec<&mut Value>> {
+    match item {
+        Item::Tensor(value) => Ok(vec![value]),
+        Item::List(list) => Ok(list.carried()),
+        Item::Resource(_) => Ok(Vec::new()),
+        other => other.value().map(|_| Vec::new()),
+    }
+}
+
+fn all_carried(items: &mut [Item]) -> Lowered<Vec<&mut Value>> {
+    Ok(items.iter_mut().map(carried).collect::<Lowered<Vec<_>>>()?.into_iter().flatten().collect())
+}
+
 fn repeat(b: &mut Builder, session: &mut Session, op: &Op) -> Lowered<Vec<Item>> {
     let (options, first) = (op.options(93, 2)?, items(op, 0)?);
-    let is_handle = |item: &Item| matches!(item, Item::Resource(_));
-    let carried = |items: &[Item]| -> Lowered<Vec<_>> {
-        items.iter().filter(|item| !is_handle(item)).map(Item::value).collect()
+    let flatten = |mut items: Vec<Item>| -> Lowered<Vec<_>> {
+        Ok(all_carried(&mut items)?.into_iter().map(|value| *value).collect())
     };
-    let with = |values: &[Value]| {
+    let rebuild = |values: &[Value]| -> Lowered<_> {
         let mut all = first.clone();
-        let slots = all.iter_mut().filter(|item| !is_handle(item));
-        slots.zip(values).for_each(|(slot, &value)| *slot = Item::Tensor(value));
-        all
+        all_carried(&mut all)?.into_iter().zip(values).for_each(|(slot, &value)| *slot = value);
+        Ok(all)
     };
-    let last = b.repeat(&carried(&first)?, &mut |b, part, current| {
-        let results = session.call(b, options.index(usize::from(part == LoopPart::Body))?, with(current))?;
-        if part == LoopPart::Body && first.iter().zip(&results).any(|(old, new)| is_handle(old) && old != new)
-        {
-            unsupported!("a handle that changes from one iteration to the next");
+    let last = b.repeat(&flatten(first.clone())?, &mut |b, part, current| {
+        let results =
+            session.call(b, options.index(usize::from(part == LoopPart::Body))?, rebuild(current)?)?;
+        let next = flatten(results.clone())?;
+        if part == LoopPart::Body && results.len() == first.len() && rebuild(&next)? != results {
+            unsupported!("a handle or a list that becomes another from one iteration to the next");
         }
-        carried(&results)
+        Ok(next)
     })?;
-    Ok(with(&last))
+    rebuild(&last)
 }
 
 /// What the subgraph assigns becomes the variables' initial values, from which every sequence starts.

@@ -6,7 +6,7 @@ use crate::convert::graph::{Builder, Lowered, Value, invalid};
 use crate::convert::lower::elementwise::{select, select_rows};
 use crate::convert::lower::reduce::{self, Reduction};
 use crate::convert::lower::shape::{as_vector, count_to, expand_axes, extent, reshape_to};
-use crate::convert::lower::{index, slice};
+use crate::convert::lower::{checks, index, slice};
 use crate::convert::tflite::op::Op;
 use crate::convert::tflite::storage;
 use crate::tensor::DataType;
@@ -15,12 +15,15 @@ pub const OPERATORS: Family = &[
     ("DYNAMIC_UPDATE_SLICE", Held(update_slice)),
     ("EMBEDDING_LOOKUP", Held(embedding_lookup)),
     ("GATHER", Moves(gather)),
-    ("GATHER_ND", Moves(|b, op| index::gather_nd(b, op.input(0)?, op.input(1)?))),
+    ("GATHER_ND", Moves(|b, op| index::checked_gather_nd(b, op.input(0)?, op.input(1)?))),
     ("MATRIX_DIAG", Real(matrix_diag)),
     ("MATRIX_SET_DIAG", Held(|b, op| index::matrix_set_diag(b, op.input(0)?, op.input(1)?))),
     ("ONE_HOT", Real(one_hot)),
     ("SCATTER_ND", Real(|b, op| index::scatter_nd(b, op.input(0)?, op.input(1)?, op.input(2)?))),
-    ("SEGMENT_SUM", Real(|b, op| reduce::segment(b, Reduction::Sum, op.input(0)?, op.input(1)?, None))),
+    (
+        "SEGMENT_SUM",
+        Real(|b, op| reduce::checked_segment(b, Reduction::Sum, op.input(0)?, op.input(1)?, None)),
+    ),
     ("SELECT", Held(|b, op| select_rows(b, op.input(0)?, op.input(1)?, op.input(2)?))),
     ("SELECT_V2", Held(|b, op| select(b, op.input(0)?, op.input(1)?, op.input(2)?))),
     ("SPARSE_TO_DENSE", Held(sparse_to_dense)),
@@ -35,12 +38,13 @@ pub const OPERATORS: Family = &[
 
 fn gather(b: &mut Builder, op: &Op) -> Lowered {
     let ([x, indices], options) = (op.inputs()?, op.options(23, 2)?);
-    index::gather(b, x, indices, options.int(0)?, options.int(1)?)
+    index::checked_gather(b, x, indices, options.int(0)?, options.int(1)?)
 }
 
 /// A quantized table stays so, and only the rows that are looked up become floats.
 fn embedding_lookup(b: &mut Builder, op: &Op) -> Lowered {
     let ([ids, table], declared) = (op.inputs()?, op.declared(1)?);
+    let ids = checks::indices_along(b, ids, table, 0)?;
     if storage::held_type(op.result()?)? == b.datatype(table) {
         return index::gather(b, table, ids, 0, 0);
     }
@@ -95,7 +99,7 @@ fn unique(b: &mut Builder, op: &Op) -> Lowered<Vec<Value>> {
 
 fn unsorted_segment(b: &mut Builder, op: &Op, reduction: Reduction) -> Lowered {
     let [x, ids, count] = op.inputs()?;
-    reduce::segment(b, reduction, x, ids, Some(count))
+    reduce::checked_segment(b, reduction, x, ids, Some(count))
 }
 
 /// Stretches the update over the whole tensor, one axis at a time, and chooses it where it belongs.

@@ -10,10 +10,12 @@ mod dense;
 mod detection;
 mod indexing;
 mod integer_lstm;
+mod lists;
 mod lstm;
 mod mediapipe;
 mod recurrent;
 mod spectral;
+mod stablehlo;
 mod tables;
 mod windows;
 
@@ -53,10 +55,11 @@ const BUILTIN: &[Family] = &[
     lstm::OPERATORS,
     recurrent::OPERATORS,
     spectral::OPERATORS,
+    stablehlo::OPERATORS,
     tables::OPERATORS,
     windows::OPERATORS,
 ];
-const CUSTOM: &[Family] = &[detection::CUSTOM, mediapipe::CUSTOM, spectral::CUSTOM];
+const CUSTOM: &[Family] = &[detection::CUSTOM, lists::CUSTOM, mediapipe::CUSTOM, spectral::CUSTOM];
 
 pub fn find(code: &Code) -> Option<Lowering> {
     let families = if code.is_custom { CUSTOM } else { BUILTIN };

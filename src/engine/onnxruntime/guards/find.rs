@@ -64,7 +64,7 @@ fn in_nodes<'a>(nodes: &'a [NodeProto], facts: &mut Facts<'a>, found: &mut HashS
         let needs_guard = match operator.as_str() {
             "Div" => inputs[0] != Some(Fact::Float) && inputs[1].is_none(),
             "TopK" => inputs[1] != Some(Fact::Small) && int_attribute(node, "k").is_none_or(|k| k > SMALL_K),
-            "NonMaxSuppression" | "NonZero" | "Unique" => true,
+            "GRU" | "LSTM" | "NonMaxSuppression" | "NonZero" | "Unique" => true,
             _ => false,
         };
         if needs_guard {

@@ -1,7 +1,8 @@
 //! Puts a guard before each of the library's operators that a request could make end the process.
 //!
 //! Some keep their working data in C++ containers, which our allocator never sees. Integer division
-//! traps on x86 when it divides the lowest integer by -1. A guard is an operator of our own that passes on
+//! traps on x86 when it divides the lowest integer by -1, and GRU and LSTM abort on empty input.
+//! A guard is an operator of our own that passes on
 //! one input of such a node, after it has reserved the memory or looked at the numbers.
 
 mod find;
@@ -25,6 +26,7 @@ pub(super) const DOMAIN: &str = "dev.modelet.guards";
 #[derive(Clone, Copy, Debug)]
 enum Hazard {
     Div,
+    Recurrent,
     NonMaxSuppression,
     NonZero,
     TopK,
@@ -33,13 +35,21 @@ enum Hazard {
 }
 
 impl Hazard {
-    const ALL: [Self; 6] =
-        [Self::Div, Self::NonMaxSuppression, Self::NonZero, Self::TopK, Self::Unique, Self::UniqueSlices];
+    const ALL: [Self; 7] = [
+        Self::Div,
+        Self::Recurrent,
+        Self::NonMaxSuppression,
+        Self::NonZero,
+        Self::TopK,
+        Self::Unique,
+        Self::UniqueSlices,
+    ];
 
     fn of(node: &Node) -> Option<Self> {
         Some(match node.op_type.as_str() {
             _ if !is_standard_domain(&node.domain) => return None,
             "Div" => Self::Div,
+            "GRU" | "LSTM" => Self::Recurrent,
             "NonMaxSuppression" => Self::NonMaxSuppression,
             "NonZero" => Self::NonZero,
             "TopK" => Self::TopK,
@@ -55,7 +65,7 @@ impl Hazard {
             Self::Div => (1, Some(0)),
             Self::NonMaxSuppression => (1, Some(2)),
             Self::TopK => (0, Some(1)),
-            Self::NonZero | Self::Unique | Self::UniqueSlices => (0, None),
+            Self::Recurrent | Self::NonZero | Self::Unique | Self::UniqueSlices => (0, None),
         }
     }
 

@@ -66,7 +66,10 @@ fn compute(hazard: Hazard, threads: usize, call: &ComputeContext) -> ort::Result
     let extents: Vec<_> = shape.iter().map(|&extent| extent as usize).collect();
     let output = call.output(0, shape.clone())?.ok_or_else(unusable)?;
     if extents.contains(&0) {
-        return Ok(());
+        return match hazard {
+            Hazard::Recurrent => Err(ort::Error::new("a recurrent layer takes no empty input")),
+            _ => Ok(()),
+        };
     }
     let count: usize = extents.iter().product();
     let (source, target) = (input.ptr().cast_mut(), output.ptr().cast_mut());
@@ -95,6 +98,7 @@ fn compute(hazard: Hazard, threads: usize, call: &ComputeContext) -> ort::Result
             }
             Ok(())
         }
+        Hazard::Recurrent => Ok(()),
         Hazard::NonMaxSuppression => reserve_scratch(|| {
             let boxes = extents.last().copied().unwrap_or(1);
             let selected = count / boxes * boxes.min(asked.unwrap_or(0));

@@ -4,22 +4,43 @@
 //! elements may differ in shape and are read back one by one, a second tensor has each one's extents. One
 //! pass over the model finds how each list is used, and the next pass lowers it to suit.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
-use crate::convert::graph::{Builder, Dim, Lowered, MAX_EXTENT, MAX_RANK, Value, invalid, unsupported};
-use crate::convert::lower::index::{gather, gather_nd, scatter_into, true_indices};
-use crate::convert::lower::reduce::{Reduction, reduce_axes};
-use crate::convert::lower::shape::{
+use super::checks;
+use super::index::{gather, gather_nd, scatter_into, true_indices};
+use super::reduce::{Reduction, reduce_axes};
+use super::shape::{
     as_scalar, as_vector, broadcast_to, concat, count_to, expand_axes, extent, extents, fill, pack, reshape,
 };
-use crate::convert::lower::slice::{along, between, pick};
-use crate::convert::tensorflow::session::Session;
+use super::slice::{along, between, pick};
+use crate::convert::graph::{Builder, Dim, Lowered, MAX_EXTENT, MAX_RANK, Value, invalid, unsupported};
 use crate::tensor::DataType;
+
+/// The most passes that are made over one model.
+pub const MAX_PASSES: usize = 32;
 
 /// The shape of a list's elements, or `None` where even their rank is unknown.
 pub type ElementShape = Option<Vec<Dim>>;
 
-#[derive(Clone, PartialEq)]
+/// What is known of a model's lists.
+#[derive(Default)]
+pub struct Lists {
+    /// By the site where each list is made.
+    uses: HashMap<u64, ListUse>,
+    /// For a list's tensor, all its elements by position, while every write has been at a known one.
+    known_elements: HashMap<Value, BTreeMap<usize, Value>>,
+    must_repeat: bool,
+}
+
+impl Lists {
+    /// Ends a pass over the model, and says whether it found something that makes another necessary.
+    pub fn end_pass(&mut self) -> bool {
+        self.known_elements.clear();
+        std::mem::take(&mut self.must_repeat)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct List {
     /// Identifies the node that made it, and the calls that led there.
     site: u64,
@@ -35,7 +56,7 @@ pub struct List {
 
 /// What a model has been seen to do with a list.
 #[derive(Default)]
-pub struct ListUse {
+struct ListUse {
     /// What the shapes of all its elements have in common.
     contents: ElementShape,
     /// It is changed after it is made, other than by filling it at once.
@@ -69,13 +90,13 @@ pub fn described(b: &Builder, shape: Value) -> ElementShape {
 impl List {
     /// `length` unwritten elements. `shape` is the tensor that `declared` comes from, if there is one.
     pub fn new(
-        s: &mut Session,
+        (lists, site): (&mut Lists, u64),
         b: &mut Builder,
         datatype: DataType,
         length: Value,
         (declared, shape): (ElementShape, Option<Value>),
     ) -> Lowered<Self> {
-        let (planned, measured) = s.findings.lists.entry(s.site).or_default().plan(&declared);
+        let (planned, measured) = lists.uses.entry(site).or_default().plan(&declared);
         let mut all = vec![as_vector(b, length)?];
         for (axis, dim) in (0..).zip(planned.unwrap_or_default()) {
             all.push(match (dim, shape.filter(|_| declared.is_some())) {
@@ -90,14 +111,18 @@ impl List {
         let (shape, zero) = (concat(b, &all, 0)?, b.scalar(datatype, 0.0));
         let (stacked, unwritten) = (fill(b, shape, zero)?, b.ints(&vec![MAX_EXTENT as i64; all.len() - 1]));
         let sizes = measured.then(|| repeated(b, unwritten, all[0])).transpose()?;
-        s.known_elements.insert(stacked, BTreeMap::new());
-        Ok(Self { site: s.site, declared, grows: false, uniform: false, stacked, sizes })
+        lists.known_elements.insert(stacked, BTreeMap::new());
+        Ok(Self { site, declared, grows: false, uniform: false, stacked, sizes })
     }
 
-    pub fn of_rows(s: &mut Session, b: &mut Builder, rows: Value, declared: ElementShape) -> Lowered<Self> {
-        let mut list =
-            Self { site: s.site, declared, grows: false, uniform: false, stacked: rows, sizes: None };
-        if list.learn_contents(s, b, rows, false)? {
+    pub fn of_rows(
+        (lists, site): (&mut Lists, u64),
+        b: &mut Builder,
+        rows: Value,
+        declared: ElementShape,
+    ) -> Lowered<Self> {
+        let mut list = Self { site, declared, grows: false, uniform: false, stacked: rows, sizes: None };
+        if list.learn_contents(lists, b, rows, false)? {
             list.sizes = Some(sizes_of(b, rows)?);
         }
         Ok(list)
@@ -108,18 +133,18 @@ impl List {
     }
 
     /// Returns whether sizes are to be kept.
-    fn learn(&self, s: &mut Session, change: impl FnOnce(&mut ListUse)) -> bool {
-        let known = s.findings.lists.entry(self.site).or_default();
+    fn learn(&self, lists: &mut Lists, change: impl FnOnce(&mut ListUse)) -> bool {
+        let known = lists.uses.entry(self.site).or_default();
         let before = known.plan(&self.declared);
         change(known);
         let after = known.plan(&self.declared);
-        s.must_repeat |= after != before;
+        lists.must_repeat |= after != before;
         after.1
     }
 
     fn learn_contents(
         &self,
-        s: &mut Session,
+        lists: &mut Lists,
         b: &mut Builder,
         rows: Value,
         is_change: bool,
@@ -130,19 +155,20 @@ impl List {
         let Some(dims) = b.dims(rows)?.get(1..).map(<[Dim]>::to_vec) else {
             invalid!("a scalar has no rows")
         };
-        let earlier = s.findings.lists.get(&self.site).and_then(|known| known.contents.as_ref());
+        let earlier = lists.uses.get(&self.site).and_then(|known| known.contents.as_ref());
         if earlier.into_iter().chain(&self.declared).any(|other| other.len() != dims.len()) {
             unsupported!("elements of different ranks");
         }
         let common = earlier.unwrap_or(&dims).iter().zip(&dims).map(|(a, b)| a.filter(|_| a == b)).collect();
-        Ok(self
-            .learn(s, |known| (known.contents, known.changed) = (Some(common), known.changed || is_change)))
+        Ok(self.learn(lists, |known| {
+            (known.contents, known.changed) = (Some(common), known.changed || is_change)
+        }))
     }
 
-    fn prepare_to_read(&self, s: &mut Session, singly: bool) -> Lowered<()> {
-        self.learn(s, |known| known.read_singly |= singly && !self.uniform);
+    fn prepare_to_read(&self, lists: &mut Lists, singly: bool) -> Lowered<()> {
+        self.learn(lists, |known| known.read_singly |= singly && !self.uniform);
         let is_fixed = self.declared.as_ref().is_some_and(|dims| !dims.contains(&None));
-        if !is_fixed && s.findings.lists[&self.site].contents.is_none() {
+        if !is_fixed && lists.uses[&self.site].contents.is_none() {
             unsupported!("a list of no fixed shape that is read before it is written");
         }
         Ok(())
@@ -172,33 +198,33 @@ impl List {
 
     pub fn set(
         &mut self,
-        s: &mut Session,
+        lists: &mut Lists,
         b: &mut Builder,
         index: Value,
         item: Value,
         grow: bool,
     ) -> Lowered<()> {
-        let known = s.known_elements.remove(&self.stacked).zip(b.number(index));
+        let known = lists.known_elements.remove(&self.stacked).zip(b.number(index));
         let (indices, rows) = (as_vector(b, index)?, expand_axes(b, item, &[0])?);
-        self.learn_contents(s, b, rows, true)?;
+        self.learn_contents(lists, b, rows, true)?;
         self.put(b, indices, rows, grow)?;
         if let Some((mut elements, index)) = known {
             elements.insert(index as usize, item);
-            s.known_elements.insert(self.stacked, elements);
+            lists.known_elements.insert(self.stacked, elements);
         }
         Ok(())
     }
 
     pub fn scatter(
         &mut self,
-        s: &mut Session,
+        lists: &mut Lists,
         b: &mut Builder,
         indices: Value,
         rows: Value,
         grow: bool,
     ) -> Lowered<()> {
-        let is_untouched = s.known_elements.get(&self.stacked).is_some_and(BTreeMap::is_empty);
-        self.learn_contents(s, b, rows, !is_untouched)?;
+        let is_untouched = lists.known_elements.get(&self.stacked).is_some_and(BTreeMap::is_empty);
+        self.learn_contents(lists, b, rows, !is_untouched)?;
         if is_untouched {
             let shape = [self.length(b)?, element_extents(b, rows)?];
             let (shape, zero) = (concat(b, &shape, 0)?, b.scalar(b.datatype(self.stacked), 0.0));
@@ -212,6 +238,7 @@ impl List {
         if b.rank(rows)? != b.rank(self.stacked)? {
             unsupported!("elements of different ranks");
         }
+        check_indices(b, indices)?;
         if grow || self.grows {
             let last = reduce_axes(b, Reduction::Max, indices, &[0], true)?;
             let length = b.op_scalar("Add", last, 1.0)?;
@@ -228,34 +255,36 @@ impl List {
         Ok(())
     }
 
-    pub fn get(&self, s: &mut Session, b: &mut Builder, index: Value) -> Lowered {
-        let elements = s.known_elements.get(&self.stacked).zip(b.number(index));
+    pub fn get(&self, lists: &mut Lists, b: &mut Builder, index: Value) -> Lowered {
+        let elements =
+            lists.known_elements.get(&self.stacked).zip(b.number(index).filter(|&index| index >= 0.0));
         if let Some(&known) = elements.and_then(|(elements, index)| elements.get(&(index as usize))) {
             return Ok(known);
         }
-        self.prepare_to_read(s, true)?;
+        self.prepare_to_read(lists, true)?;
         let index = as_scalar(b, index)?;
         let indices = expand_axes(b, index, &[0])?;
         match self.sizes {
-            None => gather(b, self.stacked, index, 0, 0),
-            Some(_) => self.gather(s, b, Some(indices)).and_then(|rows| pick(b, rows, 0, 0)),
+            None => check_indices(b, index).and_then(|()| gather(b, self.stacked, index, 0, 0)),
+            Some(_) => self.gather(lists, b, Some(indices)).and_then(|rows| pick(b, rows, 0, 0)),
         }
     }
 
     /// The elements at `indices`, or all of them, stacked.
-    pub fn gather(&self, s: &mut Session, b: &mut Builder, indices: Option<Value>) -> Lowered {
+    pub fn gather(&self, lists: &mut Lists, b: &mut Builder, indices: Option<Value>) -> Lowered {
         let mut chosen = self.clone();
         if let Some(indices) = indices {
+            check_indices(b, indices)?;
             for table in chosen.carried() {
                 *table = gather(b, *table, indices, 0, 0)?;
             }
-        } else if let Some(elements) = self.all_known(s, b) {
+        } else if let Some(elements) = self.all_known(lists, b) {
             return pack(b, &elements, 0);
         }
-        self.prepare_to_read(s, indices.is_some())?;
+        self.prepare_to_read(lists, indices.is_some())?;
         let Some(sizes) = chosen.sizes else { return Ok(chosen.stacked) };
         let (common, start) = (reduce_axes(b, Reduction::Min, sizes, &[0], false)?, b.ints(&[0]));
-        let (planned, _) = s.findings.lists[&self.site].plan(&self.declared);
+        let (planned, _) = lists.uses[&self.site].plan(&self.declared);
         let mut open = (0..).zip(planned.unwrap_or_default()).filter(|(_, dim)| dim.is_none());
         open.try_fold(chosen.stacked, |rows, (axis, _)| {
             let end = along(b, common, 0, axis, axis + 1)?;
@@ -264,14 +293,14 @@ impl List {
     }
 
     /// The elements themselves, if an unrolled loop has set each at a known position.
-    fn all_known(&self, s: &Session, b: &Builder) -> Option<Vec<Value>> {
-        let (elements, length) = (s.known_elements.get(&self.stacked)?, b.dim(self.stacked, 0)?);
+    fn all_known(&self, lists: &Lists, b: &Builder) -> Option<Vec<Value>> {
+        let (elements, length) = (lists.known_elements.get(&self.stacked)?, b.dim(self.stacked, 0)?);
         (length > 0 && elements.keys().copied().eq(0..length)).then(|| elements.values().copied().collect())
     }
 
     /// The elements joined along their first axis, and how long each is along it.
-    pub fn concat(&self, s: &mut Session, b: &mut Builder) -> Lowered<[Value; 2]> {
-        self.prepare_to_read(s, true)?;
+    pub fn concat(&self, lists: &mut Lists, b: &mut Builder) -> Lowered<[Value; 2]> {
+        self.prepare_to_read(lists, true)?;
         let (count, longest) = (self.length(b)?, extent(b, self.stacked, 1)?);
         let Some(sizes) = self.sizes else {
             let shape =
@@ -284,6 +313,14 @@ impl List {
         let places = true_indices(b, in_use)?;
         Ok([gather_nd(b, self.stacked, places)?, pick(b, lengths, 1, 0)?])
     }
+}
+
+/// A loop's counter is left unchecked, since a check on every step would slow recurrent layers down.
+fn check_indices(b: &mut Builder, indices: Value) -> Lowered<()> {
+    if b.is_carried(checks::rearranged_from(b, indices)) {
+        return Ok(());
+    }
+    checks::not_negative(b, indices, "an index into a list")
 }
 
 fn element_extents(b: &mut Builder, rows: Value) -> Lowered {
