@@ -112,7 +112,8 @@ def test_one_message_lists_every_unsupported_operator_with_a_node(g, save):
     g.op("ADD", noise, x, opts=options("Add", fusedActivationFunction=TANH))
     g.op("TANH", x)
     g.model.operatorCodes[-1].builtinCode = 9000
-    assert refusal(save(g)).strip().split("convert: ")[1].split(", ") == [
+    listed, _remedy = refusal(save(g)).strip().split("convert: ")[1].split(". Random numbers")
+    assert listed.split(", ") == [
         'FlexTensorListPushBack (at "FlexTensorListPushBack_1")',
         'RANDOM_UNIFORM (at "RANDOM_UNIFORM_4")',
         'ADD with the fused activation 4 (at "ADD_5")',
