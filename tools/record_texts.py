@@ -40,7 +40,14 @@ MAX_TOKENS = 41
 CORPUS = [
     text for name, text in ORDINARY.items() if name in ("plain", "names", "accented", "cjk", "over-long")
 ]
-ENTITY_LABELS = ["O", "B-PER", "I-PER", "B-LOC", "I-LOC", "DATE", "E-ORG"]
+HEADS = {
+    "text-ranking": ("ForSequenceClassification", ["LABEL_0"]),
+    "text-classification": ("ForSequenceClassification", ["bad", "fair", "good"]),
+    "token-classification": (
+        "ForTokenClassification",
+        ["O", "B-PER", "I-PER", "B-LOC", "I-LOC", "DATE", "E-ORG"],
+    ),
+}
 
 
 def word_pieces(special: list[str]) -> dict[str, int]:
@@ -244,22 +251,13 @@ def save_transformer(case: Case, folder: Path) -> None:
     options = vocabulary(case.family) | {"model_max_length": MAX_TOKENS} | case.tokenizer
     tokenizer = getattr(transformers, f"{case.family}Tokenizer")(**options)
     tokenizer.save_pretrained(folder)
-    head, labels = {
-        "text-ranking": ("ForSequenceClassification", {"num_labels": 1}),
-        "text-classification": (
-            "ForSequenceClassification",
-            {"id2label": dict(enumerate(["bad", "fair", "good"]))},
-        ),
-        "token-classification": ("ForTokenClassification", {"id2label": dict(enumerate(ENTITY_LABELS))}),
-        "pooled": ("Model", {}),
-    }["pooled" if case.modules else case.task]
+    head, labels = ("Model", []) if case.modules else HEADS[case.task]
     sizes = {"hidden_size": WIDTH, "num_hidden_layers": 1, "num_attention_heads": 3}
     sizes |= {"hidden_dim" if case.family == "DistilBert" else "intermediate_size": 10}
     sizes |= {"vocab_size": len(tokenizer) + 1, "max_position_embeddings": MAX_TOKENS + 2}
     model_class = getattr(transformers, case.family + head)
-    model = model_class(
-        model_class.config_class(**sizes, **({} if "num_labels" in case.config else labels), **case.config)
-    )
+    named = {"id2label": dict(enumerate(labels))} if labels and "num_labels" not in case.config else {}
+    model = model_class(model_class.config_class(**sizes, **named, **case.config))
     randomize(model)
     model.save_pretrained(folder)
 
