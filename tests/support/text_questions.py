@@ -19,7 +19,7 @@ ORDINARY = {
     "other scripts": "Привет, Москва! مرحبا بالعالم สวัสดีครับ नमस्ते",
     "compatibility": "\uff21\uff22 \ufb01ne ½ x² non\u00a0breaking",
     "control": "nul\0byte, zero\u200bwidth, soft\u00adhyphen, bell\a and \ufffd",
-    "special tokens": "a [SEP] b [MASK] c </s> d <mask> e [UNK] <unk> [PAD] <pad>",
+    "special tokens": "a\u00a0<mask>東 [SEP] b [MASK] c </s> d <mask> e [UNK] <unk> [PAD] <pad>",
     "long word": "see " + "pneumono" * 20 + " here",
     "over-long": "".join(f"{number}. {PROSE}" for number in range(60)),
     "over-long cjk": "東京は日本の首都です。北京欢迎你。" * 200,

@@ -50,7 +50,7 @@ impl Pooler {
         let includes_prompt =
             config.as_ref().map(|config| config.get::<bool>("include_prompt")).transpose()?.flatten();
         let excludes_prompt = includes_prompt.filter(|stated| !stated.value);
-        // An export of the whole model has its pooling and layers inside, but cannot tell where a prompt ends.
+        // An export of the whole model holds its pooling and layers, but cannot tell where a prompt ends.
         if let (Some(output), None, None) = (trial.named(&TEXT_VECTOR), in_spec, &excludes_prompt) {
             settings.note("text.pooling", format!("the output {}", trial.name(output)), "the graph");
             let (modes, layers) = (Vec::new(), Vec::new());

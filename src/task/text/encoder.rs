@@ -130,11 +130,21 @@ impl Encoder {
         {
             truncate(pair, self.max_tokens, second.side);
         }
-        let encoding = guarded(|| self.join(first.encoding.clone(), pair, room, first.side))?;
+
+        // The template trims spaces from the offsets by counting characters, so it must not see bytes.
+        let text = &first.excerpt.text;
+        let boundaries: Vec<_> = text.char_indices().map(|(byte, _)| byte).chain([text.len()]).collect();
+        let to_character = |byte| boundaries.partition_point(|&boundary| boundary < byte);
+        let to_byte = |character: usize| boundaries.get(character).copied().unwrap_or(text.len());
+        let mut encoding = first.encoding.clone();
+        for (start, end) in encoding.get_offsets_mut() {
+            (*start, *end) = (to_character(*start), to_character(*end));
+        }
+        let encoding = guarded(|| self.join(encoding, pair, room, first.side))?;
 
         let in_first = encoding.get_sequence_ids().into_iter().zip(encoding.get_special_tokens_mask());
-        let spans = in_first.zip(encoding.get_offsets()).map(|((text, &is_special), &offsets)| {
-            (text == Some(0) && is_special == 0).then(|| first.excerpt.locate(offsets))
+        let spans = in_first.zip(encoding.get_offsets()).map(|((text, &is_special), &(start, end))| {
+            (text == Some(0) && is_special == 0).then(|| first.excerpt.locate(to_byte(start), to_byte(end)))
         });
         let type_ids =
             if self.gives_type_ids { encoding.get_type_ids().to_vec() } else { vec![0; encoding.len()] };

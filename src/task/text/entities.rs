@@ -85,9 +85,7 @@ impl Tagger {
         let mut pieces = Vec::new();
         for (index, logits) in logits.chunks_exact(self.labels.len()).enumerate() {
             let (id, Some(span)) = (sequence.ids[index], &sequence.spans[index]) else { continue };
-            // Where a tokenizer trims a space from a span, it trims one byte and means one character.
-            let last = text.floor_char_boundary(span.end);
-            let first = text.ceil_char_boundary(span.start).min(last);
+            let (first, last) = (span.start, span.end);
             let (start, end) = (characters.before(first), characters.before(last));
             let known = tokenizer.id_to_token(id).filter(|_| Some(id) != self.unknown_id);
             let continues_word = match &known {

@@ -28,7 +28,11 @@ impl<'a> Excerpt<'a> {
     pub fn unbroken(text: &'a str, size: usize, side: Side) -> Self {
         let range = match side {
             Side::Right => 0..text.floor_char_boundary(size),
-            Side::Left => text.ceil_char_boundary(text.len().saturating_sub(size))..text.len(),
+            Side::Left if size >= text.len() => 0..text.len(),
+            Side::Left => {
+                let end = &text[text.ceil_char_boundary(text.len() - size)..];
+                text.len() - end.trim_start_matches(is_bad_start).len()..text.len()
+            }
         };
         Self { is_complete: size >= text.len(), pieces: vec![(0, range.start)], text: text[range].into() }
     }
@@ -46,6 +50,8 @@ impl<'a> Excerpt<'a> {
             Side::Left => shorten_runs(text.char_indices().rev(), size, margin, kind_of),
         };
         kept.sort_unstable();
+        let is_cut_at_start = side == Side::Left && !is_complete;
+        let kept = kept.into_iter().skip_while(|&(_, character)| is_cut_at_start && is_bad_start(character));
         let (mut text, mut pieces, mut expected) = (String::new(), Vec::new(), None);
         for (position, character) in kept {
             if expected != Some(position) {
@@ -58,7 +64,7 @@ impl<'a> Excerpt<'a> {
     }
 
     /// Where these bytes of the excerpt lie in the original.
-    pub fn locate(&self, (start, end): (usize, usize)) -> Range<usize> {
+    pub fn locate(&self, start: usize, end: usize) -> Range<usize> {
         let in_original = |position: usize| {
             let piece = self.pieces[..self.pieces.partition_point(|piece| piece.0 <= position)].last();
             piece.map_or(position, |(here, there)| position - here + there)
@@ -66,6 +72,11 @@ impl<'a> Excerpt<'a> {
         let first = in_original(start);
         first..if end > start { in_original(end - 1) + 1 } else { first }
     }
+}
+
+/// SentencePiece's normaliser deletes these, and gives wrong offsets for a text that starts with one.
+fn is_bad_start(character: char) -> bool {
+    character.is_control()
 }
 
 /// The characters to keep, with their positions, and whether all were looked at.

@@ -1,8 +1,8 @@
 //! The text tasks, whose answers are those of sentence-transformers and transformers.
 //!
 //! When a model is loaded, `layout` finds its files, and `tokenizer`, `length`, `prompts` and `head` read
-//! their settings from them. For each request, `task` has `encoder` turn the texts into tokens, `graph` run the
-//! model on those, and the head turn its output into answers.
+//! their settings from them. For each request, `task` has `encoder` turn the texts into tokens, `graph` run
+//! the model on those, and the head turn its output into answers.
 
 mod embedding;
 mod encoder;
