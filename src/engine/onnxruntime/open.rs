@@ -9,10 +9,11 @@ use super::chains;
 use super::optimizers::Optimizers;
 use super::unsigned::{self, Fusion};
 use super::{guards, tensorflow, text_case, tune, weights};
-use crate::onnx::Graph;
+use crate::onnx::pb::NodeProto;
+use crate::onnx::{Graph, all_nodes, attribute, qualified_name};
 
 pub(super) fn open(builder: SessionBuilder, mut graph: Graph, threads: usize) -> ort::Result<Session> {
-    let threads = threads.max(1);
+    let threads = if all_nodes(&graph.proto).into_iter().any(races) { 1 } else { threads.max(1) };
     let optimizers = Optimizers::for_model(&graph.proto);
     let mut builder = builder
         .with_optimization_level(GraphOptimizationLevel::All)?
@@ -67,6 +68,12 @@ pub(super) fn open(builder: SessionBuilder, mut graph: Graph, threads: usize) ->
         return weights::commit(builder, model);
     }
     commit_from_memory(builder, model)
+}
+
+/// The library shares out such a node's updates among its threads with no lock, so that some of those that go to
+/// one place are lost.
+fn races(node: &NodeProto) -> bool {
+    attribute(node, "reduction").is_some_and(|way| way.s != b"none") && qualified_name(node) == "ScatterND"
 }
 
 fn commit_as_it_is(mut builder: SessionBuilder, graph: Graph) -> ort::Result<Session> {
