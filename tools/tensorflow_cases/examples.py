@@ -145,7 +145,9 @@ def cases() -> Iterator[Case]:
         texts([AGE, b""]),
     )
     full = example(places=[4, 1], values=[0.5, 2.0], numbers=[1, 2, 3], lengths=[2, 0, 1])
-    yield served("examples_partitioned", partitioned, texts([full, b"", full]), texts([b""]))
+    bad = [example(places=places, values=[1.0, 2.0]) for places in ([1, 1], [0, 6], [-1, 0], [1])]
+    calls = [texts([full, b"", full]), texts([b""]), *(texts([each]) for each in bad)]
+    yield served("examples_partitioned", partitioned, *calls)
     people = [
         example(
             age=[25.0],

@@ -92,3 +92,5 @@ def cases() -> Iterator[Case]:
     numbers = longs([[12, -7, 1], [0, 2**40, 36]])
     yield model("lookups_and_hashes", looked_up, [words, numbers])
     yield model("hashed_crossing", crosses, [words.reshape(-1, 1), numbers.reshape(-1, 1)])
+    closed = layers.StringLookup(vocabulary=["red", "green"], num_oov_indices=0)
+    yield model("closed_vocabulary", closed, [texts([["green"]])], [texts([["blue"]])])

@@ -50,6 +50,9 @@ pub const OPERATORS: Table = &[
         "SparseToDense",
         One(|b, op| {
             let [indices, shape, values, default] = op.inputs()?;
+            if op.flag("validate_indices", true)? {
+                super::sparse::require_order(b, indices)?;
+            }
             index::sparse_to_dense(b, indices, shape, values, default)
         }),
     ),

@@ -6,10 +6,11 @@ use super::own::{call, own, take, take_or, vector_of};
 use crate::convert::graph::{
     Builder, Dim, Fact, Lowered, MAX_RANK, Value, invalid, resolve_axis, unsupported,
 };
-use crate::convert::lower::index::{gather, gather_nd, scatter_into, scatter_nd};
+use crate::convert::lower::checks;
+use crate::convert::lower::index::{checked_gather_nd, gather, scatter_into, scatter_nd};
 use crate::convert::lower::reduce::{Reduction, reduce_axes};
-use crate::convert::lower::shape::{as_vector, broadcast_to, concat, expand_axes};
-use crate::convert::lower::slice::pick;
+use crate::convert::lower::shape::{as_vector, broadcast_to, concat, expand_axes, extent};
+use crate::convert::lower::slice::{along, pick};
 use crate::convert::tensorflow::op::Op;
 use crate::tensor::DataType::{Bool, I64};
 
@@ -41,6 +42,7 @@ pub const OPERATORS: Table = &[
         "SparseTensorDenseAdd",
         One(|b, op| {
             let [indices, values, _, dense] = op.inputs()?;
+            let indices = checks::coordinates(b, indices, dense)?;
             scatter_into(b, dense, indices, values, "add")
         }),
     ),
@@ -61,8 +63,27 @@ pub fn indices_of(count: Dim, rank: Dim) -> Fact {
     Fact::new(I64, Some(vec![count, rank]))
 }
 
+/// Rejects indices that repeat or are not in row-major order. They may come straight from a `tf.Example`.
+pub fn require_order(b: &mut Builder, indices: Value) -> Lowered<()> {
+    let (indices, rank) = match b.shape(indices) {
+        Some([_]) => (expand_axes(b, indices, &[1])?, 1),
+        Some(&[_, Some(rank @ ..=MAX_RANK)]) => (indices, rank),
+        _ => return Ok(()),
+    };
+    let mut rises = b.scalar(Bool, 0.0);
+    for axis in (0..rank as i64).rev() {
+        let column = pick(b, indices, 1, axis)?;
+        let pairs = [along(b, column, 0, 0, -1)?, along(b, column, 0, 1, i64::MAX)?];
+        let (is_less, is_equal) = (b.op("Less", &pairs)?, b.op("Equal", &pairs)?);
+        let rises_later = b.op("And", &[is_equal, rises])?;
+        rises = b.op("Or", &[is_less, rises_later])?;
+    }
+    b.require(rises, "the indices of a sparse tensor repeat, or are out of order")
+}
+
 fn in_order(b: &mut Builder, [indices, values, shape]: [Value; 3]) -> Lowered<[Value; 2]> {
-    let count = b.dim(indices, 0);
+    let (count, wanted) = (b.dim(indices, 0), extent(b, indices, 0)?);
+    checks::extent_is(b, values, 0, wanted, "a sparse tensor does not have one value for each index")?;
     let outputs = [indices_of(count, rank_of(b, indices, shape)), vector_of(I64, count)];
     let [indices, positions] = call(b, own!("SparseOrder"), &[indices, shape], outputs)?;
     Ok([indices, take(b, values, positions)?])
@@ -120,7 +141,7 @@ fn with_dense(b: &mut Builder, op: &Op) -> Lowered {
     let [indices, values, shape, mut dense] = op.inputs()?;
     if b.shape(dense) != Some(&[]) {
         let whole = broadcast_to(b, dense, shape)?;
-        dense = gather_nd(b, whole, indices)?;
+        dense = checked_gather_nd(b, whole, indices)?;
     }
     let operation = ["Add", "Div"].into_iter().find(|name| op.operator().ends_with(name)).unwrap_or("Mul");
     b.op(operation, &[values, dense])
