@@ -46,11 +46,6 @@ impl<'a> Network<'a> {
         &self.0.signature.metadata
     }
 
-    /// Whether the graph proves that no row of a batch affects another.
-    pub fn rows_are_independent(self) -> bool {
-        self.0.profile.rows_are_independent
-    }
-
     /// The names of the graph's operators.
     pub fn operators(self) -> impl Iterator<Item = &'a str> {
         self.0.profile.operators.keys().map(String::as_str)

@@ -11,7 +11,7 @@ const WEIGHTS: &str = "model.safetensors";
 
 pub(super) enum Layer {
     Dense(Dense),
-    LayerNorm { scale: Vec<f32>, shift: Vec<f32> },
+    Norm { scale: Vec<f32>, shift: Vec<f32> },
     Normalize,
 }
 
@@ -59,7 +59,7 @@ impl Layer {
 
     pub fn layer_norm(folder: &Folder, width: usize) -> Result<Self, TextError> {
         let weights = Weights::read(folder)?;
-        Ok(Self::LayerNorm {
+        Ok(Self::Norm {
             scale: weights.get("norm.weight", &[width])?,
             shift: weights.get("norm.bias", &[width])?,
         })
@@ -72,7 +72,7 @@ impl Layer {
     pub fn describe(&self) -> String {
         match self {
             Self::Dense(dense) => format!("Dense to {}, then {}", dense.bias.len(), dense.activation_name),
-            Self::LayerNorm { .. } => "LayerNorm".to_owned(),
+            Self::Norm { .. } => "LayerNorm".to_owned(),
             Self::Normalize => "Normalize".to_owned(),
         }
     }
@@ -81,7 +81,7 @@ impl Layer {
         match self {
             Self::Dense(dense) => return dense.apply(&vector),
             Self::Normalize => normalize(&mut vector),
-            Self::LayerNorm { scale, shift } => {
+            Self::Norm { scale, shift } => {
                 let count = vector.len() as f32;
                 let mean = vector.iter().sum::<f32>() / count;
                 let variance = vector.iter().map(|value| (value - mean).powi(2)).sum::<f32>() / count;
