@@ -1,7 +1,8 @@
 //! Finds the inputs from which NaN would reach an operator that has no one answer for it.
 //!
 //! What such an operator makes of NaN depends on where it lies and on the processor, in TensorFlow and LiteRT as
-//! in our engines. The answer would look like any other, so the server rejects NaN in those inputs.
+//! in our engines. The answer would look like any other, so the server rejects NaN in those inputs. A top-k
+//! needs no such rule, because the graph checks its operand.
 
 use std::collections::HashSet;
 
@@ -33,6 +34,6 @@ fn follow_back(b: &Builder, graph: &Graph, reaching: &mut HashSet<Value>) {
 fn has_no_one_answer(node: &Node) -> bool {
     match (node.op, node.attr("reduction")) {
         ("ScatterND", Some(Attr::Text(way))) => way == "max" || way == "min",
-        (op, _) => matches!(op, "LRN" | "MaxPool" | "NonMaxSuppression" | "TopK"),
+        (op, _) => matches!(op, "LRN" | "MaxPool" | "NonMaxSuppression"),
     }
 }

@@ -101,6 +101,22 @@ def test_a_cast_saturates_as_litert_does(to, tmp_path):
 
 
 @pytest.mark.parametrize("engine", ENGINES)
+def test_nan_is_rejected_only_if_it_reaches_a_top_k(engine, tmp_path):
+    """The model ranks the roots of the first three of four numbers."""
+    g = Graph("float32")
+    roots = g.op("SQRT", g.op("SLICE", g.given(np.float32([[4, 9, 1, 16]])), [0, 0], [1, 3]))
+    g.node("TOPK_V2", [roots, 2], ["float32", "int32"])
+    (tmp_path / "model").write_bytes(g.pack())
+    [name] = g.calls[0]
+    with Server(tmp_path / "model", "--name=m", f"--engine={engine}") as server:
+        assert ask(server, {name: np.float32([[4, 9, 1, np.nan]])}).data == [3, 2]
+        assert ask(server, {name: np.float32([[4, np.inf, 1, 16]])}).data == ["Infinity", 2]
+        for bad in (-1, np.nan):
+            reply = ask(server, {name: np.float32([[4, 9, bad, 16]])})
+            assert reply.status == 400 and "NaN" in reply.json["error"]
+
+
+@pytest.mark.parametrize("engine", ENGINES)
 def test_nan_is_rejected_only_in_an_input_from_which_it_would_reach_a_max_pool(engine, tmp_path):
     g = Graph("float32")
     window = options("Pool2D", padding=VALID, strideW=2, strideH=2, filterWidth=2, filterHeight=2)

@@ -116,6 +116,15 @@ pub fn cumsum(b: &mut Builder, x: Value, axis: Value, exclusive: bool, reverse: 
     b.op_with("CumSum", &[x, axis], [("exclusive", exclusive.into()), ("reverse", reverse.into())])
 }
 
+/// [`top_k`], for numbers that the model gives. No runtime has a fixed place for NaN among them.
+pub fn checked_top_k(b: &mut Builder, x: Value, k: Value) -> Lowered<[Value; 2]> {
+    if b.is_float(x) && b.made_by(x, "DequantizeLinear").is_none() {
+        let is_number = b.op("Equal", &[x, x])?;
+        b.require(is_number, "NaN cannot be ranked")?;
+    }
+    top_k(b, x, k)
+}
+
 /// The `k` largest elements along the last axis, largest first, and their positions as INT32.
 pub fn top_k(b: &mut Builder, x: Value, k: Value) -> Lowered<[Value; 2]> {
     let mut shape = b.dims(x)?;

@@ -112,6 +112,6 @@ fn top_k(b: &mut Builder, op: &Op) -> Lowered<Vec<Value>> {
     // If the attribute is false, any order is allowed, so sorted is right too.
     op.ignore(&["sorted"]);
     let [x, k] = op.inputs()?;
-    let [values, positions] = reduce::top_k(b, x, k)?;
+    let [values, positions] = reduce::checked_top_k(b, x, k)?;
     Ok(vec![values, b.cast(positions, op.datatype("index_type", DataType::I32)?)?])
 }

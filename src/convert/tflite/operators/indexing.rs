@@ -87,7 +87,7 @@ fn sparse_to_dense(b: &mut Builder, op: &Op) -> Lowered {
 
 fn top_k(b: &mut Builder, op: &Op) -> Lowered<Vec<Value>> {
     let ([x, k], [_, index_type]) = (op.inputs()?, &op.results[..]) else { invalid!("it needs two outputs") };
-    let [values, positions] = reduce::top_k(b, x, k)?;
+    let [values, positions] = reduce::checked_top_k(b, x, k)?;
     Ok(vec![values, storage::store(b, positions, index_type)?])
 }
 
