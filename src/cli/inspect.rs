@@ -76,13 +76,20 @@ fn settings(out: &mut impl Write, settings: &[Setting]) -> io::Result<()> {
 
 fn without_task(out: &mut impl Write, config: &ModelConfig, fetched: &Fetched) -> Outcome {
     let options = fetched.options(config, 1);
-    let graph = read_graph(&fetched.path, &options)?;
-    let (mut signature, profile) = (graph.signature.clone(), graph.profile());
+    let mut graph = read_graph(&fetched.path, &options)?;
+    let profile = graph.profile();
+    graph.take_defaults();
+    let mut signature = graph.signature.clone();
     if let Some(layout) = &options.layout {
         layout.describe(&mut signature.interface, options.outputs.is_empty())?;
     }
-    let batching =
-        if profile.rows_are_independent { "allowed" } else { "off; rows are not proven independent" };
+    let batching = if !signature.defaults.specs.is_empty() {
+        "off; an input has a default"
+    } else if profile.rows_are_independent {
+        "allowed"
+    } else {
+        "off; rows are not proven independent"
+    };
     writeln!(out, "Batching: {batching}")?;
     if !signature.state.is_empty() {
         writeln!(out, "State:    {} variables, kept along a sequence of requests", signature.state.len())?;
@@ -103,7 +110,7 @@ fn without_task(out: &mut impl Write, config: &ModelConfig, fetched: &Fetched) -
     let mut is_chosen = false;
     for &kind in candidates(EngineChoice::Auto, &profile) {
         let graph = unused.take().map_or_else(|| read_graph(&fetched.path, &options), Ok)?;
-        let verdict = match Model::on(kind, graph, options.threads) {
+        let verdict = match Model::on(kind, graph, &fetched.path, &options) {
             Ok(_) if std::mem::replace(&mut is_chosen, true) => "can run it".to_owned(),
             Ok(_) => "can run it, and `auto` chooses it".to_owned(),
             Err(why) => format!("cannot run it: {why}"),

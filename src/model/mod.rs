@@ -130,7 +130,7 @@ impl Model {
         let mut refusals = Vec::new();
         for &kind in kinds {
             let graph = unused.take().map_or_else(|| read_graph(path, options), Ok)?;
-            match Self::on(kind, graph, options.threads) {
+            match Self::on(kind, graph, path, options) {
                 Ok(model) => {
                     for (refuser, why) in refusals {
                         tracing::info!(
@@ -147,9 +147,22 @@ impl Model {
         Err(LoadError::Refused(refusals))
     }
 
-    /// Loads a graph into one engine and tries it, since some gaps show only when it runs.
-    pub fn on(kind: Kind, mut graph: Graph, threads: usize) -> Result<Self, EngineError> {
+    /// Loads the graph that was read from `path` into one engine.
+    pub fn on(kind: Kind, mut graph: Graph, path: &Path, options: &Options) -> Result<Self, EngineError> {
         graph.take_defaults();
+        let has_defaults = !graph.signature.defaults.specs.is_empty();
+        match Self::load(kind, graph, options.threads) {
+            // An engine may need a stored value as a constant, as tract does a list of axes.
+            Err(why) if has_defaults => {
+                tracing::info!("keeping the inputs' defaults constant, because of {}: {why}", kind.name());
+                Self::load(kind, read_graph(path, options).map_err(|_| why)?, options.threads)
+            }
+            outcome => outcome,
+        }
+    }
+
+    /// Also tries the model, since some gaps show only when it runs.
+    fn load(kind: Kind, graph: Graph, threads: usize) -> Result<Self, EngineError> {
         let model = Self {
             signature: graph.signature.clone(),
             profile: graph.profile(),

@@ -5,7 +5,9 @@ import numpy as np
 import pytest
 import tritonclient.grpc
 import tritonclient.http
+from onnx import TensorProto
 from onnx.helper import make_node as node
+from onnx.helper import make_tensor_value_info
 from toys import make_input, request, scaler, tensor
 from tritonclient.grpc import service_pb2 as pb
 
@@ -123,6 +125,14 @@ def test_an_input_with_a_default_may_be_given_or_left_out(site, engine):
 def test_a_check_may_give_an_input_that_has_a_default(tmp_path, engine):
     inputs = {"x": np.float32([[1, 2, 3]]), "scale": np.float32(10)}
     assert_answers(tmp_path, with_defaults(), inputs, {"y": np.float32([[10, 20, 31]])}, engine)
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_a_default_that_the_engine_needs_as_a_constant_does_not_stop_the_model(site, engine):
+    inputs = [floats("x", None, 3), make_tensor_value_info("axes", TensorProto.INT64, [1])]
+    nodes, stored = [node("ReduceSum", ["x", "axes"], ["y"])], {"axes": np.int64([1])}
+    server = serve(site, build(nodes, inputs, [floats("y", None, 1)], stored), engine=engine)
+    assert server.infer("m", {"inputs": [tensor([[1, 2, 3]])]}).data == [6]
 
 
 def test_weights_that_are_listed_as_inputs_stay_constants(site):
