@@ -1,12 +1,15 @@
-//! Finds the cuts that the decoders overlook.
+//! The parts of a picture's file, and the cuts in them that the decoders overlook.
 
 use image::ImageFormat;
 
 use super::PictureError;
 
+const END_OF_IMAGE: u8 = 0xd9;
+const START_OF_SCAN: u8 = 0xda;
+
 pub(super) fn require_whole(bytes: &[u8], format: ImageFormat, size: (u32, u32)) -> Result<(), PictureError> {
     let is_whole = match format {
-        ImageFormat::Png => png_reaches_its_end(bytes).is_some(),
+        ImageFormat::Png => png_chunks(bytes).any(|(name, _)| name == b"IEND"),
         ImageFormat::WebP => {
             let chunks = webp_chunks(bytes).unwrap_or_default();
             if chunks.iter().any(|(name, _)| *name == b"ANMF") {
@@ -23,25 +26,14 @@ pub(super) fn require_whole(bytes: &[u8], format: ImageFormat, size: (u32, u32))
 }
 
 /// Where a JPEG's end marker is, unless scans are missing. The first few alone decode to a blurred picture.
-pub(super) fn end_of_jpeg_scans(bytes: &[u8]) -> Option<usize> {
-    const END_OF_IMAGE: u8 = 0xd9;
-    const START_OF_SCAN: u8 = 0xda;
+pub fn end_of_jpeg_scans(bytes: &[u8]) -> Option<usize> {
     const PROGRESSIVE_FRAME: u8 = 0xc2;
     // For each component's id, a bit for each of its 64 coefficients that is not yet exact.
     let (mut missing, mut is_progressive, mut rest) = ([0u64; 256], false, bytes);
     loop {
-        // This also passes over a scan's data, and the markers that have no length.
-        let at = rest
-            .windows(2)
-            .position(|pair| pair[0] == 0xff && matches!(pair[1], 0xc0..=0xcf | 0xd9..=0xfe))?;
-        let marker = rest[at + 1];
-        if marker == END_OF_IMAGE {
-            return (missing == [0; 256]).then_some(bytes.len() - rest.len() + at);
-        }
-        let length = u16::from_be_bytes(*rest[at + 2..].first_chunk()?);
-        let (segment, after) = rest[at + 2..].split_at_checked(length.into())?;
-        match (marker, segment.get(2..)?) {
-            (0xc0..=0xc3, frame) => {
+        match jpeg_segment(&mut rest)? {
+            (END_OF_IMAGE, _) => return (missing == [0; 256]).then_some(bytes.len() - rest.len() - 2),
+            (marker @ 0xc0..=0xc3, frame) => {
                 is_progressive = marker == PROGRESSIVE_FRAME;
                 frame.get(6..)?.iter().step_by(3).for_each(|&id| missing[usize::from(id)] = u64::MAX);
             }
@@ -59,26 +51,45 @@ pub(super) fn end_of_jpeg_scans(bytes: &[u8]) -> Option<usize> {
             }
             _ => {}
         }
-        rest = after;
     }
 }
 
-fn png_reaches_its_end(bytes: &[u8]) -> Option<()> {
+/// The APP1 segments before a JPEG's first scan, which hold its EXIF and XMP data.
+pub(super) fn jpeg_notes(mut rest: &[u8]) -> impl Iterator<Item = &[u8]> {
+    const APP1: u8 = 0xe1;
+    std::iter::from_fn(move || jpeg_segment(&mut rest))
+        .take_while(|&(marker, _)| marker != START_OF_SCAN)
+        .filter_map(|(marker, content)| (marker == APP1).then_some(content))
+}
+
+/// Takes the next marker and its content. It passes over a scan's data, and the markers inside that.
+fn jpeg_segment<'a>(rest: &mut &'a [u8]) -> Option<(u8, &'a [u8])> {
+    let at =
+        rest.windows(2).position(|pair| pair[0] == 0xff && matches!(pair[1], 0xc0..=0xcf | 0xd9..=0xfe))?;
+    let marker = *rest.split_off(..at + 2)?.last()?;
+    if marker == END_OF_IMAGE {
+        return Some((marker, &[]));
+    }
+    let length = u16::from_be_bytes(*rest.first_chunk()?);
+    Some((marker, rest.split_off(..usize::from(length))?.get(2..)?))
+}
+
+/// The name and the data of each chunk, up to the last one or to a cut.
+pub(super) fn png_chunks(bytes: &[u8]) -> impl Iterator<Item = (&[u8; 4], &[u8])> {
     const SIGNATURE: usize = 8;
     const CHECKSUM: usize = 4;
-    let mut rest = bytes.get(SIGNATURE..)?;
-    loop {
-        let (&length, after_length) = rest.split_first_chunk()?;
-        let (name, data) = after_length.split_first_chunk()?;
-        rest = data.get(u32::from_be_bytes(length) as usize + CHECKSUM..)?;
-        if name == b"IEND" {
-            return Some(());
-        }
-    }
+    let mut rest = bytes.get(SIGNATURE..);
+    std::iter::from_fn(move || {
+        let (&length, after_length) = rest?.split_first_chunk()?;
+        let (name, after_name) = after_length.split_first_chunk::<4>()?;
+        let (data, after_data) = after_name.split_at_checked(u32::from_be_bytes(length) as usize)?;
+        rest = Some(after_data.get(CHECKSUM..)?).filter(|_| name != b"IEND");
+        Some((name, data))
+    })
 }
 
 /// The name and the data of each chunk, or `None` if one is cut.
-fn webp_chunks(bytes: &[u8]) -> Option<Vec<(&[u8; 4], &[u8])>> {
+pub(super) fn webp_chunks(bytes: &[u8]) -> Option<Vec<(&[u8; 4], &[u8])>> {
     let (_, file, _) = riff_chunk(bytes)?;
     let mut rest = file.strip_prefix(b"WEBP")?;
     let mut chunks = Vec::new();

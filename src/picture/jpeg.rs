@@ -1,13 +1,12 @@
 //! JPEG, through zune-jpeg itself. The `image` crate runs it leniently, and fills a cut file's rest with grey.
 
-use image::metadata::Orientation;
 use image::{ColorType, DynamicImage, ImageBuffer};
 use zune_jpeg::JpegDecoder;
 use zune_jpeg::errors::DecodeErrors;
-use zune_jpeg::zune_core::bytestream::ZCursor;
 use zune_jpeg::zune_core::colorspace::ColorSpace;
 use zune_jpeg::zune_core::options::DecoderOptions;
 
+use super::leftover::Watched;
 use super::{MAX_SIDE, PictureError, container};
 
 /// Bits that are all 1, which no Huffman code may be, and then the end marker.
@@ -15,7 +14,7 @@ const INVALID_ENDING: &[u8] = b"\xff\0\xff\0\xff\0\xff\0\xff\0\xff\0\xff\0\xff\0
 
 pub(super) struct Jpeg<'a> {
     bytes: &'a [u8],
-    decoder: JpegDecoder<ZCursor<&'a [u8]>>,
+    decoder: JpegDecoder<Watched<'a>>,
     pub is_stopped: Box<dyn Fn() -> bool + Send + Sync>,
 }
 
@@ -37,7 +36,7 @@ impl<'a> Jpeg<'a> {
             .set_strict_mode(false)
             .set_max_width(MAX_SIDE as usize)
             .set_max_height(MAX_SIDE as usize);
-        let mut decoder = JpegDecoder::new_with_options(ZCursor::new(bytes), lenient);
+        let mut decoder = JpegDecoder::new_with_options(Watched::new(bytes), lenient);
         decoder.decode_headers()?;
         let output =
             decoder.input_colorspace().filter(|&own| own == ColorSpace::Luma).unwrap_or(ColorSpace::RGB);
@@ -55,11 +54,6 @@ impl<'a> Jpeg<'a> {
         } else {
             ColorType::Rgb8
         }
-    }
-
-    pub fn orientation(&self) -> Orientation {
-        let stated = self.decoder.exif().and_then(|exif| Orientation::from_exif_chunk(exif));
-        stated.unwrap_or(Orientation::NoTransforms)
     }
 
     fn has_several_scans(&self) -> bool {
@@ -89,6 +83,9 @@ impl<'a> Jpeg<'a> {
         let ((width, height), color) = (self.size(), self.color());
         self.decoder.set_cancel(self.is_stopped);
         let samples = self.decoder.decode()?;
+        if self.decoder.into_inner().has_leftover {
+            return Err(PictureError::Damaged("it has more data than its pixels use".to_owned()));
+        }
         let picture = match color {
             ColorType::L8 => ImageBuffer::from_raw(width, height, samples).map(DynamicImage::ImageLuma8),
             _ => ImageBuffer::from_raw(width, height, samples).map(DynamicImage::ImageRgb8),

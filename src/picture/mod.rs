@@ -7,14 +7,19 @@ mod container;
 #[cfg(test)]
 mod fuzz;
 mod jpeg;
+mod leftover;
+mod orientation;
 mod pixels;
 mod resize;
+mod tiff;
 
 use std::io::Cursor;
 
+pub use container::end_of_jpeg_scans;
 use image::metadata::Orientation;
-use image::{ColorType, ImageDecoder, ImageError, ImageReader, Limits};
 pub use image::{DynamicImage, ImageFormat};
+use image::{ImageDecoder, ImageError, ImageReader, Limits};
+pub use leftover::is_jpeg_padding;
 pub use pixels::Pixels;
 pub use resize::{Order, Span};
 
@@ -59,7 +64,8 @@ impl From<ImageError> for PictureError {
 /// The format that a file's first bytes announce, if it is one that can be decoded.
 pub fn format_of(bytes: &[u8]) -> Option<ImageFormat> {
     use ImageFormat::{Bmp, Jpeg, Png, Tiff, WebP};
-    image::guess_format(bytes).ok().filter(|format| matches!(format, Jpeg | Png | Bmp | Tiff | WebP))
+    let format = image::guess_format(bytes).ok().or(tiff::is_big_tiff(bytes).then_some(Tiff));
+    format.filter(|format| matches!(format, Jpeg | Png | Bmp | Tiff | WebP))
 }
 
 /// A picture whose header has been read, and whose size is within the limits.
@@ -85,7 +91,7 @@ impl<'a> Encoded<'a> {
         let jpeg = Jpeg::open(bytes)?;
         let pixel_count = count_within_limits(jpeg.size())?;
         Ok(Self {
-            orientation: jpeg.orientation(),
+            orientation: orientation::of(bytes, ImageFormat::Jpeg),
             pixel_count,
             decoding_bytes: jpeg.bytes_to_decode(),
             decoder: Decoder::Jpeg(Box::new(jpeg)),
@@ -98,13 +104,15 @@ impl<'a> Encoded<'a> {
             limits.max_alloc = Some(bytes as u64);
             limits
         };
-        let mut reader = ImageReader::with_format(Cursor::new(bytes), format);
-        reader.limits(limits(MAX_METADATA_BYTES));
-        let mut decoder = reader.into_decoder()?;
+        let own = if format == ImageFormat::Tiff { tiff::screen(bytes)? } else { None };
+        let mut decoder: Box<dyn ImageDecoder + 'a> = if let Some(own) = own {
+            Box::new(own)
+        } else {
+            let mut reader = ImageReader::with_format(Cursor::new(bytes), format);
+            reader.limits(limits(MAX_METADATA_BYTES));
+            Box::new(reader.into_decoder()?)
+        };
         let pixel_count = count_within_limits(decoder.dimensions())?;
-        if matches!(decoder.color_type(), ColorType::Rgb32F | ColorType::Rgba32F) {
-            return Err(PictureError::Unsupported("its samples are floats, of no stated range".to_owned()));
-        }
         container::require_whole(bytes, format, decoder.dimensions())?;
         let decoded_bytes = decoder.total_bytes() as usize;
         let decoding_bytes = match format {
@@ -113,8 +121,8 @@ impl<'a> Encoded<'a> {
             _ => decoded_bytes,
         };
         decoder.set_limits(limits(decoding_bytes + bytes.len() + MAX_METADATA_BYTES))?;
-        let orientation = decoder.orientation()?;
-        Ok(Self { decoder: Decoder::Other(Box::new(decoder)), orientation, pixel_count, decoding_bytes })
+        let orientation = orientation::of(bytes, format);
+        Ok(Self { decoder: Decoder::Other(decoder), orientation, pixel_count, decoding_bytes })
     }
 
     /// The most memory that decoding takes at one time.
@@ -134,7 +142,7 @@ impl<'a> Encoded<'a> {
         }
     }
 
-    /// The picture as a viewer shows it, which is turned as its EXIF data says.
+    /// The picture as a viewer shows it, which is turned as its EXIF or XMP data says.
     pub fn decode(self) -> Result<DynamicImage, PictureError> {
         let orientation = self.orientation;
         let mut picture = self.decode_as_stored()?;

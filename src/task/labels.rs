@@ -85,7 +85,10 @@ impl Labels {
         // Labels such as `10 mm` begin with a number too, but only indices count up from 0.
         let counts_up =
             |pairs: &Vec<(usize, String)>| pairs[0].0 == 0 && pairs.is_sorted_by(|a, b| a.0 < b.0);
-        Ok(match numbered.filter(counts_up) {
+        // In `0.0 mm`, `1.0 mm` and so on, only the numbers tell the classes apart.
+        let names_classes =
+            |pairs: &Vec<(usize, String)>| pairs.len() == 1 || pairs.iter().any(|pair| pair.1 != pairs[0].1);
+        Ok(match numbered.filter(counts_up).filter(names_classes) {
             Some(pairs) => Self::Numbered(pairs.into_iter().collect()),
             None => Self::Listed(lines.into_iter().map(unquoted).collect()),
         })
@@ -151,10 +154,21 @@ fn decode<'a>(bytes: &'a [u8], origin: &str) -> Result<Cow<'a, str>, LabelsError
 
 /// The index and the label of a line such as `0 person`, `0: person` or `0,person`.
 fn numbered(line: &str) -> Option<(usize, String)> {
-    let is_separator = |letter: char| letter.is_whitespace() || matches!(letter, ':' | ',' | ';');
+    let is_separator =
+        |letter: char| letter.is_whitespace() || matches!(letter, ':' | ',' | ';' | '：' | '，' | '；');
     let (index, label) = line.split_once(is_separator)?;
     let label = label.trim_start_matches(is_separator);
-    Some((index.trim_matches('"').parse().ok()?, unquoted(label))).filter(|_| !label.is_empty())
+    Some((whole_number(index.trim_matches('"'))?, unquoted(label))).filter(|_| !label.is_empty())
+}
+
+/// NumPy and spreadsheets may write 1 as `1.0` or `1E+00`, and East Asian keyboards as `１`.
+fn whole_number(text: &str) -> Option<usize> {
+    let narrow = |letter: char| match letter {
+        '０'..='９' => char::from_digit(letter as u32 - '０' as u32, 10),
+        other => Some(other),
+    };
+    let number: f64 = text.chars().map(narrow).collect::<Option<String>>()?.parse().ok()?;
+    (number >= 0.0 && number.fract() == 0.0).then_some(number as usize)
 }
 
 /// A spreadsheet puts quotes around a label that has a comma, and doubles those within it.

@@ -11,6 +11,7 @@ import onnx
 import pytest
 import recorded
 
+from support import jpegs
 from support.serving import Server
 
 CASES = {case.name: case for case in recorded.cases(Path(__file__).parent / "tensorflow")}
@@ -148,6 +149,20 @@ def test_a_picture_past_the_limit_is_refused_from_its_header(tmp_path):
     with Server(model, "--name=model") as server:
         reply = infer(server.serving(), {"x0": np.array(vast, object)})
     assert reply.status == 400 and "20000 x 20000 pixels" in reply.json["error"]
+
+
+def test_a_jpeg_with_leftover_data_or_missing_scans_is_refused(tmp_path):
+    with Server(CASES["jpeg.v2"].unpack(tmp_path), "--name=model") as server:
+        server.serving()
+
+        def decoded(file: bytes):
+            return infer(server, {"x0": np.array(file, object)})
+
+        damaged = jpegs.WITH_LEFTOVER | {"missing scans": jpegs.WITHOUT_LAST_SCAN}
+        assert {name: decoded(file).status for name, file in damaged.items()} == dict.fromkeys(damaged, 400)
+        for whole in jpegs.WHOLE.values():
+            assert decoded(whole).status == 200
+            assert {decoded(file).body for file in jpegs.padded(whole)} == {decoded(whole).body}
 
 
 def mutated(content: bytes, rng: random.Random) -> bytes:

@@ -56,10 +56,27 @@ def test_yolo_boxes_are_suppressed_sorted_and_in_the_pictures_pixels(tmp_path):
 def test_the_spec_describes_a_bare_detector(tmp_path):
     shares = YOLO / [32, 32, 32, 32, 1, 1, 1]
     model, recipe = write(tmp_path, answering({"y": shares.T})), ["--resize=letterbox", "--mean=0", "--std=1"]
-    assert "image.detector" in refusal(model, TASK, *recipe)
+    assert "image.detector" in refusal(model, TASK, *recipe, "--pad=0")
     assert "[1, N, 6]" in refusal(model, TASK, *recipe, "--detector=yolo-end2end")
     with served(model, TASK, *recipe, "--detector=yolo", "--threshold=0.5", "--max-overlap=1") as ask:
         assert found(ask) == [("1", *BOXES[0][1:]), ("0", *BOXES[1][1:]), ("1", 0.6, [40, 40, 120, 80])]
+
+
+def test_a_yolo_detector_implies_its_librarys_recipe(tmp_path):
+    flags = [f"--task={TASK}", "--detector=yolo", "--resize=letterbox", "--mean=0", "--std=1"]
+    lines = graphs.modelet("inspect", write(tmp_path, answering({"y": YOLO.T})), *flags).stdout.splitlines()
+    for value in "114", "opencv-bilinear", "rgb":
+        assert any(value in line and "YOLO's own recipe" in line for line in lines), lines
+
+
+def test_labels_must_fit_a_yolo_whose_outputs_do_not_count_its_classes(tmp_path):
+    model = write(tmp_path, answering({"y": [[4, 12, 12, 16, 0.5, 2]]}), ULTRALYTICS | {"end2end": "True"})
+    labels = tmp_path / "labels.txt"
+    labels.write_text("background\na\nb\nc")
+    assert "labels for 4 classes, but the model has 3" in refusal(model, TASK, f"--labels={labels}")
+    labels.write_text("a\nb\nc")
+    with served(model, TASK, f"--labels={labels}") as ask:
+        assert found(ask)[0][0] == "c"
 
 
 def test_boxes_are_mapped_back_through_a_crop(tmp_path):

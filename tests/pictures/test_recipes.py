@@ -132,7 +132,8 @@ def test_a_letterbox_is_grey_with_its_odd_row_below(tmp_path, shape, rows, above
 @pytest.mark.parametrize("resize", ["stretch", "crop", "letterbox", "fit"])
 def test_a_very_thin_picture_is_answered(tmp_path, resize):
     model = write(tmp_path, probe(*FREE))
-    with served(model, "image", f"--resize={resize}", "--width=16", "--height=16", *AS_THEY_ARE) as ask:
+    flags = [f"--resize={resize}", "--width=16", "--height=16", "--pad=114"]
+    with served(model, "image", *flags, *AS_THEY_ARE) as ask:
         for size in (1, 5000), (5000, 1):
             tensor = seen(ask, Image.new("L", size, 200))
             assert max(tensor.shape) == 16 and round(tensor.max()) == 200
@@ -168,6 +169,13 @@ def test_other_types_of_input(tmp_path, datatype):
         np.testing.assert_allclose(seen(ask, picture), picture, atol=0.001)
 
 
+def test_an_input_of_sixteen_bits_gets_them_all(tmp_path):
+    levels = np.uint16([[100, 1000], [4000, 65535]])
+    with served(write(tmp_path, probe(1, 1, 2, 2, datatype="uint16")), "image", "--resize=stretch") as ask:
+        np.testing.assert_array_equal(seen(ask, levels)[0], levels)
+        np.testing.assert_array_equal(seen(ask, np.uint8([[0, 1], [2, 255]]))[0], [[0, 257], [514, 65535]])
+
+
 def test_a_quantized_input_is_filled_and_a_quantized_output_is_real(tmp_path):
     scales = '{"pixel_values": {"scale": 0.01, "zeroPoint": -20}, "seen": {"scale": 0.01, "zeroPoint": -20}}'
     model = write(tmp_path, probe(1, 1, 4, 1, datatype="int8"), {"modelet.quantization": scales})
@@ -196,6 +204,8 @@ STATED = ["--resize=stretch", "--mean=0", "--std=1"]
 REFUSALS = {
     "nothing stated": (probe(*FREE), {}, [], ["image.width", "image.resize", "image.mean"]),
     "no scaling": (probe(1, 3, 8, 8), {}, ["--resize=crop"], ["`image.mean` and `image.std`"]),
+    "no border": (probe(1, 3, 8, 8), {}, ["--resize=letterbox"], ["image.pad", "image.mean"]),
+    "an unknown filter": (probe(*FREE), timm(interpolation="box"), STATED, ["`image.interpolation`"]),
     "either layout": (probe(1, 3, 8, 3, name="x"), {}, STATED, ["image.layout"]),
     "another size": (probe(1, 3, 8, 8), {}, [*STATED, "--width=9"], ["image.width", "only 8"]),
     "levels as a mean": (

@@ -124,6 +124,9 @@ LABEL_FILES = {
     "Windows": (TEXT.replace("\n", " \r\n") + "\r\n\r\n").encode("utf-8-sig"),
     "UTF-16": TEXT.encode("utf-16"),
     "blank lines": ("\n" + TEXT.replace("\n", "\n\n")).encode(),
+    "decimal indices": "".join(f"{index:.1f},{label}\n" for index, label in enumerate(OWN)).encode(),
+    "exponents": "".join(f"{index:.0E}\t{label}\n" for index, label in enumerate(OWN)).encode(),
+    "wide digits": "".join(f"{chr(0xFF10 + index)} {label}\n" for index, label in enumerate(OWN)).encode(),
     "numbered": "".join(f"{index}  {label}\n" for index, label in enumerate(OWN)).encode(),
     "a spreadsheet's": 'dent\r"größe, 10 mm"\rok\r'.encode(),
     "a table": '"0";"dent";\n"1";"größe, 10 mm";\n"2";"ok";\n;;\n'.encode(),
@@ -138,8 +141,8 @@ def test_a_file_of_labels_overrides_the_models(tmp_path, content):
     assert scores(classifier(tmp_path), f"--labels={tmp_path}/labels.txt") == named(SOFTMAX, OWN)
 
 
-def test_labels_that_begin_with_numbers_are_kept_whole(tmp_path):
-    sizes = ["8 mm", "10 mm", "12 mm"]
+@pytest.mark.parametrize("sizes", [["8 mm", "10 mm", "12 mm"], ["0.0 mm", "1.0 mm", "2.0 mm"]])
+def test_labels_that_begin_with_numbers_are_kept_whole(tmp_path, sizes):
     (tmp_path / "labels.txt").write_text("\n".join(sizes))
     assert scores(classifier(tmp_path), f"--labels={tmp_path}/labels.txt") == named(SOFTMAX, sizes)
 

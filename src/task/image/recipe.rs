@@ -33,18 +33,20 @@ impl Recipe {
         let (input, mask) = split_inputs(inputs)?;
         let port = port(input, description, settings)?;
         let (geometry, mapping) =
-            match (geometry(&port, description, settings)?, mapping(input, &port, description, settings)?) {
-                (Ok(geometry), Ok(mapping)) => (geometry, mapping),
-                (geometry, mapping) => {
-                    let missing = geometry.err().into_iter().flatten().chain(mapping.err());
+            (geometry(&port, description, settings)?, mapping(input, &port, description, settings)?);
+        let (geometry, mapping, interpolation, pad) =
+            match (geometry, mapping, interpolation(description), pad(description)) {
+                (Ok(geometry), Ok(mapping), Ok(interpolation), Ok(pad)) => {
+                    (geometry, mapping, interpolation, pad)
+                }
+                (geometry, mapping, interpolation, pad) => {
+                    let others = [interpolation.err(), pad.err(), mapping.err()].into_iter().flatten();
+                    let missing = geometry.err().into_iter().flatten().chain(others);
                     return Err(unstated(missing.collect(), description));
                 }
             };
-        let interpolation = description.first(|layer| layer.interpolation);
-        let interpolation = interpolation.unwrap_or(Stated::new(Interpolation::PillowBilinear, DEFAULT));
         let interpolation = settings.take("image.interpolation", interpolation);
-        let pad = description.first(|layer| layer.pad).unwrap_or(Stated::new(114, DEFAULT));
-        let pad = if geometry.resize == Resize::Letterbox { settings.take("image.pad", pad) } else { 0 };
+        let pad = pad.map_or(0, |pad| settings.take("image.pad", pad));
         let channels = match (port.channels, description.spec().channels) {
             (1, Some(Channels::Rgb | Channels::Bgr)) => {
                 return Err(ImageError::setting(
@@ -63,6 +65,23 @@ impl Recipe {
 fn unstated(missing: Vec<Missing>, description: &Description) -> ImageError {
     let (what, fields): (Vec<_>, Vec<_>) = missing.into_iter().unzip();
     ImageError::unstated(what.join(", or ") + &description.unsupported_note(), fields.join("; and "))
+}
+
+/// A recipe in the spec means torchvision's filter unless it names another. A file that modelet cannot follow
+/// may mean any.
+fn interpolation(description: &Description) -> Result<Stated<Interpolation>, Missing> {
+    let usual = (!description.has_unsupported()).then(|| Stated::new(Interpolation::PillowBilinear, DEFAULT));
+    let stated = description.first(|layer| layer.interpolation).or(usual);
+    stated.ok_or_else(|| ("which filter resizes it", "`image.interpolation`".into()))
+}
+
+/// Only a letterbox has one. Libraries use black, white and several greys.
+fn pad(description: &Description) -> Result<Option<Stated<u8>>, Missing> {
+    if description.first(|layer| layer.resize).is_none_or(|resize| resize.value != Resize::Letterbox) {
+        return Ok(None);
+    }
+    let stated = description.first(|layer| layer.pad);
+    stated.map(Some).ok_or_else(|| ("what fills a letterbox's border", "`image.pad` (0 to 255)".into()))
 }
 
 fn split_inputs(inputs: &[TensorSpec]) -> Result<(&TensorSpec, Option<Mask>), ImageError> {
@@ -230,8 +249,12 @@ fn mapping(
         }
     };
     if let Some(origin) = takes_levels {
-        settings.note("levels", "from 0 to 255, as they are", origin);
-        return Ok(Ok(vec![(1.0, 0.0); port.channels]));
+        let (range, gain) = match input.datatype {
+            DataType::U16 => ("from 0 to 65535", 257.0),
+            _ => ("from 0 to 255, as they are", 1.0),
+        };
+        settings.note("levels", range, origin);
+        return Ok(Ok(vec![(gain, 0.0); port.channels]));
     }
 
     let listed = |numbers: &Vec<f64>| (!numbers.is_empty()).then(|| numbers.clone());

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::Description;
-use crate::contract::{Activation, Detector, ImagePooling, ImageSettings, Interpolation, Resize};
+use crate::contract::{Activation, Channels, Detector, ImagePooling, ImageSettings, Interpolation, Resize};
 use crate::task::image::ImageError;
 use crate::task::labels::Labels;
 use crate::task::settings::Stated;
@@ -110,6 +110,7 @@ fn read_timm(timm: Timm, inputs: &[TensorSpec], into: &mut Description) {
         resize,
         crop_fraction: crop_fraction.or(Some(DEFAULT_CROP)),
         interpolation,
+        channels: Some(Channels::Rgb),
         mean: timm.mean,
         std: timm.std,
         ..Default::default()

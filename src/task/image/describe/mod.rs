@@ -66,6 +66,7 @@ impl Description {
             preprocessor::read(folder, config.model_type.as_deref(), &mut description)?;
             config::read(config, &network.interface().inputs, &mut description)?;
         }
+        ultralytics::imply_from_detector(&mut description);
         // Such as those of a Triton model's `label_filename`.
         let of_graph = network.interface().outputs.iter().map(|output| &output.column_labels);
         let of_graph =
@@ -85,6 +86,11 @@ impl Description {
     /// The value from the first layer that has one.
     pub fn first<T>(&self, field: impl Fn(&ImageSettings) -> Option<T>) -> Option<Stated<T>> {
         self.layers.iter().find_map(|layer| Some(Stated::new(field(&layer.value)?, &layer.origin)))
+    }
+
+    /// Whether a file asks for something that no setting can express, so that no default can be trusted.
+    pub fn has_unsupported(&self) -> bool {
+        self.unsupported.is_some()
     }
 
     /// Words to put after what a refusal says is missing.

@@ -10,12 +10,15 @@ use crate::task::labels::Labels;
 use crate::task::settings::Stated;
 
 const ORIGIN: &str = "Ultralytics' metadata";
+const PAD: u8 = 114;
 
 pub(super) fn read(metadata: &BTreeMap<String, String>, into: &mut Description) -> Result<(), ImageError> {
     let get = |key: &str| metadata.get(key).map(String::as_str);
     let (Some(names), Some(stride)) = (get("names"), get("stride")) else { return Ok(()) };
+    let names = strings(names);
+    into.class_count = names.as_ref().map(Vec::len);
     if into.labels.is_none() {
-        let names = strings(names).ok_or_else(|| ImageError::unreadable(ORIGIN, "`names` is malformed"))?;
+        let names = names.ok_or_else(|| ImageError::unreadable(ORIGIN, "`names` is malformed"))?;
         into.labels = Some(Stated::new(Labels::Numbered(names.into_iter().enumerate().collect()), ORIGIN));
     }
     into.stride = stride.parse().ok().filter(|stride| (1..=1024).contains(stride));
@@ -32,6 +35,7 @@ pub(super) fn read(metadata: &BTreeMap<String, String>, into: &mut Description) 
         into.rounds_crop_to_even = true;
         let settings = ImageSettings {
             resize: Some(Resize::Crop),
+            crop_fraction: Some(1.0),
             interpolation: Some(Interpolation::PillowBilinear),
             activation: Some(Activation::None),
             ..common
@@ -58,13 +62,27 @@ pub(super) fn read(metadata: &BTreeMap<String, String>, into: &mut Description) 
     let settings = ImageSettings {
         resize: Some(if is_transformer { Resize::Stretch } else { Resize::Letterbox }),
         interpolation: Some(Interpolation::OpencvBilinear),
-        pad: Some(114),
+        pad: Some(PAD),
         detector,
         threshold: Some(0.25),
         ..common
     };
     into.add(ORIGIN, settings);
     Ok(())
+}
+
+/// A YOLO detector that has lost its metadata was still trained by these libraries.
+pub(super) fn imply_from_detector(into: &mut Description) {
+    let detector = into.first(|layer| layer.detector).map(|stated| stated.value);
+    if matches!(detector, Some(Detector::Yolo | Detector::YoloEnd2end | Detector::Yolov5)) {
+        let settings = ImageSettings {
+            interpolation: Some(Interpolation::OpencvBilinear),
+            channels: Some(Channels::Rgb),
+            pad: Some(PAD),
+            ..Default::default()
+        };
+        into.add("YOLO's own recipe", settings);
+    }
 }
 
 fn names_rt_detr(description: &str) -> bool {

@@ -12,7 +12,7 @@ mod transform;
 use self::huffman::Table;
 pub(super) use self::pixels::Window;
 pub(super) use self::transform::Method;
-use crate::picture::{MAX_PIXELS, PictureError};
+use crate::picture::{MAX_PIXELS, PictureError, end_of_jpeg_scans};
 
 /// Encoders write about ten. Each takes time for every block, however few bytes it has.
 const MAX_SCANS: usize = 100;
@@ -58,6 +58,7 @@ struct Component {
 
 /// A file that has been read as far as its size.
 pub(super) struct Jpeg<'a> {
+    file: &'a [u8],
     rest: &'a [u8],
     pub width: usize,
     pub height: usize,
@@ -81,6 +82,7 @@ fn damaged(why: &str) -> PictureError {
 impl<'a> Jpeg<'a> {
     pub fn open(bytes: &'a [u8]) -> Result<Self, PictureError> {
         let mut jpeg = Self {
+            file: bytes,
             rest: bytes.strip_prefix(&[0xff, START]).ok_or_else(|| damaged("it does not begin as a JPEG"))?,
             width: 0,
             height: 0,
@@ -126,6 +128,7 @@ impl<'a> Jpeg<'a> {
         }
         self.scan_count += 1;
         match self.next_segment()? {
+            (END, _) if end_of_jpeg_scans(self.file).is_none() => Err(damaged("its last scans are missing")),
             (END, _) => Ok(false),
             _ if self.scan_count > MAX_SCANS => {
                 Err(PictureError::Unsupported(format!("it has more than {MAX_SCANS} scans")))

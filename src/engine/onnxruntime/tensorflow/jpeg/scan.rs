@@ -5,6 +5,7 @@
 
 use super::huffman::{Bits, Table};
 use super::{Block, FIRST_RESTART, Jpeg, ZIGZAG, next_marker, nibbles};
+use crate::picture::is_jpeg_padding;
 
 struct Scan<'a> {
     bits: Bits<'a>,
@@ -76,13 +77,13 @@ impl Jpeg<'_> {
             }
         }
         self.rest = scan.bits.rest;
-        Some(())
+        is_jpeg_padding(self.rest).then_some(())
     }
 }
 
 impl Scan<'_> {
     fn restart(&mut self, number: usize) -> Option<()> {
-        let mut rest = self.bits.rest;
+        let mut rest = Some(self.bits.rest).filter(|rest| is_jpeg_padding(rest))?;
         let marker = next_marker(&mut rest)?;
         (self.bits, self.empty_blocks) = (Bits::new(rest), 0);
         (marker == FIRST_RESTART + (number % 8) as u8).then_some(())
