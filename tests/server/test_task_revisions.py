@@ -105,6 +105,19 @@ def test_replay_compares_embeddings_and_not_how_texts_were_tokenized(site, publi
     assert failure["reason"] == "ReplayFailed" and "agrees on 0 of 6" in failure["message"]
 
 
+def test_replay_keeps_each_request_s_parameters(site, publish):
+    site.want("r1", publish())
+    server = site.serve().serving("r1")
+    for sentence in SENTENCES:
+        texts.ask(server, "m", [sentence], prompt_name="query")
+        texts.ask(server, "m", [sentence], prompt_name="document")
+
+    changes = {"config_sentence_transformers.json": {"prompts": texts.PROMPTS | {"query": "bad " * 20}}}
+    site.want("r2", publish(changes=changes), replay={"minAgreement": 0.9})
+    failure = server.failure("r2")
+    assert failure["reason"] == "ReplayFailed" and "agrees on 6 of 12" in failure["message"]
+
+
 @pytest.mark.parametrize("task", texts.TASKS)
 def test_a_check_holds_a_task_to_its_recorded_answers(site, publish, task):
     site.want("r1", publish(task))

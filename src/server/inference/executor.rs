@@ -172,8 +172,8 @@ impl Executor {
         for (job, answer) in jobs.into_iter().zip(answers) {
             self.metrics.inference_time.observe(time.as_secs_f64());
             if let Ok(Answer { outputs, .. }) = &answer {
-                self.sample.offer(&self.input_names, &job.inputs);
-                self.suspects.note_answer(&job.inputs, outputs);
+                self.sample.offer(&self.input_names, &job.inputs, job.options());
+                self.suspects.note_answer(&job.inputs, job.options(), outputs);
             }
             job.reply.send(answer).ok();
         }
@@ -206,7 +206,9 @@ impl Executor {
             Some(Step { is_first: false, state, .. }) => state.as_ref().ok_or_else(unknown_sequence)?,
             _ => &self.initial_state,
         };
-        let outcome = self.suspects.note_run(&job.inputs, || self.run_when_memory_allows(job, state, &run));
+        let outcome = self
+            .suspects
+            .note_run(&job.inputs, job.options(), || self.run_when_memory_allows(job, state, &run));
         let (answer, next) = outcome.map_err(|error| self.errors.run_failed(error, &job.inputs))?;
         if let Some(mut step) = step {
             *step.state = (!step.is_last).then_some(next);

@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use super::batch::bytes_in;
 use crate::engine::elements::with_elements;
-use crate::model::Model;
 use crate::model::agreement::number_at;
+use crate::model::{Model, TaskOptions};
 use crate::server::error::quote;
 use crate::tensor::Tensor;
 
@@ -23,13 +23,15 @@ pub type Tensors = Arc<Vec<Tensor>>;
 pub struct KeptRequest {
     input_names: Arc<[String]>,
     tensors: Tensors,
+    /// What it asked of its model's task, if that has one.
+    pub options: Option<Arc<TaskOptions>>,
     /// The same for identical requests.
     pub fingerprint: u64,
     pub bytes: usize,
 }
 
 impl KeptRequest {
-    pub fn new(input_names: &Arc<[String]>, tensors: &Tensors) -> Self {
+    pub fn new(input_names: &Arc<[String]>, tensors: &Tensors, options: Option<&TaskOptions>) -> Self {
         let mut hasher = DefaultHasher::new();
         for tensor in tensors.iter() {
             tensor.shape().hash(&mut hasher);
@@ -39,12 +41,21 @@ impl KeptRequest {
                 strings => strings.hash(&mut hasher)
             );
         }
-        let (fingerprint, bytes) = (hasher.finish(), Self::bytes_for(tensors));
-        Self { input_names: input_names.clone(), tensors: tensors.clone(), fingerprint, bytes }
+        // A part of a request is run again as a request of its own.
+        let options = options.map(|options| Arc::new(TaskOptions { first_row: 0, ..options.clone() }));
+        if let Some(options) = &options {
+            format!("{options:?}").hash(&mut hasher);
+        }
+        let (fingerprint, bytes) = (hasher.finish(), Self::bytes_for(tensors, options.as_deref()));
+        Self { input_names: input_names.clone(), tensors: tensors.clone(), options, fingerprint, bytes }
     }
 
-    pub fn bytes_for(tensors: &[Tensor]) -> usize {
-        bytes_in(tensors) + tensors.len() * TENSOR_OVERHEAD_BYTES
+    pub fn bytes_for(tensors: &[Tensor], options: Option<&TaskOptions>) -> usize {
+        let of_options = options.map_or(0, |options| {
+            let strings = options.ignore_labels.iter().flatten().chain(&options.prompt_name);
+            size_of::<TaskOptions>() + strings.map(|text| size_of::<String>() + text.len()).sum::<usize>()
+        });
+        bytes_in(tensors) + tensors.len() * TENSOR_OVERHEAD_BYTES + of_options
     }
 
     /// A copy without the spare capacity that parsing leaves.
@@ -90,6 +101,6 @@ impl KeptRequest {
 impl KeptRequest {
     pub fn of(values: Vec<f32>) -> Self {
         let tensor = Tensor::new(vec![values.len()], values).unwrap();
-        Self::new(&Arc::from(["x".to_owned()]), &Arc::new(vec![tensor]))
+        Self::new(&Arc::from(["x".to_owned()]), &Arc::new(vec![tensor]), None)
     }
 }

@@ -1,6 +1,6 @@
 //! A sample of the requests that a model name has lately answered, for its next model to be tried on.
 //!
-//! It holds inputs only. The answers to compare with are asked of whichever model serves at the time of
+//! It holds no answers. The answers to compare with are asked of whichever model serves at the time of
 //! the replay, so the sample passes from one model to the next and no answer is ever out of date.
 
 use std::collections::HashMap;
@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use super::kept::{KeptRequest, Tensors};
 use crate::contract::Config;
 use crate::memory;
-use crate::model::Model;
+use crate::model::{Model, TaskOptions};
 
 /// How many answered requests it takes before a gate may be applied.
 pub const ENOUGH_REQUESTS: usize = 5;
@@ -86,17 +86,22 @@ pub struct Sample {
 
 impl Sample {
     /// Considers a request that has just been answered.
-    pub(super) fn offer(&self, input_names: &Arc<[String]>, tensors: &Tensors) {
+    pub(super) fn offer(
+        &self,
+        input_names: &Arc<[String]>,
+        tensors: &Tensors,
+        options: Option<&TaskOptions>,
+    ) {
         if self.answered.load(Relaxed) < ENOUGH_REQUESTS {
             self.answered.fetch_add(1, Relaxed);
         }
         if self.offers_left.load(Relaxed) <= 0 {
             return;
         }
-        let bytes = KeptRequest::bytes_for(tensors);
+        let bytes = KeptRequest::bytes_for(tensors, options);
         if bytes <= self.reservoir.lock().limits.bytes {
             self.offers_left.fetch_sub(1 + (bytes / BYTES_PER_OFFER) as isize, Relaxed);
-            let request = KeptRequest::new(input_names, tensors);
+            let request = KeptRequest::new(input_names, tensors, options);
             self.reservoir.lock().consider(request, fastrand::f64());
         }
     }

@@ -13,8 +13,8 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use super::kept::{KeptRequest, Tensors};
-use crate::model::RunError;
 use crate::model::agreement::is_finite;
+use crate::model::{RunError, TaskOptions};
 use crate::tensor::Tensor;
 
 const MAX_SUSPECTS: usize = 128;
@@ -32,7 +32,13 @@ pub struct Suspects {
     input_names: Arc<[String]>,
     is_watching: AtomicBool,
     groups: Mutex<Groups>,
-    under_way: Mutex<Vec<(Tensors, Instant)>>,
+    under_way: Mutex<Vec<UnderWay>>,
+}
+
+struct UnderWay {
+    inputs: Tensors,
+    options: Option<Box<TaskOptions>>,
+    began: Instant,
 }
 
 impl Suspects {
@@ -50,9 +56,9 @@ impl Suspects {
         *self.groups.lock() = Groups::default();
     }
 
-    pub(super) fn note_answer(&self, inputs: &Tensors, outputs: &[Tensor]) {
+    pub(super) fn note_answer(&self, inputs: &Tensors, options: Option<&TaskOptions>, outputs: &[Tensor]) {
         if self.is_watching.load(Relaxed) && !outputs.iter().all(is_finite) {
-            let request = KeptRequest::new(&self.input_names, inputs);
+            let request = KeptRequest::new(&self.input_names, inputs, options);
             if !request.is_extreme() {
                 self.add(request, Symptom::BadAnswer, "");
             }
@@ -63,29 +69,35 @@ impl Suspects {
     pub(super) fn note_run<T>(
         &self,
         inputs: &Tensors,
+        options: Option<&TaskOptions>,
         run: impl FnOnce() -> Result<T, RunError>,
     ) -> Result<T, RunError> {
         if !self.is_watching.load(Relaxed) {
             return run();
         }
-        self.under_way.lock().push((inputs.clone(), Instant::now()));
+        let listed = UnderWay {
+            inputs: inputs.clone(),
+            options: options.cloned().map(Box::new),
+            began: Instant::now(),
+        };
+        self.under_way.lock().push(listed);
         let outcome = run();
-        self.under_way.lock().retain(|(listed, _)| !Arc::ptr_eq(listed, inputs));
+        self.under_way.lock().retain(|listed| !Arc::ptr_eq(&listed.inputs, inputs));
         let (symptom, error) = match &outcome {
             Err(RunError::Rejected(error) | RunError::Engine(error)) => (Symptom::BadAnswer, error.as_str()),
             Err(RunError::Stopped) => (Symptom::NoAnswer, ""),
             Ok(_) | Err(RunError::Input(_) | RunError::OutOfMemory(_)) => return outcome,
         };
-        self.add(KeptRequest::new(&self.input_names, inputs), symptom, error);
+        self.add(KeptRequest::new(&self.input_names, inputs, options), symptom, error);
         outcome
     }
 
     /// A hang must be found even while its caller is willing to wait.
     pub fn note_runs_longer_than(&self, limit: Duration) {
         let long: Vec<_> =
-            self.under_way.lock().extract_if(.., |(_, began)| began.elapsed() > limit).collect();
-        for (inputs, _) in long {
-            self.add(KeptRequest::new(&self.input_names, &inputs), Symptom::NoAnswer, "");
+            self.under_way.lock().extract_if(.., |listed| listed.began.elapsed() > limit).collect();
+        for UnderWay { inputs, options, .. } in long {
+            self.add(KeptRequest::new(&self.input_names, &inputs, options.as_deref()), Symptom::NoAnswer, "");
         }
     }
 

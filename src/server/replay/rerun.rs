@@ -52,10 +52,10 @@ pub enum NoAnswer {
 pub async fn rerun(model: &Arc<Model>, request: &KeptRequest, limit: Duration) -> Result<Answer, NoAnswer> {
     let inputs = request.inputs_for(model).ok_or(NoAnswer::OtherInputs)?;
     let (model, signal) = (model.clone(), Arc::<StopSignal>::default());
-    let stop = StopOnDrop(signal.clone());
+    let (stop, options) = (StopOnDrop(signal.clone()), request.options.clone().unwrap_or_default());
     let mut running = spawn_blocking(move || -> Result<Answer, RunError> {
         let (state, run, began) = (model.initial_state(), Run::for_request(signal), Instant::now());
-        let (tensors, _) = model.answer(&inputs, &state, &run)?;
+        let (tensors, _) = model.answer_with(&inputs, &options, &state, &run)?;
         let time = began.elapsed();
         Ok(Answer {
             outputs: Arc::new(model.interface().outputs.iter().cloned().zip(tensors).collect()),
