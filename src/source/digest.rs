@@ -91,6 +91,10 @@ impl Contents {
     pub fn read(path: &Path, kind: Kind) -> Result<Self> {
         let path = &std::path::absolute(path).map_err(|error| unreadable(path, &error))?;
         let Kind::Model(medium) = kind else { return Self::of_file(path) };
+        // Where modules.json gives the transformer a folder, weights beside modules.json are not the model's.
+        let inner = medium.filter(|_| !path.join(names::SAVED_MODEL).exists());
+        let inner = inner.and_then(|medium| medium.transformer_folder(path));
+        let path = &names::join(path, &inner.unwrap_or_default());
         let own = match is_whole_onnx(path) {
             true => vec![path.to_owned()],
             false => convert::model_files(path).map_err(SourceError::invalid)?,

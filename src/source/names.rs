@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use super::error::{Result, SourceError};
 use crate::convert::transformers::{self, CONFIG};
-use crate::task::files::Medium;
+use crate::task::files::{MODULES, Medium, is_named_as_first_module};
 
 /// The most files that a source may hold.
 const MAX_FILES: usize = 100_000;
@@ -126,9 +126,18 @@ pub fn holds_weights(files: &BTreeSet<String>, folder: &str) -> bool {
 /// The models inside `folder` that transformers saved. Those within another model are its modules.
 fn weight_folders<'a>(files: &'a BTreeSet<String>, folder: &str) -> Vec<&'a str> {
     let configs = files.iter().filter(|name| inside(folder, name).is_some_and(|rest| !is_clutter(rest)));
-    let is_module = |own: &str| own != folder && files.contains(&child(split(own).0, CONFIG));
+    let is_module = |own: &str| {
+        let is_within_model = [CONFIG, MODULES].iter().any(|name| files.contains(&child(split(own).0, name)));
+        own != folder && is_within_model && !is_transformer(files, own)
+    };
     let folders = configs.map(|name| split(name)).filter(|&(_, file)| file == CONFIG).map(|(own, _)| own);
     folders.filter(|own| holds_weights(files, own) && !is_module(own)).collect()
+}
+
+/// Early releases of sentence-transformers kept the model's weights in the folder of its first module.
+fn is_transformer(files: &BTreeSet<String>, folder: &str) -> bool {
+    let (above, name) = split(folder);
+    is_named_as_first_module(name) && files.contains(&child(above, MODULES)) && !holds_weights(files, above)
 }
 
 /// The deepest folder that holds all of `files`. An archive often wraps a repository in one.
@@ -144,7 +153,14 @@ fn common_folder<'a>(files: &[&'a str]) -> &'a str {
 /// every release makes the same choice.
 fn usual_form(files: &BTreeSet<String>, top: &str, medium: Medium) -> Option<String> {
     let onnx = USUAL_ONNX.iter().map(|name| child(top, name)).find(|name| files.contains(name));
-    onnx.or_else(|| (medium == Medium::Text && holds_weights(files, top)).then(|| top.to_owned()))
+    if onnx.is_some() || medium != Medium::Text {
+        return onnx;
+    }
+    if holds_weights(files, top) {
+        return Some(top.to_owned());
+    }
+    let mut folders = weight_folders(files, top).into_iter();
+    folders.find(|own| split(own).0 == top && is_transformer(files, own)).map(String::from)
 }
 
 /// The model that `path` names among `files`, or the only one. `medium` is what its task takes.

@@ -11,7 +11,7 @@ use crate::contract::TaskName;
 
 /// Where repositories keep their ONNX files, one level below the files that describe them.
 pub const ONNX_FOLDER: &str = "onnx";
-const MODULES: &str = "modules.json";
+pub const MODULES: &str = "modules.json";
 const OF_TEXT: &[&str] = &[
     "config.json",
     "tokenizer.json",
@@ -35,7 +35,7 @@ const OF_TEXT: &[&str] = &[
 const OF_MODULE: &[&str] = &["config.json", "model.safetensors"];
 const OF_IMAGE: &[&str] = &["config.json", "preprocessor_config.json", "processor_config.json"];
 /// Real models list three to five.
-const MAX_MODULES: usize = 32;
+pub const MAX_MODULES: usize = 32;
 
 /// What a task takes, which decides the files that it reads.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -80,6 +80,22 @@ impl Medium {
     /// The files that sentence-transformers' modules may have, named from `folder`. The task reports what is
     /// wrong with a modules.json that cannot be read.
     pub fn module_names(self, folder: &Path) -> Vec<String> {
+        let mut names = Vec::new();
+        for (index, folder) in self.module_folders(folder).into_iter().enumerate() {
+            let Some(folder) = folder else { continue };
+            // The first is the transformer. Early releases gave it a folder of its own, with the tokenizer.
+            let files = if index == 0 { OF_TEXT } else { OF_MODULE };
+            names.extend(files.iter().map(|name| format!("{folder}/{name}")));
+        }
+        names
+    }
+
+    /// The folder directly inside `folder` where its modules.json puts the transformer, if it has its own.
+    pub fn transformer_folder(self, folder: &Path) -> Option<String> {
+        self.module_folders(folder).into_iter().next()?.filter(|name| !name.contains('/'))
+    }
+
+    fn module_folders(self, folder: &Path) -> Vec<Option<String>> {
         #[derive(Deserialize)]
         struct Module {
             #[serde(default)]
@@ -90,32 +106,41 @@ impl Medium {
         }
         let text = std::fs::read(folder.join(MODULES)).unwrap_or_default();
         let modules: Vec<Module> = serde_json::from_slice(&text).unwrap_or_default();
-        let mut names = Vec::new();
-        for (index, module) in modules.iter().take(MAX_MODULES).enumerate() {
-            let Some(folder) = subfolder(&module.path) else { continue };
-            // The first is the transformer. Early releases gave it a folder of its own, with the tokenizer.
-            let files = if index == 0 { OF_TEXT } else { OF_MODULE };
-            names.extend(files.iter().map(|name| format!("{folder}/{name}")));
-        }
-        names
+        modules.iter().take(MAX_MODULES).map(|module| subfolder(&module.path)).collect()
+    }
+
+    /// Whether the modules.json above `folder` names it as the transformer. If so, the files up there
+    /// describe the model.
+    pub fn is_transformer_folder(self, folder: &Path) -> bool {
+        let named = folder.parent().and_then(|above| self.transformer_folder(above));
+        named.is_some_and(|name| folder.ends_with(name))
     }
 
     /// The folder that describes the model at `model`, and the describing files in it.
     pub fn find(self, model: &Path) -> Option<(PathBuf, Vec<PathBuf>)> {
         let own = if model.is_dir() { model } else { model.parent()? };
         let is_in_onnx_folder = !model.is_dir() && own.ends_with(ONNX_FOLDER);
-        let folder = self.places(is_in_onnx_folder).into_iter().find_map(|(place, names)| {
-            let folder = if place == Place::Above { own.parent()? } else { own };
-            names.iter().any(|name| folder.join(name).is_file()).then_some(folder)
-        })?;
+        let folder = if self.is_transformer_folder(own) {
+            own.parent()?
+        } else {
+            self.places(is_in_onnx_folder).into_iter().find_map(|(place, names)| {
+                let folder = if place == Place::Above { own.parent()? } else { own };
+                names.iter().any(|name| folder.join(name).is_file()).then_some(folder)
+            })?
+        };
         let names = self.names().iter().map(|&name| name.to_owned()).chain(self.module_names(folder));
         let files = names.map(|name| folder.join(name)).filter(|file| file.is_file());
         Some((folder.to_owned(), files.collect()))
     }
 }
 
+/// Whether a folder is named as sentence-transformers names that of its first module.
+pub fn is_named_as_first_module(name: &str) -> bool {
+    name.starts_with("0_")
+}
+
 /// `path` in its plainest form, if it names a folder below the model's.
-fn subfolder(path: &str) -> Option<String> {
+pub(super) fn subfolder(path: &str) -> Option<String> {
     let parts = Path::new(path).components().filter(|part| *part != Component::CurDir);
     let parts = parts.map(|part| match part {
         Component::Normal(name) => name.to_str(),

@@ -13,6 +13,8 @@ use crate::tensor::{Data, Tensor, TensorSpec};
 
 /// The most texts or pictures in one request.
 pub const MAX_ROWS: usize = 10_000;
+/// A query is read again for each text, so its bytes count once for each, up to this many in all.
+const MAX_QUERY_BYTES: usize = 64 << 20;
 /// The most that one call of the model should cost: about 500 tokens of English. A longer text runs alone.
 pub const MAX_COST: usize = 2048;
 /// What a text costs beside its bytes, for the tokens that a model puts around it.
@@ -61,7 +63,15 @@ impl Parts {
         }
         let column = |(spec, tensor): (&TensorSpec, Tensor)| match tensor.into_parts().1 {
             Data::Bytes(strings) if strings.len() == rows => Ok(Column::Each(strings.into())),
-            Data::Bytes(mut strings) if strings.len() == 1 => Ok(Column::Shared(strings.remove(0))),
+            Data::Bytes(mut strings) if strings.len() == 1 => match strings.remove(0) {
+                query if query.len() <= MAX_QUERY_BYTES / rows => Ok(Column::Shared(query)),
+                query => Err(invalid!(
+                    "the query's {} bytes, once for each of the {rows} {what}, come to more than {} MiB; \
+                     shorten the query, or send fewer {what}",
+                    query.len(),
+                    MAX_QUERY_BYTES >> 20
+                )),
+            },
             _ => Err(invalid!(
                 "input {} must have one string, or one for each of the {rows} {what}",
                 quote(&spec.name)

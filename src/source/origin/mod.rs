@@ -18,7 +18,7 @@ use super::error::{Result, SourceError};
 use super::http::Http;
 use super::names;
 use crate::contract::ModelConfig;
-use crate::task::files::ONNX_FOLDER;
+use crate::task::files::{ONNX_FOLDER, is_named_as_first_module};
 
 pub trait Origin: Send + Sync {
     fn list(&self) -> BoxFuture<'_, Result<Listing>>;
@@ -58,8 +58,10 @@ impl Listing {
         Self { named_file, ..Self::default() }
     }
 
-    pub fn is_in_onnx_folder(&self) -> bool {
-        names::split(&self.folder).1 == ONNX_FOLDER
+    /// The name of the folder that the address points into, if a model there may be described from above it.
+    pub fn inner_folder(&self) -> Option<&str> {
+        Some(names::split(&self.folder).1)
+            .filter(|name| *name == ONNX_FOLDER || is_named_as_first_module(name))
     }
 
     /// Whether the listing tells if the file `name` exists. If not, only asking for the file does.

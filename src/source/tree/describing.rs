@@ -8,30 +8,38 @@ use crate::contract::FailureReason;
 use crate::source::disk::{self, blocking};
 use crate::source::error::Result;
 use crate::source::names;
-use crate::task::files::{Medium, ONNX_FOLDER, Place};
+use crate::task::files::{MODULES, Medium, ONNX_FOLDER, Place};
 
 impl Tree {
     /// Puts on disk all that [`Medium::find`] would find at the source, for the model `model`.
     pub(super) async fn fetch_describing_files(&mut self, model: &str, medium: Medium) -> Result<()> {
         let is_file = names::join(&self.root, model).is_file();
         let own = if is_file { names::split(model).0 } else { model };
-        let above = match names::split(own) {
-            _ if !is_file => None,
-            (above, ONNX_FOLDER) => Some(above),
-            (_, "") if self.listing.is_in_onnx_folder() => Some(names::ABOVE),
-            _ => None,
+        let (above, own_name) = match (own, self.listing.inner_folder()) {
+            ("", Some(inner)) => (names::ABOVE, inner),
+            _ => names::split(own),
         };
-        for (place, telling) in medium.places(above.is_some()) {
-            let folder = above.filter(|_| place == Place::Above).unwrap_or(own);
+        let (has_above, is_in_onnx_folder) = (!own_name.is_empty(), is_file && own_name == ONNX_FOLDER);
+        if medium == Medium::Text && has_above && self.fetch_present(above, &[MODULES]).await? {
+            let on_disk = names::join(&self.root, own);
+            if blocking(move || medium.is_transformer_folder(&on_disk)).await {
+                return self.fetch_description(above, medium).await;
+            }
+        }
+        for (place, telling) in medium.places(is_in_onnx_folder) {
+            let folder = if place == Place::Above { above } else { own };
             if self.fetch_present(folder, telling).await? {
-                self.fetch_present(folder, medium.names()).await?;
-                let on_disk = self.root.join(folder);
-                let modules = blocking(move || medium.module_names(&on_disk)).await;
-                self.fetch_present(folder, &modules).await?;
-                break;
+                return self.fetch_description(folder, medium).await;
             }
         }
         Ok(())
+    }
+
+    async fn fetch_description(&mut self, folder: &str, medium: Medium) -> Result<()> {
+        self.fetch_present(folder, medium.names()).await?;
+        let on_disk = self.root.join(folder);
+        let modules = blocking(move || medium.module_names(&on_disk)).await;
+        self.fetch_present(folder, &modules).await.map(drop)
     }
 
     /// Fetches those of `files` that `folder` has, and says whether it has any.

@@ -21,7 +21,7 @@ use super::progress::Progress;
 use super::retry::with_retries;
 use crate::convert::{self, ConvertError, Format, transformers};
 use crate::onnx;
-use crate::task::files::{Medium, ONNX_FOLDER};
+use crate::task::files::Medium;
 
 /// The folder of a workspace in which files are laid out.
 const TREE: &str = "tree";
@@ -57,7 +57,7 @@ impl Tree {
     ) -> Self {
         let tree = workspace.path.join(TREE);
         Self {
-            root: if listing.is_in_onnx_folder() { tree.join(ONNX_FOLDER) } else { tree },
+            root: names::join(&tree, listing.inner_folder().unwrap_or_default()),
             workspace: Arc::new(workspace),
             progress: progress.clone(),
             pin: pin.map(String::from),
@@ -152,11 +152,11 @@ impl Tree {
         };
         let (folder, file) = names::split(&name);
         if names::WEIGHTS.contains(&file) && self.fetch_present(folder, &[transformers::CONFIG]).await? {
-            return self.fetch_weights(folder).await;
+            return self.fetch_weights(folder, medium).await;
         }
         if !known.contains(&name) {
             if !known.contains(&names::child(&name, names::SAVED_MODEL)) {
-                return self.fetch_weights(&name).await;
+                return self.fetch_weights(&name, medium).await;
             }
             let is_read = |file: &str| {
                 file == names::SAVED_MODEL || ["variables", "assets"].contains(&names::split(file).0)

@@ -5,10 +5,19 @@ use crate::convert::transformers::{self, CONFIG, INDEX, WEIGHTS};
 use crate::source::disk::blocking;
 use crate::source::error::{Result, SourceError};
 use crate::source::names;
+use crate::task::files::{MODULES, Medium};
 
 impl Tree {
-    /// Returns `folder`, which is the model's name.
-    pub(super) async fn fetch_weights(&mut self, folder: &str) -> Result<String> {
+    /// Returns the model's name: `folder`, or the folder where its modules.json puts the transformer.
+    pub(super) async fn fetch_weights(&mut self, folder: &str, medium: Option<Medium>) -> Result<String> {
+        let mut folder = folder.to_owned();
+        if medium == Some(Medium::Text) && self.fetch_present(&folder, &[MODULES]).await? {
+            let on_disk = names::join(&self.root, &folder);
+            if let Some(inner) = blocking(move || Medium::Text.transformer_folder(&on_disk)).await {
+                folder = names::child(&folder, &names::contained(&inner)?);
+            }
+        }
+        let folder = folder.as_str();
         let (root, on_disk) = (self.root.clone(), names::join(&self.root, folder));
         let invalid = |error| SourceError::invalid(error).without(&root);
         self.fetch(vec![names::child(folder, CONFIG)]).await?;

@@ -1,13 +1,16 @@
 //! Turns a text, or a pair of texts, into the tokens that a model reads, cut as transformers cuts them.
 
 use std::ops::Range;
+use std::sync::OnceLock;
 
 use tokenizers::{
     Encoding, ModelWrapper, PostProcessor, PostProcessorWrapper, Tokenizer, TruncationDirection,
     TruncationParams, truncate_encodings,
 };
 
-use super::excerpt::{Excerpt, Kinds};
+use super::excerpt::{Excerpt, Kind, Kinds, words};
+use super::hidden::HiddenTokens;
+use super::long_word;
 use super::tokenizer::Loaded;
 use crate::engine::Run;
 use crate::model::{RunError, Side};
@@ -17,9 +20,11 @@ use crate::panics;
 const BYTES_PER_TOKEN: usize = 7;
 /// How a word is divided at its start can depend on its end. So a word is read whole, up to this many bytes.
 const LONGEST_WORD: usize = 16 << 10;
+/// A longer word is read further only if its division does depend on its end. Beyond this, it is refused.
+const LONGEST_UNSETTLED_WORD: usize = 256 << 10;
 /// How many tokens are read beyond those that are kept, since the excerpt's edge can change the last ones.
 const LEAST_MARGIN: usize = 128;
-/// Two texts that both have more tokens than this are compared by their bytes.
+/// A pair is refused if it matters which text is longer, and both have this many tokens.
 const MOST_COUNTED: usize = 16 << 10;
 /// How many bytes of memory the tokenizer takes for each byte of text, at worst.
 const MEMORY_TO_TOKENIZE: usize = 400;
@@ -34,6 +39,8 @@ pub(super) struct Encoder {
     side: Side,
     margin: usize,
     kinds: Kinds,
+    hidden: OnceLock<HiddenTokens>,
+    longest_token: OnceLock<usize>,
 }
 
 /// A text's tokens, without special ones. Those of a long text stop one past the model's limit.
@@ -66,7 +73,17 @@ impl Encoder {
             _ => 0,
         };
         let margin = margin.clamp(LEAST_MARGIN, LONGEST_WORD);
-        Self { tokenizer, template, gives_type_ids, max_tokens, side, margin, kinds: Kinds::default() }
+        Self {
+            tokenizer,
+            template,
+            gives_type_ids,
+            max_tokens,
+            side,
+            margin,
+            kinds: Kinds::default(),
+            hidden: OnceLock::new(),
+            longest_token: OnceLock::new(),
+        }
     }
 
     pub fn tokenizer(&self) -> &Tokenizer {
@@ -96,16 +113,51 @@ impl Encoder {
             let _memory =
                 (bytes > LONGEST_WORD).then(|| run.reserve(|| bytes * MEMORY_TO_TOKENIZE)).transpose()?;
             let mut encoding = guarded(|| self.tokenizer.encode(&*excerpt.text, false))?;
-            let is_settled = encoding.len() >= count + self.margin
-                && (size >= LONGEST_WORD || !ends_in_the_edge_word(&encoding, count, side));
-            if excerpt.is_complete || is_settled {
+            let has_enough = encoding.len() >= count + self.margin;
+            let is_word_settled = || guarded(|| self.is_word_settled(&excerpt, encoding.len() - count, side));
+            if excerpt.is_complete
+                || (has_enough && !ends_in_the_edge_word(&encoding, count, side))
+                || (has_enough && size >= LONGEST_WORD && is_word_settled()?)
+            {
                 truncate(&mut encoding, count, side);
                 return Ok(Tokens { text, excerpt, encoding, side, limit: usize::MAX, is_truncated: false });
             }
+            if has_enough && size >= LONGEST_UNSETTLED_WORD {
+                return Err(RunError::Input(format!(
+                    "a text has a word of more than {} KiB whose tokens depend on its whole length, as when \
+                     one letter is repeated; shorten the word",
+                    LONGEST_UNSETTLED_WORD >> 10
+                )));
+            }
             size = if size < LONGEST_WORD { LONGEST_WORD } else { size.saturating_mul(4) };
-            let kind_of = |character| self.kinds.of(&self.tokenizer, character);
-            excerpt = guarded(|| Ok(Excerpt::with_short_runs(text, size, side, self.margin, kind_of)))?;
+            excerpt = guarded(|| Ok(self.excerpt(text, size, side)))?;
         }
+    }
+
+    /// Shortens long runs, but keeps each added token in them, with a margin around it.
+    fn excerpt<'a>(&self, text: &'a str, size: usize, side: Side) -> Excerpt<'a> {
+        let hidden = self.hidden.get_or_init(|| HiddenTokens::of(&self.tokenizer, &self.kinds));
+        let search = hidden.search(&self.tokenizer);
+        let kind_of = |position: usize, character| match self.kinds.of(&self.tokenizer, character) {
+            Kind::Ignored if hidden.has_ignored => Kind::Other,
+            Kind::Space | Kind::Unknown if search.starts(&text[position..]) => Kind::Other,
+            kind => kind,
+        };
+        let excerpt = Excerpt::with_short_runs(text, size, side, self.margin + hidden.longest(), kind_of);
+        // The two ends of a run may spell a token once they are joined.
+        let has_new_token = excerpt.text.char_indices().any(|(position, _)| {
+            search.starts(&excerpt.text[position..])
+                && !search.starts(&text[excerpt.locate(position, position).start..])
+        });
+        if has_new_token { Excerpt::unbroken(text, size, side) } else { excerpt }
+    }
+
+    /// Whether the word at which the excerpt was cut gives the right tokens, apart from the `spare` ones.
+    fn is_word_settled(&self, excerpt: &Excerpt<'_>, spare: usize, side: Side) -> tokenizers::Result<bool> {
+        let words = words(&self.tokenizer, &excerpt.text)?;
+        let word = if side == Side::Left { words.first() } else { words.last() };
+        let longest = *self.longest_token.get_or_init(|| long_word::longest_token(&self.tokenizer));
+        long_word::is_settled(&self.tokenizer, word.map_or("", String::as_str), spare, side, longest)
     }
 
     /// Cuts the tokens to fit, taking from the longer text first, and adds the special ones.
@@ -182,7 +234,11 @@ impl Encoder {
                 return Ok(in_first > in_second);
             }
         }
-        Ok(first.text.len() > second.text.len())
+        Err(RunError::Input(format!(
+            "a query and its text both have {MOST_COUNTED} tokens or more, of which the model reads {}; \
+             shorten the query",
+            self.max_tokens
+        )))
     }
 }
 

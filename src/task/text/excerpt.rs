@@ -37,13 +37,14 @@ impl<'a> Excerpt<'a> {
         Self { is_complete: size >= text.len(), pieces: vec![(0, range.start)], text: text[range].into() }
     }
 
-    /// About `size` bytes, in which each long run keeps only `margin` characters at each end.
+    /// About `size` bytes, in which each long run keeps only `margin` characters at each end. `kind_of` is
+    /// given each character with its position.
     pub fn with_short_runs(
         text: &str,
         size: usize,
         side: Side,
         margin: usize,
-        kind_of: impl Fn(char) -> Kind,
+        kind_of: impl Fn(usize, char) -> Kind,
     ) -> Self {
         let (mut kept, is_complete) = match side {
             Side::Right => shorten_runs(text.char_indices(), size, margin, kind_of),
@@ -84,13 +85,13 @@ fn shorten_runs(
     characters: impl Iterator<Item = (usize, char)>,
     size: usize,
     margin: usize,
-    kind_of: impl Fn(char) -> Kind,
+    kind_of: impl Fn(usize, char) -> Kind,
 ) -> (Vec<(usize, char)>, bool) {
     let (mut kept, mut kept_bytes) = (Vec::new(), 0);
     let (mut run_kind, mut run_length, mut ignored) = (Kind::Other, 0, 0);
     let mut run_end = VecDeque::with_capacity(margin);
     for (position, character) in characters {
-        let kind = kind_of(character);
+        let kind = kind_of(position, character);
         if kind == Kind::Other || (kind != run_kind && kind != Kind::Ignored) {
             kept_bytes += run_end.iter().map(|&(_, character)| char::len_utf8(character)).sum::<usize>();
             kept.extend(run_end.drain(..));
@@ -133,27 +134,10 @@ pub(super) enum Kind {
 pub(super) struct Kinds {
     /// The kind of each code point, or 0 where it is not known yet.
     known: OnceLock<Box<[AtomicU8]>>,
-    /// The kinds whose runs could hide one of the tokenizer's added tokens, and so are kept whole.
-    protected: OnceLock<Vec<Kind>>,
 }
 
 impl Kinds {
     pub fn of(&self, tokenizer: &Tokenizer, character: char) -> Kind {
-        let protected = self.protected.get_or_init(|| {
-            let tokens = tokenizer.get_added_vocabulary().get_vocab().keys();
-            let kinds =
-                tokens.map(|token| token.chars().map(|c| self.look_up(tokenizer, c)).collect::<Vec<_>>());
-            let mut kinds: Vec<_> = kinds.filter(|kinds| !kinds.contains(&Kind::Other)).flatten().collect();
-            kinds.sort_unstable_by_key(|&kind| kind as u8);
-            kinds.dedup();
-            kinds
-        });
-        Some(self.look_up(tokenizer, character))
-            .filter(|kind| !protected.contains(kind))
-            .unwrap_or(Kind::Other)
-    }
-
-    fn look_up(&self, tokenizer: &Tokenizer, character: char) -> Kind {
         let known = self.known.get_or_init(|| (0..=char::MAX as u32).map(|_| AtomicU8::new(0)).collect());
         let entry = &known[character as usize];
         match entry.load(Ordering::Relaxed) {
@@ -190,7 +174,7 @@ fn probe(tokenizer: &Tokenizer, character: char) -> tokenizers::Result<Kind> {
 }
 
 /// The words into which the tokenizer divides a text, before it looks in its vocabulary.
-fn words(tokenizer: &Tokenizer, text: &str) -> tokenizers::Result<Vec<String>> {
+pub(super) fn words(tokenizer: &Tokenizer, text: &str) -> tokenizers::Result<Vec<String>> {
     let mut divided =
         tokenizer.get_added_vocabulary().extract_and_normalize(tokenizer.get_normalizer(), text);
     if let Some(pre_tokenizer) = tokenizer.get_pre_tokenizer() {

@@ -7,8 +7,8 @@ use serde_json::Value;
 
 use super::TextError;
 use super::files::{Document, Folder, class_name};
-
-pub(super) const MODULES: &str = "modules.json";
+pub(super) use crate::task::files::MODULES;
+use crate::task::files::{MAX_MODULES, subfolder};
 
 /// Early releases of sentence-transformers named this file after the architecture.
 const TRANSFORMER_CONFIGS: [&str; 7] =
@@ -106,12 +106,19 @@ fn read_modules(root: &Folder) -> Result<Option<Vec<Module>>, TextError> {
     }
     let entries =
         Vec::<Entry>::deserialize(&document.json).map_err(|why| TextError::unreadable(MODULES, why))?;
+    // The digest covers the files of only this many modules, and only those in a folder of their own.
+    if entries.len() > MAX_MODULES {
+        return Err(TextError::unsupported(MODULES, format!("more than {MAX_MODULES} modules")));
+    }
     let module = |Entry { path, r#type }| {
         let kind = module_kind(&r#type)
             .ok_or_else(|| TextError::unsupported(MODULES, format!("the module {type}")))?;
         let folder = root.subfolder(&path).ok_or_else(|| {
             TextError::unreadable(MODULES, format!("the path {path:?} is outside the model's folder"))
         })?;
+        if matches!(kind, ModuleKind::Dense | ModuleKind::LayerNorm) && subfolder(&path).is_none() {
+            return Err(TextError::unsupported(MODULES, format!("a {kind:?} module without its own folder")));
+        }
         Ok(Module { kind, folder })
     };
     entries.into_iter().map(module).collect::<Result<_, _>>().map(Some)

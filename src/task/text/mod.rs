@@ -12,9 +12,11 @@ mod excerpt;
 mod files;
 mod graph;
 mod head;
+mod hidden;
 mod layers;
 mod layout;
 mod length;
+mod long_word;
 mod prompts;
 mod scores;
 mod task;
@@ -25,7 +27,7 @@ pub use error::TextError;
 use self::encoder::Encoder;
 use self::graph::{Feeder, failed_on_example};
 use self::head::Head;
-use self::layout::Layout;
+use self::layout::{Layout, MODULES};
 use self::prompts::Prompts;
 use self::task::{EXAMPLE, TextTask};
 use self::tokenizer::Loaded;
@@ -47,15 +49,17 @@ pub(super) fn open(wanted: Wanted<'_>, options: &model::Options) -> Result<Model
     let mut settings = Settings::default();
     let tokenizer = tokenizer::load(&layout, wanted.text.lowercase, &mut settings)?;
 
-    // The first releases of sentence-transformers kept the transformer in a folder of its own.
-    let path = if wanted.model == folder { layout.folder.path() } else { wanted.model.to_owned() };
     let mut options = model::Options { skip_padding: true, ..options.clone() };
-    let is_built = convert::recognise(&path).map_err(LoadError::from)? == Format::Transformers;
+    let is_built = convert::recognise(wanted.model).map_err(LoadError::from)? == Format::Transformers;
     if is_built {
+        // Only `wanted.model` is covered by the digest, so no other weights may be loaded in its place.
+        if wanted.model != layout.folder.path() {
+            return Err(TextError::unsupported(MODULES, "a transformer more than one folder down").into());
+        }
         let output = if Head::pools(wanted.name, &layout) { HIDDEN_STATE } else { LOGITS };
         options.outputs = vec![output.to_owned()];
     }
-    let model = Model::open(&path, &options)?;
+    let model = Model::open(wanted.model, &options)?;
     let padding = if is_built { Padding::Skip } else { Padding::Compute };
     let task = assemble(wanted, &layout, tokenizer, model.network(), padding, settings)?;
     Ok(model.with_task(Box::new(task)))

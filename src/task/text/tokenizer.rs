@@ -11,10 +11,7 @@ use tokenizers::pre_tokenizers::sequence::Sequence as PreTokenizers;
 use tokenizers::pre_tokenizers::whitespace::WhitespaceSplit;
 use tokenizers::processors::bert::BertProcessing;
 use tokenizers::processors::roberta::RobertaProcessing;
-use tokenizers::{
-    AddedToken, ModelWrapper, NormalizerWrapper, PostProcessorWrapper, PreTokenizerWrapper, Tokenizer,
-    decoders,
-};
+use tokenizers::{AddedToken, ModelWrapper, NormalizerWrapper, PreTokenizerWrapper, Tokenizer, decoders};
 
 use super::TextError;
 use super::files::Document;
@@ -62,6 +59,8 @@ impl Class {
             "RobertaTokenizer" | "roberta" => Self::Roberta,
             "XLMRobertaTokenizer" | "xlm-roberta" => Self::XlmRoberta,
             "PreTrainedTokenizer" | "TokenizersBackend" => Self::Generic,
+            // A vocab.txt that comes with no class or architecture is taken as BERT's.
+            "" if !layout.folder.path().join(TOKENIZER).exists() => Self::Bert,
             _ => Self::Other,
         }
     }
@@ -89,15 +88,15 @@ pub(super) fn load(
     settings.note("tokenizer", model_name(tokenizer.get_model()), &file);
 
     let mut steps = normalizer_steps(&tokenizer);
-    adjust_to_class(&mut tokenizer, &mut steps, class, &layout.tokenizer)?;
-    let is_adjusted = matches!(class, Class::Bert | Class::Mpnet) && layout.tokenizer.exists();
-    set_lowercase(
-        &mut steps,
-        layout,
-        lowercase,
-        if is_adjusted { &layout.tokenizer.name } else { &file },
-        settings,
-    )?;
+    adjust_to_class(&mut tokenizer, &mut steps, &special, &file)?;
+    let origin = if !is_word_piece_class(&tokenizer, class) {
+        file.as_str()
+    } else if layout.tokenizer.value::<bool>("do_lower_case")?.is_some() {
+        layout.tokenizer.name.as_str()
+    } else {
+        "transformers' default"
+    };
+    set_lowercase(&mut steps, layout, lowercase, origin, settings)?;
     let normalizer: Option<NormalizerWrapper> =
         if steps.len() > 1 { Some(normalizers::Sequence::new(steps).into()) } else { steps.pop() };
     tokenizer.with_normalizer(normalizer).map_err(|why| TextError::unreadable(&file, why))?;
@@ -142,30 +141,34 @@ fn normalizer_steps(tokenizer: &Tokenizer) -> Vec<NormalizerWrapper> {
     }
 }
 
-/// transformers takes only the vocabulary of these classes from tokenizer.json. The rest comes from the class
-/// and tokenizer_config.json.
+fn is_word_piece_class(tokenizer: &Tokenizer, class: Class) -> bool {
+    matches!(class, Class::Bert | Class::Mpnet) && matches!(tokenizer.get_model(), ModelWrapper::WordPiece(_))
+}
+
+/// transformers takes only the vocabulary of these classes from `file`. The rest comes from the class and
+/// tokenizer_config.json.
 fn adjust_to_class(
     tokenizer: &mut Tokenizer,
     steps: &mut Vec<NormalizerWrapper>,
-    class: Class,
-    config: &Document,
+    special: &SpecialTokens<'_>,
+    file: &str,
 ) -> Result<(), TextError> {
+    let (class, config) = (special.class, &special.layout.tokenizer);
     let add_prefix_space = config.value::<bool>("add_prefix_space")?;
-    match (class, steps.as_mut_slice(), tokenizer.get_pre_tokenizer().cloned()) {
-        (Class::Bert | Class::Mpnet, [NormalizerWrapper::BertNormalizer(bert)], _) => {
-            bert.lowercase = config.value("do_lower_case")?.unwrap_or(bert.lowercase);
-            bert.strip_accents = config.value("strip_accents")?.or(bert.strip_accents);
-            bert.handle_chinese_chars =
-                config.value("tokenize_chinese_chars")?.unwrap_or(bert.handle_chinese_chars);
-        }
-        (Class::Roberta, _, Some(PreTokenizerWrapper::ByteLevel(bytes))) => {
-            let add_prefix_space = add_prefix_space.unwrap_or(bytes.add_prefix_space);
+    let ends = |tokenizer: &Tokenizer| {
+        let required = |role| special.required(role, file, |token| tokenizer.token_to_id(token));
+        Ok::<_, TextError>((required("cls_token")?, required("sep_token")?))
+    };
+    match (class, tokenizer.get_pre_tokenizer().cloned()) {
+        _ if is_word_piece_class(tokenizer, class) => adjust_word_piece(tokenizer, steps, special, file)?,
+        (Class::Roberta, Some(PreTokenizerWrapper::ByteLevel(bytes))) => {
+            let add_prefix_space = add_prefix_space.unwrap_or(false);
+            let (first, separator) = ends(tokenizer)?;
+            let template = RobertaProcessing::new(separator, first)
+                .add_prefix_space(add_prefix_space)
+                .trim_offsets(config.value("trim_offsets")?.unwrap_or(true));
             tokenizer.with_pre_tokenizer(Some(bytes.add_prefix_space(add_prefix_space)));
-            if let Some(PostProcessorWrapper::Roberta(template)) = tokenizer.get_post_processor().cloned() {
-                let trim_offsets = config.value("trim_offsets")?.unwrap_or(template.trim_offsets);
-                let template = template.add_prefix_space(add_prefix_space).trim_offsets(trim_offsets);
-                tokenizer.with_post_processor(Some(template));
-            }
+            tokenizer.with_post_processor(Some(template));
         }
         (Class::XlmRoberta, ..) => {
             steps.retain(|step| matches!(step, NormalizerWrapper::Precompiled(_)));
@@ -174,8 +177,43 @@ fn adjust_to_class(
             let spaces = Metaspace::new('▁', scheme, true);
             let words = PreTokenizers::new(vec![WhitespaceSplit.into(), spaces.clone().into()]);
             tokenizer.with_pre_tokenizer(Some(words)).with_decoder(Some(spaces));
+            if tokenizer.get_post_processor().is_none() {
+                let (first, separator) = ends(tokenizer)?;
+                tokenizer
+                    .with_post_processor(Some(RobertaProcessing::new(separator, first).trim_offsets(false)));
+            }
         }
         _ => {}
+    }
+    Ok(())
+}
+
+fn adjust_word_piece(
+    tokenizer: &mut Tokenizer,
+    steps: &mut Vec<NormalizerWrapper>,
+    special: &SpecialTokens<'_>,
+    file: &str,
+) -> Result<(), TextError> {
+    let config = &special.layout.tokenizer;
+    let normalizer = BertNormalizer::new(
+        true,
+        config.value("tokenize_chinese_chars")?.unwrap_or(true),
+        config.value("strip_accents")?,
+        config.value("do_lower_case")?.unwrap_or(true),
+    );
+    *steps = vec![normalizer.into()];
+    if let ModelWrapper::WordPiece(mut model) = tokenizer.get_model().clone() {
+        model.max_input_chars_per_word = WordPiece::default().max_input_chars_per_word;
+        tokenizer.with_model(model);
+    }
+    tokenizer.with_pre_tokenizer(Some(BertPreTokenizer));
+    tokenizer.with_decoder(Some(decoders::wordpiece::WordPiece::default()));
+    let required = |role| special.required(role, file, |token| tokenizer.token_to_id(token));
+    let (first, separator) = (required("cls_token")?, required("sep_token")?);
+    if special.class == Class::Mpnet {
+        tokenizer.with_post_processor(Some(RobertaProcessing::new(separator, first).add_prefix_space(false)));
+    } else {
+        tokenizer.with_post_processor(Some(BertProcessing::new(separator, first)));
     }
     Ok(())
 }
@@ -212,32 +250,19 @@ fn set_lowercase(
 
 fn from_vocabulary(layout: &Layout, special: &SpecialTokens<'_>) -> Result<Tokenizer, TextError> {
     let lines = layout.folder.read(VOCABULARY)?.ok_or(TextError::NoTokenizer)?;
-    let is_unnamed = layout.tokenizer.json["tokenizer_class"].is_null() && layout.model_type().is_empty();
-    if !matches!(special.class, Class::Bert | Class::Mpnet) && !is_unnamed {
+    if !matches!(special.class, Class::Bert | Class::Mpnet) {
         return Err(TextError::NoTokenizer);
     }
     let file = layout.folder.name(VOCABULARY);
     let unreadable = |why: tokenizers::Error| TextError::unreadable(&file, why);
     let vocabulary = WordPiece::read_bytes(&lines).map_err(unreadable)?;
-    let required = |role| {
-        let token = special.get(role)?.content;
-        let id = vocabulary.get(&token).copied();
-        let id = id.ok_or_else(|| TextError::unreadable(&file, format!("it lacks the token {token}")))?;
-        Ok::<_, TextError>((token, id))
-    };
-    let (unknown, first, separator) =
-        (required("unk_token")?.0, required("cls_token")?, required("sep_token")?);
+    let required = |role| special.required(role, &file, |token| vocabulary.get(token).copied());
+    let (unknown, _) = required("unk_token")?;
+    // If these were missing, they would be added below, with ids that the model does not know.
+    required("cls_token").and(required("sep_token"))?;
 
     let model = WordPiece::builder().vocab(vocabulary).unk_token(unknown).build().map_err(unreadable)?;
     let mut tokenizer = Tokenizer::new(model);
-    tokenizer.with_normalizer(Some(BertNormalizer::default())).map_err(unreadable)?;
-    tokenizer.with_pre_tokenizer(Some(BertPreTokenizer));
-    tokenizer.with_decoder(Some(decoders::wordpiece::WordPiece::default()));
-    if special.class == Class::Mpnet {
-        tokenizer.with_post_processor(Some(RobertaProcessing::new(separator, first).add_prefix_space(false)));
-    } else {
-        tokenizer.with_post_processor(Some(BertProcessing::new(separator, first)));
-    }
     tokenizer.add_tokens(special.with_added_tokens()?).map_err(unreadable)?;
     Ok(tokenizer)
 }
@@ -300,6 +325,19 @@ impl SpecialTokens<'_> {
             });
         let written = self.layout.tokenizer.value(role)?.or(self.map.value(role)?);
         Ok(written.unwrap_or_else(|| Written::Plain(usual.unwrap_or_default().to_owned())).into())
+    }
+
+    /// A role's token and its id, which the vocabulary in `file` must have.
+    fn required(
+        &self,
+        role: &str,
+        file: &str,
+        id_of: impl Fn(&str) -> Option<u32>,
+    ) -> Result<(String, u32), TextError> {
+        let token = self.get(role)?.content;
+        let id = id_of(&token)
+            .ok_or_else(|| TextError::unreadable(file, format!("it lacks the token {token}")))?;
+        Ok((token, id))
     }
 
     /// Every token that is matched whole. Those with a stated id come first and in order, since a token
