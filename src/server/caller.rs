@@ -17,6 +17,8 @@ use tokio::task::AbortHandle;
 const LEAST_BYTES_PER_SECOND: f64 = 65_536.0;
 /// Shorter reads and writes are not counted, so that small requests do not pay for reading the clock.
 const LEAST_COUNTED_BYTES: usize = 512;
+/// Pieces this short are joined and sent as one, since the copy costs less than the kernel's path for `writev`.
+const MOST_JOINED_BYTES: usize = 1024;
 
 /// Tracks a transfer against the least rate. Bytes make up for lost time but earn none in advance, so
 /// neither a trickle nor a fast start hides a stall.
@@ -181,6 +183,14 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for Metered<S> {
         context: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
+        if slices.iter().map(|slice| slice.len()).sum::<usize>() <= MOST_JOINED_BYTES {
+            let (mut joined, mut length) = ([0; MOST_JOINED_BYTES], 0);
+            for slice in slices {
+                joined[length..][..slice.len()].copy_from_slice(slice);
+                length += slice.len();
+            }
+            return self.poll_write(context, &joined[..length]);
+        }
         let written = ready!(Pin::new(&mut self.socket).poll_write_vectored(context, slices))?;
         self.caller.moved(0, written);
         Poll::Ready(Ok(written))

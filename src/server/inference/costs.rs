@@ -12,9 +12,10 @@ const BATCHABLE_REQUEST: Duration = Duration::from_millis(2);
 const MAX_BATCH: usize = 16;
 /// The first runs of a shape also pay for planning and allocation.
 pub const SAMPLES_TO_TRUST: u32 = 3;
-/// How often a batch size that did not pay is passed over before it is tried again. Its first runs were on a
-/// worker, whose metering costs more than a small model's whole run, and any run may have been interrupted.
-const PASSES_BEFORE_RETRY: u32 = 256;
+/// A batch size that did not pay is tried again, at first soon and in the end once in this many chances.
+/// Its first runs were on a worker, whose metering costs more than a small model's whole run, and any run
+/// may have been interrupted.
+const CHANCES_PER_RETRY: u32 = 256;
 const MAX_ENTRIES: usize = 1024;
 
 /// A hash of the shapes of a request's inputs.
@@ -26,7 +27,8 @@ pub struct Costs(HashMap<(Shapes, usize), Cost>);
 struct Cost {
     time: Duration,
     samples: u32,
-    passed_over: u32,
+    /// How often this batch size could have been used since it last paid.
+    chances: u32,
 }
 
 impl Costs {
@@ -36,7 +38,7 @@ impl Costs {
         if self.0.len() >= MAX_ENTRIES {
             self.0.clear();
         }
-        let cost = self.0.entry((shapes, count)).or_insert(Cost { time, samples: 0, passed_over: 0 });
+        let cost = self.0.entry((shapes, count)).or_insert(Cost { time, samples: 0, chances: 0 });
         cost.time = time.min(cost.time + cost.time / 8);
         cost.samples = cost.samples.saturating_add(1);
     }
@@ -58,10 +60,16 @@ impl Costs {
         let Some(single) = single else { return 1 };
         match self.0.get_mut(&(shapes, count)) {
             Some(batch) if batch.samples >= SAMPLES_TO_TRUST && batch.time >= single * count as u32 => {
-                batch.passed_over = (batch.passed_over + 1) % PASSES_BEFORE_RETRY;
-                if batch.passed_over == 0 { count } else { 1 }
+                batch.chances = batch.chances.wrapping_add(1);
+                let is_retry = batch.chances > 1
+                    && (batch.chances.is_power_of_two() || batch.chances.is_multiple_of(CHANCES_PER_RETRY));
+                if is_retry { count } else { 1 }
             }
-            _ => count,
+            Some(batch) => {
+                batch.chances = 0;
+                count
+            }
+            None => count,
         }
     }
 }
@@ -109,7 +117,7 @@ mod tests {
     fn a_batch_whose_first_runs_were_slow_gets_another_chance() {
         let mut costs = measured(&[(1, 10), (4, 90)]);
         let tries = (0..1024).filter(|_| costs.batch_size(7, 4) == 4).count();
-        assert!((1..=8).contains(&tries), "{tries}");
+        assert!((8..=16).contains(&tries), "{tries}");
         costs.record(7, 4, Duration::from_micros(15));
         assert_eq!(costs.batch_size(7, 4), 4);
     }
