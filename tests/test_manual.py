@@ -17,7 +17,7 @@ from convert.wire import BYTES, VARINT, Field, encode
 from server import toys
 from source.samples import write
 from source.web import Web
-from support import graphs, pictures
+from support import graphs, pictures, texts
 from support.programs import program
 from support.serving import Server
 
@@ -123,6 +123,19 @@ def test_the_examples_are_found():
     assert shown >= {"serve", "infer", "inspect", "check", "convert", "status", "completions"}
 
 
+def what_answers(request: list[str]) -> tuple[list, str]:
+    """The arguments of a server that can answer `modelet infer`, and a pattern in what is then printed."""
+    if "--draw" in request:
+        Path("part.jpg").write_bytes(pictures.encoded("red", (64, 48), "JPEG"))
+        return [pictures.detector(Path("detector")), "--name=detector", "--task=object-detection"], "red"
+    if "--query" in request:
+        model = texts.write_model(Path("ranker"), "text-ranking")
+        return [model, "--name=ranker", "--task=text-ranking"], "One answer"
+    if "--text" in request:
+        return [texts.write_model(Path("embedder")), "--task=text-embedding"], r"0\.\d+"
+    return ["pair.onnx" if "pair" in request else "defects.onnx"], "FP32"
+
+
 @pytest.mark.parametrize("line", list(filter(stays_here, EXAMPLES)))
 def test_an_example_runs(bash, stand_ins, line):
     subcommand, *rest = arguments(line)
@@ -130,9 +143,10 @@ def test_an_example_runs(bash, stand_ins, line):
         with Server(*rest) as server:
             server.serving()
     elif subcommand == "infer":
-        assert rest[0] == DEFAULT_ADDRESS
-        with Server("pair.onnx" if "pair" in rest else "defects.onnx") as server:
-            assert "FP32" in bash(line.replace(DEFAULT_ADDRESS, server.serving().address))
+        assert rest[0].startswith(DEFAULT_ADDRESS)
+        model, printed = what_answers(rest)
+        with Server(*model) as server:
+            assert re.search(printed, bash(line.replace(DEFAULT_ADDRESS, server.serving().address)))
     else:
         bash(line)
 
