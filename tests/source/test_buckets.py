@@ -131,7 +131,8 @@ def test_files_and_folders(bucket, user):
     for place in "split", "split/", "split/model.onnx", "packed", "packed/m.tar":
         assert user.digest(f"{root}/{place}") == sha256(SPLIT), place
     assert user.digest(f"{root}/saved", loads=False) == sha256(SAVED_MODEL)
-    assert "4 models: a model+1.onnx, saved/1, split-2/m.onnx, split/model.onnx" in user.refusal(root)
+    listed = "5 models: a model+1.onnx, described/onnx/model.onnx, saved/1, split-2/m.onnx, split/model.onnx"
+    assert listed in user.refusal(root)
     assert "no such object or folder" in user.refusal(f"{root}/spl")
 
 
