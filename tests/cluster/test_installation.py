@@ -44,16 +44,12 @@ def nodes_that_tried(namespace, tag):
     return {event["source"]["host"] for event in events if "host" in event["source"]}
 
 
-def model_that_tract_answers_otherwise(store):
-    """An adder with a second output, |x| * 0, which for infinity is NaN on ONNX Runtime and 0 on tract."""
-    nodes = [
-        helper.make_node("Add", ["x", "one"], ["y"]),
-        helper.make_node("Abs", ["x"], ["size"]),
-        helper.make_node("Mul", ["size", "nought"], ["z"]),
-    ]
-    x, y, z = (floats(name, "batch") for name in "xyz")
-    model = build(nodes, [x], [y, z], {"one": np.float32(1), "nought": np.float32(0)})
-    np.savez(check := io.BytesIO(), **{"in/x": np.float32([1, np.inf]), "out/z": np.float32([0, np.nan])})
+def model_whose_check_tract_fails(store):
+    """An adder with a second output, the largest x. tract rejects the check, which holds only infinities."""
+    nodes = [helper.make_node("Add", ["x", "one"], ["y"]), helper.make_node("ReduceMax", ["x"], ["z"])]
+    x, y = (floats(name, "batch") for name in "xy")
+    model = build(nodes, [x], [y, floats("z", 1)], {"one": np.float32(1)})
+    np.savez(check := io.BytesIO(), **{"in/x": np.float32([-np.inf] * 2), "out/z": np.float32([-np.inf])})
     uri = store.put("m.onnx", model.SerializeToString())
     return {"name": "m", "uri": uri, "check": {"uri": store.put("check.npz", check.getvalue())}}
 
@@ -61,7 +57,7 @@ def model_that_tract_answers_otherwise(store):
 def test_upgrades_drop_no_request_and_a_bad_image_stops_at_one_node(
     cluster, namespace, static_namespace, host_port, store
 ):
-    model = model_that_tract_answers_otherwise(store)
+    model = model_whose_check_tract_fails(store)
     server = namespace.model_server(models=[model], replicas=2)
     static = static_namespace.model_server(
         models=[model], replicas=1, mode="StaticPod", hostPort=host_port, access={"anonymous": True}
