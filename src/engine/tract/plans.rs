@@ -15,7 +15,7 @@ const CACHE_BYTES: usize = 64 << 20;
 const FEWEST_PLANS: usize = 2;
 const MOST_PLANS: usize = 32;
 
-type Plan = Arc<TypedSimplePlan>;
+type Plan = Arc<steps::Runnable>;
 type Shapes = Vec<Vec<usize>>;
 
 pub(super) enum Plans {
@@ -137,7 +137,7 @@ fn plan(mut model: InferenceModel, shapes: impl Iterator<Item = TVec<TDim>>) -> 
         let fact = model.input_fact(index)?.clone().with_shape(shape);
         model.set_input_fact(index, fact)?;
     }
-    contain(|| model.into_optimized()?.into_runnable(), TractError::msg)
+    contain(|| model.into_optimized()?.into_runnable(), TractError::msg).map(steps::Runnable::new)
 }
 
 fn row_by_row(plan: &Plan, inputs: &[TValue], rows: usize, run: &Run) -> TractResult<TVec<TValue>> {

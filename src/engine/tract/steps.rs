@@ -1,16 +1,40 @@
 //! Runs a plan one operator at a time, so that it can be stopped and its memory metered.
 
+use parking_lot::Mutex;
 use tract_onnx::tract_core::ops::array::Range;
 use tract_onnx::tract_core::plan::eval;
 use tract_onnx::tract_hir::internal::*;
 
 use crate::engine::Run;
 
-pub(super) fn run(plan: &Arc<TypedSimplePlan>, inputs: TVec<TValue>, run: &Run) -> TractResult<TVec<TValue>> {
-    if run.signal().is_none() {
-        return plan.run(inputs);
+pub(super) struct Runnable {
+    plan: Arc<TypedSimplePlan>,
+    /// Kept from the last quick run, since making a state costs such a run about a tenth of its time.
+    idle_state: Mutex<Option<Box<TypedSimpleState>>>,
+}
+
+impl Runnable {
+    pub(super) fn new(plan: Arc<TypedSimplePlan>) -> Arc<Self> {
+        Arc::new(Self { plan, idle_state: Mutex::default() })
     }
-    plan.spawn()?.run_plan_with_eval(inputs, |context, state, node, inputs| {
+
+    fn run_quickly(&self, inputs: TVec<TValue>) -> TractResult<TVec<TValue>> {
+        let idle = self.idle_state.lock().take();
+        let mut state = idle.map_or_else(|| self.plan.spawn().map(Box::new), Ok)?;
+        let outputs = state.run(inputs)?;
+        // An operator with a state of its own, such as a recurrent layer, would carry it into the next request.
+        if state.op_states.iter().all(Option::is_none) {
+            *self.idle_state.lock() = Some(state);
+        }
+        Ok(outputs)
+    }
+}
+
+pub(super) fn run(runnable: &Runnable, inputs: TVec<TValue>, run: &Run) -> TractResult<TVec<TValue>> {
+    if run.signal().is_none() {
+        return runnable.run_quickly(inputs);
+    }
+    runnable.plan.spawn()?.run_plan_with_eval(inputs, |context, state, node, inputs| {
         run.check_stop()?;
         let _outputs = run.reserve(|| output_bytes(node, &inputs, context.symbols))?;
         eval(context, state, node, inputs)
