@@ -438,6 +438,42 @@ spec:
                 x-kubernetes-list-map-keys:
                 - name
                 x-kubernetes-list-type: map
+              nodeExpressions:
+                description: Expressions that a node's labels must all match, as well as nodeSelector.
+                items:
+                  properties:
+                    key:
+                      description: The key of a node's label.
+                      maxLength: 317
+                      pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                      type: string
+                    operator:
+                      enum:
+                      - In
+                      - NotIn
+                      - Exists
+                      - DoesNotExist
+                      - Gt
+                      - Lt
+                      type: string
+                    values:
+                      items:
+                        maxLength: 63
+                        pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                        type: string
+                      maxItems: 256
+                      type: array
+                  required:
+                  - key
+                  - operator
+                  type: object
+                  x-kubernetes-validations:
+                  - message: Exists and DoesNotExist take no values, and the other operators need some
+                    rule: (self.operator in ['Exists', 'DoesNotExist']) != (has(self.values) && size(self.values) > 0)
+                  - message: Gt and Lt take one whole number, in quotes
+                    rule: '!(self.operator in [''Gt'', ''Lt'']) || (has(self.values) && size(self.values) == 1 && self.values[0].matches(''^[0-9]{1,18}$''))'
+                maxItems: 32
+                type: array
               nodeProblems:
                 description: When a node counts as bad.
                 properties:
@@ -490,6 +526,42 @@ spec:
                 additionalProperties:
                   type: string
                 description: Labels that a node must have.
+                type: object
+              pod:
+                description: |-
+                  What is added to every pod. A change replaces the pods. In mode StaticPod, the administrator must have
+                  allowed each key and the priority class.
+                properties:
+                  annotations:
+                    additionalProperties:
+                      maxLength: 4096
+                      type: string
+                    maxProperties: 32
+                    type: object
+                    x-kubernetes-validations:
+                    - message: write keys such as cost-center or example.com/team, with up to 63 characters after the '/'
+                      rule: self.all(k, k.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$') && !k.matches('^[^/]{254}'))
+                    - message: modelet or Kubernetes sets kubectl.kubernetes.io/restartedAt, kubernetes.io/config.hash, kubernetes.io/config.mirror, kubernetes.io/config.seen, kubernetes.io/config.source and the keys in modelet.dev; remove them
+                      rule: self.all(k, !k.matches('(^|[.])modelet[.]dev/') && !(k in ["kubectl.kubernetes.io/restartedAt","kubernetes.io/config.hash","kubernetes.io/config.mirror","kubernetes.io/config.seen","kubernetes.io/config.source"]))
+                  labels:
+                    additionalProperties:
+                      maxLength: 63
+                      pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                      type: string
+                    maxProperties: 64
+                    type: object
+                    x-kubernetes-validations:
+                    - message: write keys such as cost-center or example.com/team, with up to 63 characters after the '/'
+                      rule: self.all(k, k.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$') && !k.matches('^[^/]{254}'))
+                    - message: modelet or Kubernetes sets app.kubernetes.io/managed-by, controller-revision-hash, pod-template-generation and the keys in modelet.dev; remove them
+                      rule: self.all(k, !k.matches('(^|[.])modelet[.]dev/') && !(k in ["app.kubernetes.io/managed-by","controller-revision-hash","pod-template-generation"]))
+                  priorityClassName:
+                    description: A PriorityClass. Empty means none.
+                    maxLength: 253
+                    type: string
+                    x-kubernetes-validations:
+                    - message: write the name of a PriorityClass
+                      rule: self == '' || self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
                 type: object
               replicas:
                 description: How many of the selected nodes serve. Left out, all of them do.
@@ -663,6 +735,15 @@ spec:
                     maximum: 65535.0
                     minimum: 1.0
                     type: integer
+                  traffic:
+                    description: |-
+                      Which replica a client reaches: PreferSameNode (the default), PreferSameZone, or OnlySameNode, with
+                      which a client gets no answer while its node has no replica in traffic.
+                    enum:
+                    - PreferSameNode
+                    - PreferSameZone
+                    - OnlySameNode
+                    type: string
                   type:
                     default: ClusterIP
                     enum:
@@ -1310,6 +1391,10 @@ spec:
                     description: The last pod settings that became ready on every healthy node.
                     nullable: true
                     properties:
+                      annotations:
+                        additionalProperties:
+                          type: string
+                        type: object
                       azureIdentity:
                         type: boolean
                       credentialSecrets:
@@ -1336,10 +1421,17 @@ spec:
                         items:
                           type: string
                         type: array
+                      labels:
+                        additionalProperties:
+                          type: string
+                        type: object
                       mode:
                         enum:
                         - DaemonSet
                         - StaticPod
+                        type: string
+                      priorityClassName:
+                        nullable: true
                         type: string
                       resources:
                         properties:

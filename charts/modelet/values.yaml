@@ -22,6 +22,10 @@ operator:
   nodeSelector: {}
   tolerations: []
   priorityClassName: ""
+  # The pods of the upgrade and uninstall checks take these too, but of the affinity only nodeAffinity.
+  podLabels: {}
+  podAnnotations: {}
+  affinity: {}
 
 staticPods:
   # Where ModelServers may use mode StaticPod. While it is empty, no agent is installed. These
@@ -29,6 +33,11 @@ staticPods:
   namespaces: []
   # The Secrets in those namespaces that agents may read and put on their nodes' disks.
   secretNames: []
+  # What a ModelServer's `pod` may give a static pod. Whoever may use a key may give it any value, so list
+  # none that a runtime, a network plugin or the kubelet acts on.
+  labelKeys: []
+  annotationKeys: []
+  priorityClassNames: []
   # The folder that the kubelet watches. k3s has /var/lib/rancher/k3s/agent/pod-manifests, and RKE2
   # /var/lib/rancher/rke2/agent/pod-manifests.
   manifestDir: /etc/kubernetes/manifests
@@ -47,6 +56,9 @@ staticPods:
     # Static pods run only on the nodes that have an agent.
     nodeSelector: {}
     priorityClassName: system-node-critical
+    podLabels: {}
+    podAnnotations: {}
+    affinity: {}
 
 monitoring:
   # For the Prometheus Operator: scrape the operator and every server.

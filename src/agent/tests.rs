@@ -21,6 +21,7 @@ pub fn settings() -> Settings {
             secret_names: vec![],
             port_min: 1024,
             port_max: 29999,
+            ..Default::default()
         },
         manifest_dir: "/manifests".into(),
         state_dir: "/state".into(),

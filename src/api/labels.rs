@@ -2,6 +2,9 @@
 
 use std::collections::BTreeMap;
 
+/// How the keys of our own labels and annotations start.
+pub const PREFIX: &str = "modelet.dev/";
+
 /// On pods, ModelReplicas and owned objects: the ModelServer's name.
 pub const SERVER: &str = "modelet.dev/server";
 /// On pods. The DaemonSet selects by it, so that it never adopts a mirror pod.

@@ -6,7 +6,9 @@ mod history;
 pub mod labels;
 mod model_replica;
 mod model_server;
+mod node_expression;
 pub mod pod;
+mod pod_options;
 mod pod_settings;
 mod promotion;
 pub mod reason;
@@ -24,7 +26,11 @@ pub use history::{HISTORY_FILE, HistoryEntry, KeptRevisions, Outcome, RevisionSp
 pub use model_replica::{
     AgentStatus, ModelReplica, ModelReplicaSpec, ModelReplicaStatus, Quarantine, ReplicaState,
 };
-pub use model_server::{Mode, ModelServer, ModelServerSpec, ModelSpec, NodeProblems, ServiceType};
+pub use model_server::{
+    Mode, ModelServer, ModelServerSpec, ModelSpec, NodeProblems, ServiceTraffic, ServiceType,
+};
+pub use node_expression::NodeExpression;
+pub use pod_options::PodOptions;
 pub use pod_settings::PodSettings;
 pub use promotion::Promotion;
 pub use resources::{Footprint, Resources, parse_quantity};

@@ -13,7 +13,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{ModelServerStatus, Period, Resources, RolloutSpec, fingerprint, labels};
+use super::{
+    ModelServerStatus, NodeExpression, Period, PodOptions, Resources, RolloutSpec, fingerprint, labels,
+};
 use crate::contract::{
     Check, Config, EngineChoice, ImageSettings, Labels, ModelConfig, TaskName, TextSettings, is_default,
 };
@@ -22,9 +24,11 @@ pub(super) fn rule(rule: &str, message: &str) -> Value {
     json!({"rule": rule, "message": message})
 }
 
+pub(super) const OBJECT_NAME: &str = "^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$";
+
 fn object_name() -> Value {
     json!([rule(
-        "self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')",
+        &format!("self.matches('{OBJECT_NAME}')"),
         "write the name of an object in this namespace: lower-case letters, digits, '-' and '.'",
     )])
 }
@@ -112,6 +116,10 @@ pub struct ModelServerSpec {
     /// Labels that a node must have.
     #[serde(default, skip_serializing_if = "is_default")]
     pub node_selector: BTreeMap<String, String>,
+    /// Expressions that a node's labels must all match, as well as nodeSelector.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(max = 32))]
+    pub node_expressions: Vec<NodeExpression>,
     /// Taints that do not keep a replica off a node.
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(length(max = 32), extend("x-kubernetes-validations" = [
@@ -132,6 +140,8 @@ pub struct ModelServerSpec {
     /// CPU and memory of each pod. The server's threads follow the CPU limit.
     #[serde(default, skip_serializing_if = "is_default")]
     pub resources: Resources,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub pod: PodOptions,
     #[serde(default, skip_serializing_if = "is_default")]
     pub service: ServiceSpec,
     /// The node's port in mode StaticPod. Status and metrics take the next one.
@@ -279,11 +289,20 @@ pub struct ServiceSpec {
     pub kind: ServiceType,
     #[serde(skip_serializing_if = "is_default")]
     pub annotations: BTreeMap<String, String>,
+    /// Which replica a client reaches: PreferSameNode (the default), PreferSameZone, or OnlySameNode, with
+    /// which a client gets no answer while its node has no replica in traffic.
+    #[serde(skip_serializing_if = "is_default")]
+    pub traffic: ServiceTraffic,
 }
 
 impl Default for ServiceSpec {
     fn default() -> Self {
-        Self { port: super::pod::INFERENCE_PORT, kind: ServiceType::ClusterIP, annotations: BTreeMap::new() }
+        Self {
+            port: super::pod::INFERENCE_PORT,
+            kind: ServiceType::ClusterIP,
+            annotations: BTreeMap::new(),
+            traffic: ServiceTraffic::default(),
+        }
     }
 }
 
@@ -292,6 +311,14 @@ pub enum ServiceType {
     ClusterIP,
     NodePort,
     LoadBalancer,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum ServiceTraffic {
+    #[default]
+    PreferSameNode,
+    PreferSameZone,
+    OnlySameNode,
 }
 
 /// Who may call the models. Health and metrics stay open.
@@ -359,6 +386,14 @@ impl ModelServer {
         let revision = fingerprint(&(&models, self.annotations().get(labels::RELOAD)));
         let min_contract_version = models.iter().map(ModelConfig::min_contract_version).max().unwrap_or(0);
         Config { revision, models, min_contract_version, ..Default::default() }
+    }
+}
+
+impl ModelServerSpec {
+    /// Whether a node with these labels matches `node_selector` and `node_expressions`.
+    pub fn selects(&self, labels: &BTreeMap<String, String>) -> bool {
+        self.node_selector.iter().all(|(key, value)| labels.get(key) == Some(value))
+            && self.node_expressions.iter().all(|expression| expression.matches(labels))
     }
 }
 

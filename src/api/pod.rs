@@ -1,5 +1,6 @@
 //! The server's pod, in both modes. A user's text reaches a pod only as a Secret's or a service
-//! account's name, a toleration or a quantity, and never as an argument.
+//! account's name, a toleration, a quantity, a label, an annotation or a priority class, and never as an
+//! argument.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -125,14 +126,22 @@ pub fn static_pod(namespace: &str, server: &str, settings: &PodSettings, folders
 
 /// New pods have the traffic label from the start, so that they serve while the operator is down.
 fn metadata(server: &str, settings: &PodSettings) -> ObjectMeta {
-    let mut all = labels::owned_by(server);
+    // Ours are added last, so that they win.
+    let mut all = settings.labels.clone();
+    all.extend(labels::owned_by(server));
     all.insert(labels::MODE.into(), settings.mode.name().into());
     all.insert(labels::TRAFFIC.into(), labels::TRAFFIC_ON.into());
     all.insert(labels::POD_HASH.into(), settings.hash());
     if settings.azure_identity {
         all.insert("azure.workload.identity/use".into(), "true".into());
     }
-    ObjectMeta { labels: Some(all), ..Default::default() }
+    let mut annotations = settings.annotations.clone();
+    annotations.retain(|key, _| !key.starts_with(labels::PREFIX));
+    ObjectMeta {
+        labels: Some(all),
+        annotations: Some(annotations).filter(|all| !all.is_empty()),
+        ..Default::default()
+    }
 }
 
 /// What the two modes share.
@@ -140,6 +149,7 @@ struct ServerPod {
     container: Container,
     args: Vec<String>,
     volumes: Vec<Volume>,
+    priority_class_name: Option<String>,
 }
 
 impl ServerPod {
@@ -168,8 +178,12 @@ impl ServerPod {
             }),
             ..Default::default()
         };
-        let mut pod =
-            Self { container, args: vec!["serve".into(), "--remote-only".into()], volumes: Vec::new() };
+        let mut pod = Self {
+            container,
+            args: vec!["serve".into(), "--remote-only".into()],
+            volumes: Vec::new(),
+            priority_class_name: settings.priority_class_name.clone(),
+        };
         pod.flag("--config", format!("{CONFIG_DIR}/{CONFIG_FILE}"));
         pod.flag("--traffic-file", format!("{LIVE_DIR}/{TRAFFIC_FILE}"));
         pod.flag("--peers-file", format!("{LIVE_DIR}/{PEERS_FILE}"));
@@ -200,6 +214,7 @@ impl ServerPod {
         PodSpec {
             containers: vec![Container { args: Some(self.args), ..self.container }],
             volumes: Some(self.volumes),
+            priority_class_name: self.priority_class_name,
             automount_service_account_token: Some(false),
             enable_service_links: Some(false),
             security_context: Some(PodSecurityContext {

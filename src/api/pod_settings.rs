@@ -1,4 +1,4 @@
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::api::core::v1::Toleration;
 use schemars::JsonSchema;
@@ -19,6 +19,12 @@ pub struct PodSettings {
     pub token_secret: Option<String>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub tls_secret: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub labels: BTreeMap<String, String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub annotations: BTreeMap<String, String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub priority_class_name: Option<String>,
     /// StaticPod only.
     #[serde(default, skip_serializing_if = "is_default")]
     pub host_port: Option<i32>,
@@ -46,6 +52,11 @@ impl PodSettings {
     /// The value of the pod's [`super::labels::POD_HASH`].
     pub fn hash(&self) -> String {
         fingerprint(self)
+    }
+
+    /// Whether it has anything from the ModelServer's `pod`.
+    pub fn has_options(&self) -> bool {
+        !self.labels.is_empty() || !self.annotations.is_empty() || self.priority_class_name.is_some()
     }
 
     /// The node's ports that the pod takes: inference, then status.

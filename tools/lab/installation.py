@@ -28,7 +28,11 @@ PULL_SECRET = "pull-secret"
 VALUES: Json = {
     "image": {"repository": REPOSITORY, "tag": "dev"},
     "imagePullSecrets": [{"name": PULL_SECRET}],
-    "staticPods": {"namespaces": STATIC_NAMESPACES, "secretNames": STATIC_SECRETS},
+    "staticPods": {
+        "namespaces": STATIC_NAMESPACES,
+        "secretNames": STATIC_SECRETS,
+        "labelKeys": ["cost-center"],
+    },
 }
 
 

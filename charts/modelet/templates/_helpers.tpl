@@ -5,6 +5,30 @@ app.kubernetes.io/name: modelet
 app.kubernetes.io/component: {{ . }}
 {{- end }}
 
+{{/* A pod's metadata. Takes a component and its values. Our own labels win, since selectors use them. */}}
+{{- define "modelet.podMetadata" -}}
+{{- $own := include "modelet.labels" (first .) -}}
+labels: {{- $own | nindent 2 }}
+{{- range $key, $value := (last .).podLabels }}
+{{- if not (hasKey (fromYaml $own) $key) }}
+  {{ quote $key }}: {{ quote $value }}
+{{- end }}
+{{- end }}
+{{- with (last .).podAnnotations }}
+annotations: {{ toJson . }}
+{{- end }}
+{{- end }}
+
+{{/* A check goes to the operator's nodes. The operator's anti-affinity could leave it none, so it is left out. */}}
+{{- define "modelet.checkPod" -}}
+{{ include "modelet.operatorPod" . }}
+tolerations: {{ toJson .Values.operator.tolerations }}
+{{- with (.Values.operator.affinity).nodeAffinity }}
+affinity: {{ toJson (dict "nodeAffinity" .) }}
+{{- end }}
+restartPolicy: Never
+{{- end }}
+
 {{- define "modelet.image" -}}
 {{ .Values.image.repository }}:{{ .Values.image.tag }}
 {{- end }}
@@ -25,6 +49,15 @@ app.kubernetes.io/component: {{ . }}
 {{- end }}
 {{- range .secretNames }}
 - --static-secret-name={{ . }}
+{{- end }}
+{{- range .labelKeys }}
+- --static-label-key={{ . }}
+{{- end }}
+{{- range .annotationKeys }}
+- --static-annotation-key={{ . }}
+{{- end }}
+{{- range .priorityClassNames }}
+- --static-priority-class-name={{ . }}
 {{- end }}
 {{- end }}
 {{- end }}

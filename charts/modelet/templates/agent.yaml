@@ -14,7 +14,7 @@ spec:
     rollingUpdate: {maxUnavailable: 100%}
   template:
     metadata:
-      labels: {{- include "modelet.labels" "agent" | nindent 8 }}
+      {{- include "modelet.podMetadata" (list "agent" .agent) | nindent 6 }}
     spec:
       serviceAccountName: modelet-agent
       enableServiceLinks: false
@@ -26,6 +26,9 @@ spec:
       nodeSelector: {{ merge (dict "kubernetes.io/os" "linux") .agent.nodeSelector | toJson }}
       tolerations:
         - operator: Exists
+      {{- with .agent.affinity }}
+      affinity: {{ toJson . }}
+      {{- end }}
       {{- with .agent.priorityClassName }}
       priorityClassName: {{ quote . }}
       {{- end }}

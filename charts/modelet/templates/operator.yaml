@@ -12,9 +12,12 @@ spec:
     rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
   template:
     metadata:
-      labels: {{- include "modelet.labels" "operator" | nindent 8 }}
+      {{- include "modelet.podMetadata" (list "operator" .Values.operator) | nindent 6 }}
     spec:
       {{- include "modelet.operatorPod" . | nindent 6 }}
+      {{- with .Values.operator.affinity }}
+      affinity: {{ toJson . }}
+      {{- end }}
       {{- with .Values.operator.priorityClassName }}
       priorityClassName: {{ quote . }}
       {{- end }}

@@ -15,11 +15,9 @@ spec:
   ttlSecondsAfterFinished: 3600
   template:
     metadata:
-      labels: {{- include "modelet.labels" "uninstall-check" | nindent 8 }}
+      {{- include "modelet.podMetadata" (list "uninstall-check" .Values.operator) | nindent 6 }}
     spec:
-      {{- include "modelet.operatorPod" . | nindent 6 }}
-      tolerations: {{ toJson .Values.operator.tolerations }}
-      restartPolicy: Never
+      {{- include "modelet.checkPod" . | nindent 6 }}
       containers:
         - name: check
           image: {{ include "modelet.image" . | quote }}

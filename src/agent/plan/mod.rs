@@ -135,6 +135,7 @@ impl Planner<'_> {
     fn may_start(&self, pod: &PodSettings, record: Option<&Record>) -> Result<(), Unavailable> {
         let refuse = |reason, message| Err(Unavailable::Refused(Cause::new(reason, message)));
         self.settings.policy.check_port(pod).map_err(Unavailable::Refused)?;
+        self.settings.policy.check_options(pod).map_err(Unavailable::Refused)?;
         let mut known = record.into_iter().flat_map(|record| record.good.iter().chain([&record.current]));
         if pod.image != self.settings.server_image && !known.any(|manifest| manifest.pod.image == pod.image) {
             let message =

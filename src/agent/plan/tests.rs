@@ -240,6 +240,18 @@ fn nothing_starts_that_the_administrator_did_not_allow() {
         (Node::wanting(pod(29999)), Some(reason::STATIC_PODS_NOT_ALLOWED)),
         (Node::wanting(PodSettings { host_port: None, ..pod(0) }), Some(reason::STATIC_PODS_NOT_ALLOWED)),
         (Node::wanting(PodSettings { image: "other".into(), ..pod(8500) }), Some(reason::WAITING_FOR_AGENT)),
+        (
+            Node::wanting(PodSettings { labels: [("a".into(), "b".into())].into(), ..pod(8500) }),
+            Some(reason::STATIC_PODS_NOT_ALLOWED),
+        ),
+        (
+            Node::wanting(PodSettings { annotations: [("a".into(), "b".into())].into(), ..pod(8500) }),
+            Some(reason::STATIC_PODS_NOT_ALLOWED),
+        ),
+        (
+            Node::wanting(PodSettings { priority_class_name: Some("high".into()), ..pod(8500) }),
+            Some(reason::STATIC_PODS_NOT_ALLOWED),
+        ),
         (Node { manifest: Author::Other, ..allowed() }, Some(reason::NAME_TAKEN)),
         (Node { secrets: Err(missing), ..allowed() }, Some(reason::SECRET_MISSING)),
         (Node { secrets: Err(Unavailable::Unknown), ..allowed() }, None),

@@ -8,7 +8,9 @@ use kube::{Resource, ResourceExt};
 use serde_json::{Value, json};
 
 use crate::api::pod::{self, CONFIG_FILE, INFERENCE_PORT_NAME};
-use crate::api::{HISTORY_FILE, KeptRevisions, ModelServer, PodSettings, labels};
+use crate::api::{
+    HISTORY_FILE, KeptRevisions, ModelServer, PodSettings, ServiceTraffic, ServiceType, labels,
+};
 use crate::contract::Config;
 use crate::operator::plan::observed::abridged;
 use crate::operator::plan::{Notice, ServicePlan};
@@ -35,7 +37,8 @@ pub fn config_map_data(config: &Config, revisions: &KeptRevisions) -> Value {
 }
 
 pub fn service_spec(server: &ModelServer, plan: ServicePlan, distribution: &str) -> Value {
-    json!({
+    let is_local = server.spec.service.traffic == ServiceTraffic::OnlySameNode;
+    let mut spec = json!({
         "type": plan.kind,
         "selector": {labels::SERVER: server.name_any(), labels::TRAFFIC: labels::TRAFFIC_ON},
         "ports": [{
@@ -46,9 +49,13 @@ pub fn service_spec(server: &ModelServer, plan: ServicePlan, distribution: &str)
         }],
         "sessionAffinity": if plan.sticky { "ClientIP" } else { "None" },
         "trafficDistribution": distribution,
-        // Local has no fallback, so it would cut off a node whose replica is out of traffic.
-        "internalTrafficPolicy": "Cluster",
-    })
+        // Local has no fallback, so it cuts off a node whose replica is out of traffic.
+        "internalTrafficPolicy": if is_local { "Local" } else { "Cluster" },
+    });
+    if is_local && plan.kind != ServiceType::ClusterIP {
+        spec["externalTrafficPolicy"] = "Local".into();
+    }
+    spec
 }
 
 pub fn daemon_set_spec(server: &ModelServer, settings: &PodSettings) -> Value {

@@ -12,7 +12,9 @@ use serde_json::{Value, json};
 use super::objects::{self, object};
 use super::sender::{Reply, Sender};
 use super::writer::{self, Failure, MANAGER, forced, merged};
-use crate::api::{Cause, KeptRevisions, ModelServer, PodSettings, fingerprint, labels, reason};
+use crate::api::{
+    Cause, KeptRevisions, ModelServer, PodSettings, ServiceTraffic, fingerprint, labels, reason,
+};
 use crate::contract::Config;
 use crate::operator::observe::OwnedKind;
 use crate::operator::plan::ServicePlan;
@@ -29,7 +31,7 @@ pub struct Applied {
     /// For each kind, the fingerprints of what was sent and of the object that the API server stored. The
     /// two differ because of defaults and mutating webhooks, whose changes are accepted.
     objects: BTreeMap<String, (String, String)>,
-    /// Kubernetes before 1.34 rejects `PreferSameNode`, and gets `PreferClose`.
+    /// Kubernetes before 1.34 rejects `PreferSameNode` and `PreferSameZone`, and gets `PreferClose`.
     same_node_rejected: bool,
 }
 
@@ -54,7 +56,11 @@ impl Sender {
         metadata["annotations"] = json!(self.server.spec.service.annotations);
         loop {
             let same_node_rejected = self.applied.lock().same_node_rejected;
-            let distribution = if same_node_rejected { "PreferClose" } else { "PreferSameNode" };
+            let distribution = match self.server.spec.service.traffic {
+                _ if same_node_rejected => "PreferClose",
+                ServiceTraffic::PreferSameZone => "PreferSameZone",
+                ServiceTraffic::PreferSameNode | ServiceTraffic::OnlySameNode => "PreferSameNode",
+            };
             let wanted = object::<Service>(
                 &self.key.name,
                 metadata.clone(),

@@ -94,6 +94,7 @@ mod tests {
                 secret_names: Vec::new(),
                 port_min: 0,
                 port_max: 0,
+                ..Default::default()
             },
             own_node: None,
         };

@@ -59,8 +59,7 @@ pub fn gather<'a>(observed: &'a Observed<'a>) -> Vec<Facts<'a>> {
         let mut pods = pods.remove(node.name.as_str()).unwrap_or_default();
         pods.sort_by_key(|view| (view.pod.created, &view.pod.name));
         let labelled = node.labels.contains_key(&label);
-        let matches_selector =
-            spec.node_selector.iter().all(|(key, value)| node.labels.get(key) == Some(value));
+        let matches_selector = spec.selects(&node.labels);
         if !matches_selector && resource.is_none() && pods.is_empty() && !labelled {
             return None;
         }

@@ -192,12 +192,12 @@ impl<'a> Placer<'a, '_> {
         match self.nodes.iter().filter(|node| node.selected).count() {
             0 => Cause::new(
                 reason::NO_MATCHING_NODES,
-                format!("no node fits nodeSelector and tolerations{aside}"),
+                format!("no node fits nodeSelector, nodeExpressions and tolerations{aside}"),
             ),
             selected => Cause::new(
                 reason::NOT_ENOUGH_NODES,
                 format!(
-                    "{wanted} replicas are wanted and only {selected} nodes fit nodeSelector and tolerations{aside}"
+                    "{wanted} replicas are wanted and only {selected} nodes fit nodeSelector, nodeExpressions and tolerations{aside}"
                 ),
             ),
         }

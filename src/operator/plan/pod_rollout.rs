@@ -153,6 +153,13 @@ fn assign_static_pods<'a>(
             rollout.waiting.get_or_insert(cause.on_node(node.name()));
             continue;
         }
+        // An agent of contract version 0 would run the pod without the settings that it does not know. Later
+        // ones refuse such a pod themselves.
+        if target.settings.has_options() && node.agent().is_none_or(|agent| agent.contract_version == 0) {
+            let cause = Cause::new(reason::WAITING_FOR_AGENT, "waiting for an agent that knows spec.pod");
+            rollout.waiting.get_or_insert(cause.on_node(node.name()));
+            continue;
+        }
         rollout.wants_dry_run = true;
         match admission {
             Some(Admission::Admitted { under_quota }) if !(*under_quota && awaits_mirror) => {}

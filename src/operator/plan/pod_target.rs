@@ -14,8 +14,8 @@ use super::replica::{HashedPod, Replica, ReplicaCounts};
 use super::rollout::Rollout;
 use super::trouble::{self, Diagnosis};
 use crate::api::{
-    Cause, Mode, ModelServer, ModelServerSpec, Phase, PodSettings, PodTarget, RolloutRecord, Stall,
-    StaticPolicy, fingerprint, labels, reason,
+    Cause, Mode, ModelServer, ModelServerSpec, Phase, PodOptions, PodSettings, PodTarget, RolloutRecord,
+    Stall, StaticPolicy, fingerprint, labels, reason,
 };
 use crate::contract::{Config, FailureReason, Fault};
 use crate::source;
@@ -138,7 +138,11 @@ fn never_started(cause: &Cause) -> bool {
 }
 
 fn wanted_pod(spec: &ModelServerSpec, rollout: &Rollout, policy: &Policy) -> PodSettings {
+    let PodOptions { labels, annotations, priority_class_name } = spec.pod.clone();
     let shared = PodSettings {
+        labels,
+        annotations,
+        priority_class_name: Some(priority_class_name).filter(|name| !name.is_empty()),
         mode: spec.mode,
         image: policy.image.clone(),
         resources: spec.resources.clone(),
@@ -188,6 +192,7 @@ fn check_allowed(
     }
     policy.check_namespace(namespace)?;
     policy.check_port(pod)?;
+    policy.check_options(pod)?;
     let credentials = spec.models.iter().map(|model| &model.credentials_secret_name);
     credentials
         .chain([&pod.token_secret, &pod.tls_secret])

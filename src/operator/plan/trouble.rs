@@ -89,6 +89,13 @@ impl<'a> Diagnosis<'a> {
             (Some(_), Some(_)) => {
                 Cause::new(reason::POD_MISSING, "the kubelet shows no static pod; look at the kubelet's log")
             }
+            (None, agent)
+                if self.observed.server.spec.mode == Mode::StaticPod
+                    && !node.current.daemon_pod
+                    && agent.is_none_or(|agent| agent.contract_version == 0) =>
+            {
+                Cause::new(reason::WAITING_FOR_AGENT, "waiting for the node to have an up-to-date agent")
+            }
             (None, _) => Cause::new(
                 reason::POD_MISSING,
                 format!(

@@ -827,6 +827,10 @@ spec:
                 description: The static pod that the agent should run here.
                 nullable: true
                 properties:
+                  annotations:
+                    additionalProperties:
+                      type: string
+                    type: object
                   azureIdentity:
                     type: boolean
                   credentialSecrets:
@@ -853,10 +857,17 @@ spec:
                     items:
                       type: string
                     type: array
+                  labels:
+                    additionalProperties:
+                      type: string
+                    type: object
                   mode:
                     enum:
                     - DaemonSet
                     - StaticPod
+                    type: string
+                  priorityClassName:
+                    nullable: true
                     type: string
                   resources:
                     properties:

@@ -89,7 +89,7 @@ impl World {
                 image: self.policy.image.clone(),
                 pod_hash: pod.as_ref().map(PodSettings::hash),
                 refusal: (disk_full && pod.is_some()).then(|| Cause::new("DiskFailure", "the disk is full")),
-                contract_version: crate::contract::VERSION,
+                contract_version: self.agent_contract_version,
             };
             replica.status.get_or_insert_default().agent = Some(agent);
             pod

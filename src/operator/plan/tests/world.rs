@@ -63,6 +63,7 @@ pub struct World {
     pub revisions: KeptRevisions,
     pub daemon_set: Option<PodSettings>,
     pub admission: Admission,
+    pub agent_contract_version: u32,
     pub source_down: bool,
     pub source_edition: u32,
     pub probes_blocked: bool,
@@ -96,6 +97,7 @@ impl World {
             secret_names: Vec::new(),
             port_min: 1024,
             port_max: 29999,
+            ..Default::default()
         };
         let host = |index| Host {
             node: Node {
@@ -131,6 +133,7 @@ impl World {
             revisions: KeptRevisions::default(),
             daemon_set: None,
             admission: Admission::Admitted { under_quota: false },
+            agent_contract_version: crate::contract::VERSION,
             source_down: false,
             source_edition: 0,
             probes_blocked: false,
