@@ -25,14 +25,14 @@ SYSTEM_NAMESPACE = "modelet-system"
 STATIC_NAMESPACES = [f"edge-{number}" for number in range(6)]
 STATIC_SECRETS = ["token", "login"]
 PULL_SECRET = "pull-secret"
-VALUES: Json = {
+RELEASED_VALUES: Json = {
     "image": {"repository": REPOSITORY, "tag": "dev"},
     "imagePullSecrets": [{"name": PULL_SECRET}],
-    "staticPods": {
-        "namespaces": STATIC_NAMESPACES,
-        "secretNames": STATIC_SECRETS,
-        "labelKeys": ["cost-center"],
-    },
+    "staticPods": {"namespaces": STATIC_NAMESPACES, "secretNames": STATIC_SECRETS},
+}
+# The released chart refuses the values that were added since.
+VALUES: Json = RELEASED_VALUES | {
+    "staticPods": RELEASED_VALUES["staticPods"] | {"labelKeys": ["cost-center"]}
 }
 
 
@@ -58,10 +58,10 @@ def running_cluster(folder: Path = LAB_DIR) -> Iterator[list[str]]:
         subprocess.run([*labcluster, "down"], check=True)
 
 
-def helm_upgrade(*arguments: str, chart: Path = CHART) -> str:
+def helm_upgrade(*arguments: str, chart: Path = CHART, values: Json = VALUES) -> str:
     """Install or upgrade with the tests' values, and whatever `arguments` set on top of them."""
     command = ["helm", "upgrade", "--install", RELEASE, str(chart), "--namespace", SYSTEM_NAMESPACE]
-    return run(*command, "--values=-", *arguments, stdin=json.dumps(VALUES))
+    return run(*command, "--values=-", *arguments, stdin=json.dumps(values))
 
 
 def render(*settings: str) -> list[Json]:
@@ -145,7 +145,7 @@ def install_released(cluster: Cluster, folder: Path) -> None:
     """Install the last release in a new cluster, from the folder that tools/released prints."""
     run(LABCLUSTER, "load", folder / "target/image.tar")
     create_namespaces(cluster)
-    helm_upgrade(f"--set=image.tag={RELEASED_TAG}", chart=folder / "charts/modelet")
+    helm_upgrade(f"--set=image.tag={RELEASED_TAG}", chart=folder / "charts/modelet", values=RELEASED_VALUES)
     wait_until_running(cluster)
 
 
