@@ -61,11 +61,13 @@ def test_a_bad_model_stalls_on_one_node_and_a_newer_spec_overtakes_it(namespace,
             status = server.get()["status"]
             assert status["servingRevision"] == good != status["wantedRevision"]
             assert server.condition("Ready")["status"] == "True"
-        assert len(server.failed_loads()) == 1
 
         namespace.kubectl("scale", "modelserver", server.name, "--replicas=3")
         eventually(lambda: len(server.in_service()) == 3, "a pod that is made during the stall")
         server.wait("Stalled")
+    # Each revision has a canary of its own, which need not be the same node.
+    for reason in "InvalidModel", "CheckFailed", "InterfaceChanged":
+        assert len(server.failed_loads(reason)) == 1, reason
     assert (load.failures, load.versions, set(server.versions().values())) == ([], {1}, {1})
 
     server.patch(rollout={"allowInterfaceChange": True})

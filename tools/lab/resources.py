@@ -140,9 +140,9 @@ class ModelServer:
         }
         return +Counter(counts)
 
-    def failed_loads(self) -> set[str]:
-        """The nodes whose process has failed to load a model."""
-        pattern = r"^modelet_model_load_failures_total\{.*\} [1-9]"
+    def failed_loads(self, reason: str = r"\w+") -> set[str]:
+        """The nodes whose process has failed to load a model, for that reason or for any."""
+        pattern = rf'^modelet_model_load_failures_total\{{.*reason="{reason}".*\}} [1-9]'
         return {node for node in self.pods() if re.search(pattern, self.read(node, "/metrics"), re.MULTILINE)}
 
     def in_service(self) -> list[str]:
