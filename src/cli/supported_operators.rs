@@ -5,15 +5,24 @@ use std::io::Write;
 
 use super::Outcome;
 use crate::convert::{tensorflow_operators, tflite_operators};
+use crate::engine::tract_operators;
 
 pub(super) fn run() -> Outcome {
     let (tflite, tensorflow) = (table(tflite_operators()), table(tensorflow_operators()));
+    let tract = table(tract_operators());
     Ok(write!(
         std::io::stdout(),
         "# Supported operators\n\n\
-         `modelet supported-operators` prints this page from the converter's own tables.\n\
-         [converting.md](converting.md) has the limits on their options.\n\n\
-         ## TFLite\n\n{tflite}\n## TensorFlow\n\n{tensorflow}"
+         `modelet supported-operators` prints this page from modelet's own tables.\n\n\
+         ## tract\n\n\
+         ONNX Runtime runs every ONNX operator. tract, the [other engine](engines.md#tract), runs these.\n\n\
+         {tract}\n\
+         ## TFLite\n\n\
+         modelet converts these to ONNX, [with some limits](converting.md#tflite) on their options.\n\n\
+         {tflite}\n\
+         ## TensorFlow\n\n\
+         modelet converts these to ONNX, [with some limits](converting.md#tensorflow) on their options.\n\n\
+         {tensorflow}"
     )?)
 }
 

@@ -13,6 +13,7 @@ pub use choice::candidates;
 pub use onnxruntime::disable_usage_reports;
 pub use run::Run;
 pub use stop::{Stage, StopSignal, has_stuck_run};
+pub use tract::tract_operators;
 
 use crate::memory::Shortage;
 use crate::onnx::Graph;

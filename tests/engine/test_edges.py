@@ -10,7 +10,7 @@ import pytest
 from edge_cases import layer, with_inputs
 from operator_cases import case, f32, normal
 
-from support.graphs import check, reference, save, verdict, with_outputs_declared
+from support.graphs import check, modelet, reference, save, verdict, with_outputs_declared
 from support.serving import Server
 
 ENGINE = Path(__file__).parents[2] / "src/engine"
@@ -37,7 +37,8 @@ def judge(each, folder) -> str | None:
 
 
 def test_every_operator_that_tract_is_allowed_has_a_case():
-    allowed = listed("tract/support.rs", "fn allowed_attributes", "_ => return None")
+    listing = modelet("supported-operators").stdout.split("## tract")[1].split("## ")[0]
+    allowed = set(re.findall(r"`(?:ai\.onnx\.ml\.)?(\w+)`", listing))
     assert len(allowed) > 100
     assert allowed - set().union(*map(operators, FAMILIES["not_finite"])) == set()
 

@@ -18,6 +18,7 @@ use super::{Engine, EngineError, Run, contain};
 use crate::onnx::{Graph, is_converted};
 use crate::tensor::{DataType, Tensor};
 use plans::Plans;
+pub use support::tract_operators;
 
 pub(super) struct Tract {
     plans: Plans,

@@ -2,92 +2,100 @@
 //! operator's domain, so whatever is not listed here is refused before it sees the graph.
 
 use std::collections::BTreeMap;
+use std::sync::LazyLock;
 
 use crate::onnx::{all_nodes, attribute, int_attribute, is_standard_domain, pb, qualified_name};
 
 /// The opsets whose operators tract reads as they are meant. Older ones broadcast differently.
 const OPSETS: std::ops::RangeInclusive<i64> = 7..=25;
 
-/// The attributes that an operator may have. `name=0` allows that one value.
+/// Groups of operators, each with the attributes that they may have. `name=0` allows that one value.
 #[rustfmt::skip]
-fn allowed_attributes(operator: &str) -> Option<&'static str> {
-    Some(match operator {
-        "Abs" | "Acos" | "Acosh" | "Add" | "And" | "Asin" | "Asinh" | "Atan" | "Atanh" | "BitwiseAnd" | "BitwiseNot"
-        | "BitwiseOr" | "BitwiseXor" | "Ceil" | "Cos" | "Cosh" | "Div" | "Equal" | "Erf" | "Exp" | "Expand" | "Floor"
-        | "GlobalAveragePool" | "GlobalMaxPool" | "Greater" | "GreaterOrEqual" | "HardSwish" | "Identity" | "IsNaN"
-        | "Less" | "LessOrEqual" | "Log" | "MatMul" | "MatMulInteger" | "Max" | "Mean" | "Min" | "Mish" | "Mul" | "Neg"
-        | "NonZero" | "Not" | "Or" | "PRelu" | "Pow" | "QLinearMatMul" | "Range" | "Reciprocal" | "Relu" | "Round"
-        | "Sigmoid" | "Sign" | "Sin" | "Sinh" | "Size" | "Softplus" | "Softsign" | "Sqrt" | "Sub" | "Sum" | "Tan"
-        | "Tanh" | "Tile" | "Where" | "Xor" | "DynamicQuantizeLinear" | "ai.onnx.ml.ArrayFeatureExtractor" => "",
-        "Concat" | "Flatten" | "Gather" | "GatherElements" | "Hardmax" | "LogSoftmax" | "OneHot"
-        | "Softmax" => "axis",
-        "Celu" | "Elu" | "LeakyRelu" | "ThresholdedRelu" => "alpha",
-        "ArgMax" | "ArgMin" => "axis keepdims select_last_index",
-        "AveragePool" => "auto_pad ceil_mode count_include_pad dilations kernel_shape pads strides",
-        "BatchNormalization" => "epsilon momentum spatial=1 training_mode=0",
-        "BitShift" => "direction",
-        "Cast" => "saturate to",
-        "CastLike" => "saturate",
-        "Clip" => "max min",
-        "Constant" => "value value_float value_floats value_int value_ints",
-        "ConstantOfShape" => "value",
-        "Conv" | "ConvInteger" | "QLinearConv" => "auto_pad dilations group kernel_shape pads strides",
-        "ConvTranspose" => "auto_pad dilations group kernel_shape output_padding pads strides",
-        "CumSum" => "exclusive reverse",
-        "DFT" => "axis=1 onesided",
-        "DepthToSpace" => "blocksize mode",
-        "DequantizeLinear" | "QuantizeLinear" => "axis block_size=0 output_dtype=0 saturate",
-        "Dropout" => "ratio seed",
-        "Einsum" => "equation",
-        "GRU" => "activations direction hidden_size layout=0 linear_before_reset",
-        "GatherND" => "batch_dims",
-        "Gelu" => "approximate",
-        "Gemm" => "alpha beta transA transB",
-        "HardSigmoid" => "alpha beta",
-        "If" => "else_branch then_branch",
-        "InstanceNormalization" => "epsilon",
-        "IsInf" => "detect_negative detect_positive",
-        "LRN" => "alpha beta bias size",
-        "LSTM" => "activations direction hidden_size input_forget=0 layout=0",
-        "LayerNormalization" | "RMSNormalization" => "axis epsilon stash_type=1",
-        "LpNormalization" => "axis p",
-        "MaxPool" => "auto_pad ceil_mode dilations kernel_shape pads storage_order=0 strides",
-        "Mod" => "fmod",
-        "NonMaxSuppression" => "center_point_box",
-        "Pad" => "mode pads value",
-        "RNN" => "activations direction hidden_size layout=0",
-        "ReduceL1" | "ReduceL2" | "ReduceLogSum" | "ReduceMax" | "ReduceMean" | "ReduceMin" | "ReduceProd"
-        | "ReduceSum" | "ReduceSumSquare" => "axes keepdims noop_with_empty_axes",
-        "Reshape" => "allowzero",
-        "Resize" => "antialias=0 coordinate_transformation_mode cubic_coeff_a exclude_outside=0 extrapolation_value \
-                     keep_aspect_ratio_policy=stretch mode nearest_mode",
-        "Scan" => "body num_scan_inputs scan_input_axes scan_input_directions scan_output_axes scan_output_directions",
-        "ScatterElements" => "axis reduction",
-        "ScatterND" => "reduction",
-        "Selu" => "alpha gamma",
-        "Shape" => "end start",
-        "Shrink" => "bias lambd",
-        "Slice" => "axes ends starts",
-        "SpaceToDepth" => "blocksize",
-        "Split" => "axis num_outputs split",
-        "Squeeze" | "Unsqueeze" => "axes",
-        "TopK" => "axis k largest sorted",
-        "Transpose" => "perm",
-        "Trilu" => "upper",
-        "ai.onnx.ml.CategoryMapper" => "cats_int64s cats_strings default_int64 default_string",
-        "ai.onnx.ml.LinearClassifier" => "classlabels_ints classlabels_strings coefficients intercepts multi_class \
-                                          post_transform",
-        "ai.onnx.ml.LinearRegressor" => "coefficients intercepts post_transform targets",
-        "ai.onnx.ml.Normalizer" => "norm",
-        "ai.onnx.ml.Scaler" => "offset scale",
-        "ai.onnx.ml.TreeEnsembleClassifier" | "ai.onnx.ml.TreeEnsembleRegressor" => {
-            "aggregate_function base_values class_ids class_nodeids class_treeids class_weights classlabels_int64s \
-             classlabels_strings n_targets nodes_falsenodeids nodes_featureids nodes_hitrates \
-             nodes_missing_value_tracks_true nodes_modes nodes_nodeids nodes_treeids nodes_truenodeids nodes_values \
-             post_transform target_ids target_nodeids target_treeids target_weights"
-        }
-        _ => return None,
-    })
+const OPERATORS: &[(&str, &str)] = &[
+    ("Abs Acos Acosh Add And Asin Asinh Atan Atanh BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Ceil Cos Cosh \
+      Div Equal Erf Exp Expand Floor GlobalAveragePool GlobalMaxPool Greater GreaterOrEqual HardSwish Identity \
+      IsNaN Less LessOrEqual Log MatMul MatMulInteger Max Mean Min Mish Mul Neg NonZero Not Or PRelu Pow \
+      QLinearMatMul Range Reciprocal Relu Round Sigmoid Sign Sin Sinh Size Softplus Softsign Sqrt Sub Sum Tan \
+      Tanh Tile Where Xor DynamicQuantizeLinear ai.onnx.ml.ArrayFeatureExtractor",
+     ""),
+    ("Concat Flatten Gather GatherElements Hardmax LogSoftmax OneHot Softmax", "axis"),
+    ("Celu Elu LeakyRelu ThresholdedRelu", "alpha"),
+    ("ArgMax ArgMin", "axis keepdims select_last_index"),
+    ("AveragePool", "auto_pad ceil_mode count_include_pad dilations kernel_shape pads strides"),
+    ("BatchNormalization", "epsilon momentum spatial=1 training_mode=0"),
+    ("BitShift", "direction"),
+    ("Cast", "saturate to"),
+    ("CastLike", "saturate"),
+    ("Clip", "max min"),
+    ("Constant", "value value_float value_floats value_int value_ints"),
+    ("ConstantOfShape", "value"),
+    ("Conv ConvInteger QLinearConv", "auto_pad dilations group kernel_shape pads strides"),
+    ("ConvTranspose", "auto_pad dilations group kernel_shape output_padding pads strides"),
+    ("CumSum", "exclusive reverse"),
+    ("DFT", "axis=1 onesided"),
+    ("DepthToSpace", "blocksize mode"),
+    ("DequantizeLinear QuantizeLinear", "axis block_size=0 output_dtype=0 saturate"),
+    ("Dropout", "ratio seed"),
+    ("Einsum", "equation"),
+    ("GRU", "activations direction hidden_size layout=0 linear_before_reset"),
+    ("GatherND", "batch_dims"),
+    ("Gelu", "approximate"),
+    ("Gemm", "alpha beta transA transB"),
+    ("HardSigmoid", "alpha beta"),
+    ("If", "else_branch then_branch"),
+    ("InstanceNormalization", "epsilon"),
+    ("IsInf", "detect_negative detect_positive"),
+    ("LRN", "alpha beta bias size"),
+    ("LSTM", "activations direction hidden_size input_forget=0 layout=0"),
+    ("LayerNormalization RMSNormalization", "axis epsilon stash_type=1"),
+    ("LpNormalization", "axis p"),
+    ("MaxPool", "auto_pad ceil_mode dilations kernel_shape pads storage_order=0 strides"),
+    ("Mod", "fmod"),
+    ("NonMaxSuppression", "center_point_box"),
+    ("Pad", "mode pads value"),
+    ("RNN", "activations direction hidden_size layout=0"),
+    ("ReduceL1 ReduceL2 ReduceLogSum ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum ReduceSumSquare",
+     "axes keepdims noop_with_empty_axes"),
+    ("Reshape", "allowzero"),
+    ("Resize",
+     "antialias=0 coordinate_transformation_mode cubic_coeff_a exclude_outside=0 extrapolation_value \
+      keep_aspect_ratio_policy=stretch mode nearest_mode"),
+    ("Scan", "body num_scan_inputs scan_input_axes scan_input_directions scan_output_axes scan_output_directions"),
+    ("ScatterElements", "axis reduction"),
+    ("ScatterND", "reduction"),
+    ("Selu", "alpha gamma"),
+    ("Shape", "end start"),
+    ("Shrink", "bias lambd"),
+    ("Slice", "axes ends starts"),
+    ("SpaceToDepth", "blocksize"),
+    ("Split", "axis num_outputs split"),
+    ("Squeeze Unsqueeze", "axes"),
+    ("TopK", "axis k largest sorted"),
+    ("Transpose", "perm"),
+    ("Trilu", "upper"),
+    ("ai.onnx.ml.CategoryMapper", "cats_int64s cats_strings default_int64 default_string"),
+    ("ai.onnx.ml.LinearClassifier",
+     "classlabels_ints classlabels_strings coefficients intercepts multi_class post_transform"),
+    ("ai.onnx.ml.LinearRegressor", "coefficients intercepts post_transform targets"),
+    ("ai.onnx.ml.Normalizer", "norm"),
+    ("ai.onnx.ml.Scaler", "offset scale"),
+    ("ai.onnx.ml.TreeEnsembleClassifier ai.onnx.ml.TreeEnsembleRegressor",
+     "aggregate_function base_values class_ids class_nodeids class_treeids class_weights classlabels_int64s \
+      classlabels_strings n_targets nodes_falsenodeids nodes_featureids nodes_hitrates \
+      nodes_missing_value_tracks_true nodes_modes nodes_nodeids nodes_treeids nodes_truenodeids nodes_values \
+      post_transform target_ids target_nodeids target_treeids target_weights"),
+];
+
+static ALLOWED_ATTRIBUTES: LazyLock<BTreeMap<&str, &str>> = LazyLock::new(|| {
+    let each = |&(names, attributes): &(&'static str, &'static str)| {
+        names.split_whitespace().map(move |name| (name, attributes))
+    };
+    OPERATORS.iter().flat_map(each).collect()
+});
+
+/// The names of the operators that tract may run.
+pub fn tract_operators() -> impl Iterator<Item = &'static str> {
+    ALLOWED_ATTRIBUTES.keys().copied()
 }
 
 /// Names everything that is refused, each with one node that uses it.
@@ -107,7 +115,7 @@ pub(super) fn check(model: &pb::ModelProto) -> Result<(), String> {
 
 fn refusal(node: &pb::NodeProto, opset: i64) -> Option<String> {
     let operator = qualified_name(node);
-    let Some(allowed) = allowed_attributes(&operator) else { return Some(operator) };
+    let Some(allowed) = ALLOWED_ATTRIBUTES.get(operator.as_str()) else { return Some(operator) };
     // Exporters of tabular models declare the oldest opset that has these operators, so they are allowed in
     // any opset.
     let never_changed = matches!(operator.as_str(), "Identity" | "Cast" | "Concat" | "Reshape");
