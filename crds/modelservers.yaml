@@ -46,19 +46,19 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: Serves models on a set of nodes, and keeps them answering.
+        description: A ModelServer names models, and the nodes that should serve them.
         properties:
           spec:
             description: Models to serve on a set of nodes.
             properties:
               access:
-                description: Who may call the models. Health and metrics stay open.
+                description: Who may call the models. Health checks and metrics never need a token.
                 properties:
                   anonymous:
-                    description: Anyone who reaches the port may call.
+                    description: Lets anyone who reaches the port call the models, with no token.
                     type: boolean
                   tlsSecretName:
-                    description: A Secret with tls.crt and tls.key, for the inference port.
+                    description: A Secret with `tls.crt` and `tls.key`. With it, the inference port speaks TLS.
                     maxLength: 253
                     nullable: true
                     type: string
@@ -66,7 +66,9 @@ spec:
                     - message: 'write the name of an object in this namespace: lower-case letters, digits, ''-'' and ''.'''
                       rule: self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
                   tokenSecretName:
-                    description: A Secret whose key `token` holds the valid bearer tokens, one a line.
+                    description: |-
+                      A Secret whose key `token` holds the valid bearer tokens, one on each line. A change to the Secret can
+                      take about a minute to reach the pods.
                     maxLength: 253
                     nullable: true
                     type: string
@@ -78,7 +80,7 @@ spec:
                 - message: 'set either tokenSecretName or anonymous: true, not both'
                   rule: '!(has(self.tokenSecretName) && has(self.anonymous) && self.anonymous)'
               hostPort:
-                description: The node's port in mode StaticPod. Status and metrics take the next one.
+                description: The port on which each node answers, in mode StaticPod. The next port up serves status and metrics.
                 format: int32
                 maximum: 65534.0
                 minimum: 1024.0
@@ -86,27 +88,36 @@ spec:
                 type: integer
               mode:
                 default: DaemonSet
-                description: DaemonSet, or StaticPod for pods that boot and serve without the control plane.
+                description: |-
+                  How the pods are run: DaemonSet, or StaticPod for pods that boot and serve without the control plane.
+                  StaticPod also needs `hostPort` and `access`.
                 enum:
                 - DaemonSet
                 - StaticPod
                 type: string
               models:
-                description: The models that every replica serves. A change to any of them is a new revision.
+                description: |-
+                  The models to serve. Each chosen node runs one replica, which serves all of them. Any change here
+                  makes a new revision, which the operator rolls out.
                 items:
                   properties:
                     check:
-                      description: An .npz file of in/NAME and out/NAME arrays, which the model must reproduce before it serves.
+                      description: |-
+                        An .npz file of recorded inputs and outputs, in arrays named in/NAME and out/NAME. The model must
+                        reproduce the outputs on each node before it serves there. Give either `path` or `uri`.
                       nullable: true
                       properties:
                         minAgreement:
-                          description: The share of rows that must agree, from 0 to 1. Left out, every value must be within the tolerance.
+                          description: |-
+                            The share of rows that must agree with the recorded ones, from 0 to 1. If you leave this out, every
+                            value must be within the tolerance.
                           format: double
                           maximum: 1.0
                           minimum: 0.0
                           nullable: true
                           type: number
                         path:
+                          description: The file's path in the model's own folder, archive or repository.
                           maxLength: 1024
                           nullable: true
                           type: string
@@ -114,12 +125,15 @@ spec:
                           - message: write a path inside the source, with no leading '/' and no '..'
                             rule: '!self.matches(''^/|(^|/)[.][.](/|$)'')'
                         tolerance:
-                          description: How far an output may be from the recorded one, as `modelet check --tolerance` takes it.
+                          description: |-
+                            How far a number may be from the recorded one, as a share of the largest magnitude in that output. The
+                            default is 0.001.
                           format: double
                           minimum: 0.0
                           nullable: true
                           type: number
                         uri:
+                          description: The file's address, if it is stored apart from the model.
                           maxLength: 4096
                           nullable: true
                           type: string
@@ -133,7 +147,7 @@ spec:
                       - message: give either path, for a file in the model's source, or uri
                         rule: has(self.path) != has(self.uri)
                     credentialsSecretName:
-                      description: A Secret with the source's credentials, CA or proxy.
+                      description: A Secret with the credentials, CA certificate or proxy needed to download the model.
                       maxLength: 253
                       nullable: true
                       type: string
@@ -141,14 +155,16 @@ spec:
                       - message: 'write the name of an object in this namespace: lower-case letters, digits, ''-'' and ''.'''
                         rule: self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
                     engine:
-                      description: auto (the default), tract or onnxruntime.
+                      description: |-
+                        The engine that runs the model: tract, onnxruntime, or auto (the default), which chooses by the
+                        model's size and operators.
                       enum:
                       - auto
                       - tract
                       - onnxruntime
                       type: string
                     image:
-                      description: Overrides what the model's own files say about pictures.
+                      description: Settings for a picture task. They override what the model's own files say.
                       properties:
                         activation:
                           description: How a classifier's output becomes scores.
@@ -189,7 +205,7 @@ spec:
                           nullable: true
                           type: string
                         height:
-                          description: The height to resize to, where the graph takes any.
+                          description: The height to resize to, if the model accepts any height.
                           format: uint32
                           maximum: 8192.0
                           minimum: 1.0
@@ -218,19 +234,19 @@ spec:
                           nullable: true
                           type: string
                         maxOverlap:
-                          description: Of two boxes whose intersection over union is above this, keep only the better.
+                          description: If two boxes overlap by more than this (intersection over union), keep only the better one.
                           format: double
                           maximum: 1.0
                           minimum: 0.0
                           nullable: true
                           type: number
                         maxValue:
-                          description: Puts `mean` and `std` on a scale from 0 to this, such as 255.
+                          description: The value of a white pixel on the scale of `mean` and `std`, such as 255. The default is 1.
                           format: double
                           nullable: true
                           type: number
                         mean:
-                          description: What is subtracted from each of the model's channels, on a scale from 0 to 1. One number serves for all.
+                          description: The mean to subtract from each channel, with pixels from 0 to 1. Give one number, or one per channel.
                           items:
                             format: double
                             type: number
@@ -242,7 +258,7 @@ spec:
                           nullable: true
                           type: string
                         pad:
-                          description: The level of a letterbox's padding, from 0 to 255.
+                          description: The grey level of a letterbox's padding, from 0 to 255.
                           format: uint8
                           maximum: 255.0
                           minimum: 0.0
@@ -267,7 +283,7 @@ spec:
                           nullable: true
                           type: string
                         std:
-                          description: What each channel is then divided by.
+                          description: The standard deviation to divide each channel by, after subtracting the mean.
                           items:
                             format: double
                             type: number
@@ -281,7 +297,7 @@ spec:
                           nullable: true
                           type: number
                         width:
-                          description: The width to resize to, where the graph takes any.
+                          description: The width to resize to, if the model accepts any width.
                           format: uint32
                           maximum: 8192.0
                           minimum: 1.0
@@ -289,10 +305,13 @@ spec:
                           type: integer
                       type: object
                     labels:
-                      description: A text file with the name of each class, one a line. It overrides the model's own labels.
+                      description: |-
+                        A text file with the name of one class on each line. It overrides the model's own labels, and needs a
+                        `task`. Give either `path` or `uri`.
                       nullable: true
                       properties:
                         path:
+                          description: The file's path in the model's own folder, archive or repository.
                           maxLength: 1024
                           nullable: true
                           type: string
@@ -300,6 +319,7 @@ spec:
                           - message: write a path inside the source, with no leading '/' and no '..'
                             rule: '!self.matches(''^/|(^|/)[.][.](/|$)'')'
                         uri:
+                          description: The file's address, if it is stored apart from the model.
                           maxLength: 4096
                           nullable: true
                           type: string
@@ -313,21 +333,21 @@ spec:
                       - message: give either path, for a file in the model's source, or uri
                         rule: has(self.path) != has(self.uri)
                     name:
-                      description: The name that clients ask for.
+                      description: The name by which clients ask for this model.
                       maxLength: 63
                       type: string
                       x-kubernetes-validations:
                       - message: write a name of letters, digits, '-', '_' and '.' that starts with a letter or digit
                         rule: self.matches('^[A-Za-z0-9][-A-Za-z0-9_.]*$')
                     outputs:
-                      description: The nodes of a frozen TensorFlow graph to answer with.
+                      description: 'Which outputs to serve: nodes of a frozen TensorFlow graph, or some of a signature''s outputs.'
                       items:
                         maxLength: 512
                         type: string
                       maxItems: 64
                       type: array
                     path:
-                      description: Which model, where the source holds several.
+                      description: The file or folder to serve, if the address holds several models.
                       maxLength: 1024
                       nullable: true
                       type: string
@@ -335,10 +355,12 @@ spec:
                       - message: write a path inside the source, with no leading '/' and no '..'
                         rule: '!self.matches(''^/|(^|/)[.][.](/|$)'')'
                     plainHttp:
-                      description: Let an OCI registry speak plain HTTP.
+                      description: Allows an OCI registry to be reached over plain HTTP.
                       type: boolean
                     sha256:
-                      description: The digest that `modelet inspect` prints. Left out, the digest that the canary finds is pinned.
+                      description: |-
+                        The digest that the model must have, as `modelet inspect` prints it. If you leave this out, every
+                        replica is held to the digest that the first one finds.
                       maxLength: 128
                       nullable: true
                       type: string
@@ -346,12 +368,14 @@ spec:
                       - message: write the 64 hexadecimal digits that `modelet inspect` prints
                         rule: self.matches('^(?i)(sha256:)?[0-9a-f]{64}$')
                     signature:
-                      description: The signature of a TensorFlow or TFLite model that has several.
+                      description: Which signature to serve, if a TensorFlow or TFLite model has several.
                       maxLength: 253
                       nullable: true
                       type: string
                     task:
-                      description: What the model is for. With a task, callers send text or pictures instead of tensors.
+                      description: |-
+                        What the model is for. With a task, callers send text or pictures instead of tensors. To serve the
+                        tensors too, list the model a second time under another name.
                       enum:
                       - text-embedding
                       - text-ranking
@@ -365,7 +389,7 @@ spec:
                       nullable: true
                       type: string
                     text:
-                      description: Overrides what the model's own files say about text.
+                      description: Settings for a text task. They override what the model's own files say.
                       properties:
                         activation:
                           description: How a classifier's or ranker's logits become scores.
@@ -410,7 +434,7 @@ spec:
                           type: string
                       type: object
                     uri:
-                      description: 'Where the model is: https://, http://, oci://, s3://, gs://, az:// or hf://.'
+                      description: The model's address. It starts with https://, http://, oci://, s3://, gs://, az:// or hf://.
                       maxLength: 4096
                       type: string
                       x-kubernetes-validations:
@@ -419,7 +443,7 @@ spec:
                       - message: put the user and password in a Secret and name it in credentialsSecretName
                         rule: '!self.matches(''^(?i)https?://[^/?#]*@'')'
                     workloadIdentity:
-                      description: Ask the cloud's identity service for credentials.
+                      description: Downloads the model with the cloud identity of `serviceAccountName`, instead of with a Secret.
                       type: boolean
                   required:
                   - name
@@ -439,7 +463,9 @@ spec:
                 - name
                 x-kubernetes-list-type: map
               nodeExpressions:
-                description: Expressions that a node's labels must all match, as well as nodeSelector.
+                description: |-
+                  Further rules for a node's labels, as in a pod's node affinity. A node must match all of them, and
+                  `nodeSelector` too.
                 items:
                   properties:
                     key:
@@ -448,6 +474,7 @@ spec:
                       pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
                       type: string
                     operator:
+                      description: How the label's value is compared with `values`.
                       enum:
                       - In
                       - NotIn
@@ -457,6 +484,7 @@ spec:
                       - Lt
                       type: string
                     values:
+                      description: The values to compare with. Exists and DoesNotExist take none.
                       items:
                         maxLength: 63
                         pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
@@ -475,17 +503,19 @@ spec:
                 maxItems: 32
                 type: array
               nodeProblems:
-                description: When a node counts as bad.
+                description: 'When a node counts as bad. The operator quarantines a bad node: it gets no traffic and no new replica.'
                 properties:
                   conditions:
-                    description: Added to the default conditions. An entry replaces the default of the same type and status.
+                    description: |-
+                      Node conditions to act on, in addition to the built-in ones. An entry replaces the built-in rule of
+                      the same type and status.
                     items:
                       properties:
                         ignore:
-                          description: Never act on this type.
+                          description: Tells the operator never to act on this type.
                           type: boolean
                         status:
-                          description: The status that is bad.
+                          description: The condition's status that makes the node bad.
                           enum:
                           - 'True'
                           - 'False'
@@ -493,12 +523,14 @@ spec:
                           nullable: true
                           type: string
                         type:
-                          description: A node condition's type. With `ignore`, it may also be the reason of a kernel event.
+                          description: The type of a node condition. With `ignore`, it may also be the reason of a kernel event.
                           maxLength: 316
                           minLength: 1
                           type: string
                         unhealthyAfter:
-                          description: How long the status must last. Left out, it counts at once.
+                          description: |-
+                            How long the condition must have that status before the node counts as bad. If you leave this out, it
+                            counts at once.
                           maxLength: 32
                           nullable: true
                           type: string
@@ -514,7 +546,9 @@ spec:
                     maxItems: 64
                     type: array
                   recoverAfter:
-                    description: How long a quarantined node must be clear, 5m by default. It doubles with each relapse.
+                    description: |-
+                      How long a quarantined node must stay healthy before it gets traffic again. The default is 5m, and the
+                      time doubles whenever the node goes bad again soon.
                     maxLength: 32
                     nullable: true
                     type: string
@@ -525,17 +559,18 @@ spec:
               nodeSelector:
                 additionalProperties:
                   type: string
-                description: Labels that a node must have.
+                description: The labels that a node must have. If you leave this out, every node without a taint is selected.
                 type: object
               pod:
                 description: |-
-                  What is added to every pod. A change replaces the pods. In mode StaticPod, the administrator must have
-                  allowed each key and the priority class.
+                  Extra settings for every pod. A change here replaces the pods. In mode StaticPod, the administrator must
+                  have allowed each key and the priority class.
                 properties:
                   annotations:
                     additionalProperties:
                       maxLength: 4096
                       type: string
+                    description: Annotations to add to each pod.
                     maxProperties: 32
                     type: object
                     x-kubernetes-validations:
@@ -548,6 +583,7 @@ spec:
                       maxLength: 63
                       pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
                       type: string
+                    description: Labels to add to each pod.
                     maxProperties: 64
                     type: object
                     x-kubernetes-validations:
@@ -556,7 +592,7 @@ spec:
                     - message: modelet or Kubernetes sets app.kubernetes.io/managed-by, controller-revision-hash, pod-template-generation and the keys in modelet.dev; remove them
                       rule: self.all(k, !k.matches('(^|[.])modelet[.]dev/') && !(k in ["app.kubernetes.io/managed-by","controller-revision-hash","pod-template-generation"]))
                   priorityClassName:
-                    description: A PriorityClass. Empty means none.
+                    description: The name of the pods' PriorityClass.
                     maxLength: 253
                     type: string
                     x-kubernetes-validations:
@@ -564,18 +600,20 @@ spec:
                       rule: self == '' || self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
                 type: object
               replicas:
-                description: How many of the selected nodes serve. Left out, all of them do.
+                description: How many of the selected nodes get a replica. If you leave this out, all of them do.
                 format: int32
                 maximum: 100000.0
                 minimum: 0.0
                 nullable: true
                 type: integer
               resources:
-                description: CPU and memory of each pod. The server's threads follow the CPU limit.
+                description: The CPU and memory of each pod. The server runs one thread for each whole core of its CPU limit.
                 properties:
                   limits:
+                    description: The most that each pod may use.
                     properties:
                       cpu:
+                        description: A number of cores, such as 2 or 500m.
                         maxLength: 32
                         nullable: true
                         x-kubernetes-int-or-string: true
@@ -583,6 +621,7 @@ spec:
                         - message: write a quantity such as 500m or 2 for CPU, and 512Mi or 2Gi for memory
                           rule: 'type(self) == int ? self >= 0 : self.matches(''^([0-9]+|[0-9]*[.][0-9]+)([mkMGT]|[KMGT]i)?$'')'
                       memory:
+                        description: An amount of memory, such as 512Mi.
                         maxLength: 32
                         nullable: true
                         x-kubernetes-int-or-string: true
@@ -591,9 +630,12 @@ spec:
                           rule: 'type(self) == int ? self >= 0 : self.matches(''^([0-9]+|[0-9]*[.][0-9]+)([mkMGT]|[KMGT]i)?$'')'
                     type: object
                   requests:
-                    description: What a node must have free. Each defaults to its limit, or else to 100m of CPU and 64Mi.
+                    description: |-
+                      What a node must have free to get a replica. Each request defaults to its limit, or else to 100m of
+                      CPU and 64Mi of memory.
                     properties:
                       cpu:
+                        description: A number of cores, such as 2 or 500m.
                         maxLength: 32
                         nullable: true
                         x-kubernetes-int-or-string: true
@@ -601,6 +643,7 @@ spec:
                         - message: write a quantity such as 500m or 2 for CPU, and 512Mi or 2Gi for memory
                           rule: 'type(self) == int ? self >= 0 : self.matches(''^([0-9]+|[0-9]*[.][0-9]+)([mkMGT]|[KMGT]i)?$'')'
                       memory:
+                        description: An amount of memory, such as 512Mi.
                         maxLength: 32
                         nullable: true
                         x-kubernetes-int-or-string: true
@@ -617,14 +660,17 @@ spec:
                 - message: limits.memory is below 8Mi; write mebibytes as 512Mi, since 512m and 512 count bytes
                   rule: '!has(self.limits) || !has(self.limits.memory) || !isQuantity(string(self.limits.memory)) || !quantity(string(self.limits.memory)).isLessThan(quantity(''8Mi''))'
               rollout:
+                description: How the operator rolls out a new revision of the models.
                 properties:
                   allowInterfaceChange:
-                    description: Roll out a revision that changes the tensors that callers use now, or removes a model that they call.
+                    description: |-
+                      Allows a revision that could break today's callers, because it changes a model's tensors or removes a
+                      model that is still being called.
                     type: boolean
                   deadline:
                     description: |-
-                      How long a rollout may go without progress before it stalls, 10m by default. A download that
-                      advances is progress, and a hold does not count.
+                      How long a rollout may go without progress before the operator stops it. The default is 10m. A
+                      download that advances counts as progress, and time spent in a hold is not counted.
                     maxLength: 32
                     nullable: true
                     type: string
@@ -632,7 +678,9 @@ spec:
                     - message: write whole numbers with the units h, m or s, such as 30s, 5m or 1h30m
                       rule: self.matches('^([0-9]{1,5}(h|m|s))+$')
                   probation:
-                    description: How long after activation a failure on live requests rolls a revision back, 10m by default.
+                    description: |-
+                      For this long after a swap, a failure on live requests rolls the revision back. The default is 10m,
+                      and 0s turns this off.
                     maxLength: 32
                     nullable: true
                     type: string
@@ -640,23 +688,27 @@ spec:
                     - message: write whole numbers with the units h, m or s, such as 30s, 5m or 1h30m
                       rule: self.matches('^([0-9]{1,5}(h|m|s))+$')
                   replay:
-                    description: How a new revision is judged on the requests that the old one lately answered.
+                    description: Replay tests a new model on requests that the old one recently answered, before any caller reaches it.
                     properties:
                       maxSlowdown:
-                        description: How many times as slow as the old model the new one may be.
+                        description: How many times as slow as the old model the new one may be. There is no limit by default.
                         format: double
                         minimum: 1.0
                         nullable: true
                         type: number
                       minAgreement:
-                        description: The share of those requests on which the new model must agree with the old, from 0 to 1.
+                        description: |-
+                          The share of those requests on which the new model must agree with the old one, from 0 to 1. There is
+                          no limit by default.
                         format: double
                         maximum: 1.0
                         minimum: 0.0
                         nullable: true
                         type: number
                       requests:
-                        description: How many requests each replica keeps in memory for each model, 64 by default. With 0, none is kept.
+                        description: |-
+                          How many recent requests each replica keeps in memory for each model. The default is 64, and 0 turns
+                          replay off.
                         format: uint32
                         maximum: 4096.0
                         minimum: 0.0
@@ -667,11 +719,13 @@ spec:
                     - message: 'minAgreement and maxSlowdown need requests to compare on; remove requests: 0'
                       rule: '!has(self.requests) || self.requests > 0 || !(has(self.minAgreement) || has(self.maxSlowdown))'
                   stages:
-                    description: Groups of nodes that take a new revision one after another. Every other node follows the last.
+                    description: Groups of nodes that get a new revision one after another. The remaining nodes get it last.
                     items:
                       properties:
                         hold:
-                          description: How long to wait once the stage serves the revision, or Manual to wait for `modelet rollout promote`.
+                          description: |-
+                            How long to wait once this stage serves the revision, such as 30m. With Manual, the rollout waits for
+                            `modelet rollout promote`.
                           maxLength: 32
                           nullable: true
                           type: string
@@ -681,7 +735,7 @@ spec:
                         nodeSelector:
                           additionalProperties:
                             type: string
-                          description: Labels that a node must have. A node belongs to the first stage that it matches.
+                          description: The labels that put a node in this stage. A node belongs to the first stage that it matches.
                           type: object
                       required:
                       - nodeSelector
@@ -689,11 +743,13 @@ spec:
                     maxItems: 16
                     type: array
                   window:
-                    description: When nodes may swap to a new revision. They download it at once. Rollbacks and new pods never wait.
+                    description: |-
+                      The hours in which nodes may swap to a new revision. They download it beforehand. Rollbacks and new pods
+                      never wait for the window.
                     nullable: true
                     properties:
                       duration:
-                        description: How long it stays open.
+                        description: How long the window stays open, such as 2h.
                         maxLength: 32
                         type: string
                         x-kubernetes-validations:
@@ -707,7 +763,7 @@ spec:
                         - message: 'write five fields: minute (0-59), hour (0-23), day of the month (1-31), month (1-12) and day of the week (0-6, from Sunday), such as ''0 2 * * 1-5'' for 02:00 on weekdays'
                           rule: 'self.matches(''^(@yearly|@annually|@monthly|@weekly|@daily|@midnight|@hourly|(?i: *([*?]|([0-5]?[0-9])(-([0-5]?[0-9]))?)(/0?[1-9][0-9]?)?(,([*?]|([0-5]?[0-9])(-([0-5]?[0-9]))?)(/0?[1-9][0-9]?)?)* +([*?]|([01]?[0-9]|2[0-3])(-([01]?[0-9]|2[0-3]))?)(/0?[1-9][0-9]?)?(,([*?]|([01]?[0-9]|2[0-3])(-([01]?[0-9]|2[0-3]))?)(/0?[1-9][0-9]?)?)* +([*?]|(0?[1-9]|[12][0-9]|3[01])(-(0?[1-9]|[12][0-9]|3[01]))?)(/0?[1-9][0-9]?)?(,([*?]|(0?[1-9]|[12][0-9]|3[01])(-(0?[1-9]|[12][0-9]|3[01]))?)(/0?[1-9][0-9]?)?)* +([*?]|(0?[1-9]|1[0-2]|jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(-(0?[1-9]|1[0-2]|jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec))?)(/0?[1-9][0-9]?)?(,([*?]|(0?[1-9]|1[0-2]|jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(-(0?[1-9]|1[0-2]|jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec))?)(/0?[1-9][0-9]?)?)* +([*?]|(0?[0-6]|sun|mon|tue|wed|thu|fri|sat)(-(0?[0-6]|sun|mon|tue|wed|thu|fri|sat))?)(/0?[1-9][0-9]?)?(,([*?]|(0?[0-6]|sun|mon|tue|wed|thu|fri|sat)(-(0?[0-6]|sun|mon|tue|wed|thu|fri|sat))?)(/0?[1-9][0-9]?)?)* *))$'')'
                       timeZone:
-                        description: The schedule's time zone, such as Europe/Berlin. UTC by default.
+                        description: The schedule's time zone, such as Europe/Berlin. The default is UTC.
                         maxLength: 64
                         nullable: true
                         type: string
@@ -723,22 +779,24 @@ spec:
                       rule: self.duration.matches('[1-9]')
                 type: object
               service:
-                description: The Service, which takes the ModelServer's name.
+                description: The Service in front of the replicas. It has the ModelServer's name.
                 properties:
                   annotations:
                     additionalProperties:
                       type: string
+                    description: Annotations for the Service, such as those that a cloud's load balancer reads.
                     type: object
                   port:
                     default: 8080
+                    description: The Service's port, for both REST and gRPC.
                     format: int32
                     maximum: 65535.0
                     minimum: 1.0
                     type: integer
                   traffic:
                     description: |-
-                      Which replica a client reaches: PreferSameNode (the default), PreferSameZone, or OnlySameNode, with
-                      which a client gets no answer while its node has no replica in traffic.
+                      Which replica a client reaches: PreferSameNode (the default), PreferSameZone or OnlySameNode. With
+                      OnlySameNode, a client gets no answer while its own node has no replica in the Service.
                     enum:
                     - PreferSameNode
                     - PreferSameZone
@@ -746,6 +804,7 @@ spec:
                     type: string
                   type:
                     default: ClusterIP
+                    description: The Service's type. Any type but ClusterIP also needs `access`.
                     enum:
                     - ClusterIP
                     - NodePort
@@ -753,7 +812,7 @@ spec:
                     type: string
                 type: object
               serviceAccountName:
-                description: The pods' service account, for a model with workloadIdentity. Its API token is not mounted.
+                description: The pods' service account, which a model with `workloadIdentity` needs. Its API token is not mounted.
                 maxLength: 253
                 nullable: true
                 type: string
@@ -761,7 +820,7 @@ spec:
                 - message: 'write the name of an object in this namespace: lower-case letters, digits, ''-'' and ''.'''
                   rule: self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
               tolerations:
-                description: Taints that do not keep a replica off a node.
+                description: The taints that a node may have and still get a replica. Write them as in a pod.
                 items:
                   description: The pod this Toleration is attached to tolerates any taint that matches the triple <key,value,effect> using the matching operator <operator>.
                   properties:
@@ -806,10 +865,11 @@ spec:
           status:
             default:
               observedGeneration: -1
+            description: What the operator last observed.
             nullable: true
             properties:
               conditions:
-                description: Ready, UpToDate, Reconciling, Stalled and Degraded.
+                description: The conditions Ready, UpToDate, Reconciling, Stalled and Degraded.
                 items:
                   description: Condition contains details for one aspect of the current state of this API Resource.
                   properties:
@@ -845,24 +905,25 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               message:
-                description: The most pressing of the conditions' messages.
+                description: The most urgent of the conditions' messages.
                 type: string
               observedGeneration:
                 default: 0
+                description: The generation of the spec that this status describes.
                 format: int64
                 type: integer
               readyReplicas:
                 default: 0
-                description: Replicas that answer behind the Service.
+                description: How many replicas answer behind the Service.
                 format: int32
                 type: integer
               replicas:
                 default: 0
-                description: Nodes that hold a replica.
+                description: How many nodes hold a replica.
                 format: int32
                 type: integer
               rollout:
-                description: Where the rollouts of models and of pods stand.
+                description: The operator's record of the current rollout and of earlier ones.
                 properties:
                   crashes:
                     description: Crashes of a revision during its probation, which are too few so far to roll it back.
@@ -1117,7 +1178,9 @@ spec:
                     - since
                     type: object
                   previous:
-                    description: The revision that was settled before it, whose bytes the replicas keep.
+                    description: |-
+                      The revision that served before the settled one. The replicas keep its files, so that they can go
+                      back.
                     nullable: true
                     properties:
                       fingerprint:
@@ -1258,7 +1321,7 @@ spec:
                     - until
                     type: object
                   settled:
-                    description: The last good revision.
+                    description: The last revision that reached every healthy replica.
                     nullable: true
                     properties:
                       fingerprint:
@@ -1436,8 +1499,10 @@ spec:
                       resources:
                         properties:
                           limits:
+                            description: The most that each pod may use.
                             properties:
                               cpu:
+                                description: A number of cores, such as 2 or 500m.
                                 maxLength: 32
                                 nullable: true
                                 x-kubernetes-int-or-string: true
@@ -1445,6 +1510,7 @@ spec:
                                 - message: write a quantity such as 500m or 2 for CPU, and 512Mi or 2Gi for memory
                                   rule: 'type(self) == int ? self >= 0 : self.matches(''^([0-9]+|[0-9]*[.][0-9]+)([mkMGT]|[KMGT]i)?$'')'
                               memory:
+                                description: An amount of memory, such as 512Mi.
                                 maxLength: 32
                                 nullable: true
                                 x-kubernetes-int-or-string: true
@@ -1453,9 +1519,12 @@ spec:
                                   rule: 'type(self) == int ? self >= 0 : self.matches(''^([0-9]+|[0-9]*[.][0-9]+)([mkMGT]|[KMGT]i)?$'')'
                             type: object
                           requests:
-                            description: What a node must have free. Each defaults to its limit, or else to 100m of CPU and 64Mi.
+                            description: |-
+                              What a node must have free to get a replica. Each request defaults to its limit, or else to 100m of
+                              CPU and 64Mi of memory.
                             properties:
                               cpu:
+                                description: A number of cores, such as 2 or 500m.
                                 maxLength: 32
                                 nullable: true
                                 x-kubernetes-int-or-string: true
@@ -1463,6 +1532,7 @@ spec:
                                 - message: write a quantity such as 500m or 2 for CPU, and 512Mi or 2Gi for memory
                                   rule: 'type(self) == int ? self >= 0 : self.matches(''^([0-9]+|[0-9]*[.][0-9]+)([mkMGT]|[KMGT]i)?$'')'
                               memory:
+                                description: An amount of memory, such as 512Mi.
                                 maxLength: 32
                                 nullable: true
                                 x-kubernetes-int-or-string: true
@@ -1769,7 +1839,7 @@ spec:
                     - since
                     type: object
                   unloadFirst:
-                    description: Memory has proved too small for two revisions at once.
+                    description: True once memory has proved too small to hold the old and the new revision together.
                     type: boolean
                 type: object
               selector:
@@ -1781,18 +1851,20 @@ spec:
                 type: string
               updatedReplicas:
                 default: 0
-                description: Healthy replicas that serve the wanted revision from the wanted pod.
+                description: How many healthy replicas have both the models and the pod that the spec asks for.
                 format: int32
                 type: integer
               wantedImage:
-                description: The servers' image that the conditions speak of. It changes when an upgraded operator takes over.
+                description: The image that the servers should run. It changes when an upgraded operator takes over.
                 nullable: true
                 type: string
               wantedReplicas:
                 default: 0
+                description: How many replicas the spec asks for.
                 format: int32
                 type: integer
               wantedRevision:
+                description: The revision that the spec asks for.
                 nullable: true
                 type: string
             type: object

@@ -69,7 +69,7 @@ fn path_or_uri() -> Value {
     namespaced,
     shortname = "msrv",
     category = "modelet",
-    doc = "Serves models on a set of nodes, and keeps them answering.",
+    doc = "A ModelServer names models, and the nodes that should serve them.",
     status = "ModelServerStatus",
     derive = "PartialEq",
     scale(
@@ -106,21 +106,24 @@ fn path_or_uri() -> Value {
     ),
 ]))]
 pub struct ModelServerSpec {
-    /// The models that every replica serves. A change to any of them is a new revision.
+    /// The models to serve. Each chosen node runs one replica, which serves all of them. Any change here
+    /// makes a new revision, which the operator rolls out.
     #[schemars(length(min = 1, max = 32))]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
     pub models: Vec<ModelSpec>,
-    /// DaemonSet, or StaticPod for pods that boot and serve without the control plane.
+    /// How the pods are run: DaemonSet, or StaticPod for pods that boot and serve without the control plane.
+    /// StaticPod also needs `hostPort` and `access`.
     #[serde(default)]
     pub mode: Mode,
-    /// Labels that a node must have.
+    /// The labels that a node must have. If you leave this out, every node without a taint is selected.
     #[serde(default, skip_serializing_if = "is_default")]
     pub node_selector: BTreeMap<String, String>,
-    /// Expressions that a node's labels must all match, as well as nodeSelector.
+    /// Further rules for a node's labels, as in a pod's node affinity. A node must match all of them, and
+    /// `nodeSelector` too.
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(length(max = 32))]
     pub node_expressions: Vec<NodeExpression>,
-    /// Taints that do not keep a replica off a node.
+    /// The taints that a node may have and still get a replica. Write them as in a pod.
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(length(max = 32), extend("x-kubernetes-validations" = [
         rule(
@@ -133,24 +136,24 @@ pub struct ModelServerSpec {
         ),
     ]))]
     pub tolerations: Vec<Toleration>,
-    /// How many of the selected nodes serve. Left out, all of them do.
+    /// How many of the selected nodes get a replica. If you leave this out, all of them do.
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(range(min = 0, max = 100_000))]
     pub replicas: Option<i32>,
-    /// CPU and memory of each pod. The server's threads follow the CPU limit.
+    /// The CPU and memory of each pod. The server runs one thread for each whole core of its CPU limit.
     #[serde(default, skip_serializing_if = "is_default")]
     pub resources: Resources,
     #[serde(default, skip_serializing_if = "is_default")]
     pub pod: PodOptions,
     #[serde(default, skip_serializing_if = "is_default")]
     pub service: ServiceSpec,
-    /// The node's port in mode StaticPod. Status and metrics take the next one.
+    /// The port on which each node answers, in mode StaticPod. The next port up serves status and metrics.
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(range(min = 1024, max = 65534))]
     pub host_port: Option<i32>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub access: Access,
-    /// The pods' service account, for a model with workloadIdentity. Its API token is not mounted.
+    /// The pods' service account, which a model with `workloadIdentity` needs. Its API token is not mounted.
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(length(max = 253), extend("x-kubernetes-validations" = object_name()))]
     pub service_account_name: Option<String>,
@@ -174,90 +177,101 @@ pub struct ModelServerSpec {
     rule("!has(self.labels) || has(self.task)", "labels needs a task, such as image-classification"),
 ]))]
 pub struct ModelSpec {
-    /// The name that clients ask for.
+    /// The name by which clients ask for this model.
     #[schemars(length(max = 63), extend("x-kubernetes-validations" = [rule(
         "self.matches('^[A-Za-z0-9][-A-Za-z0-9_.]*$')",
         "write a name of letters, digits, '-', '_' and '.' that starts with a letter or digit",
     )]))]
     pub name: String,
-    /// Where the model is: https://, http://, oci://, s3://, gs://, az:// or hf://.
+    /// The model's address. It starts with https://, http://, oci://, s3://, gs://, az:// or hf://.
     #[schemars(length(max = 4096), extend("x-kubernetes-validations" = remote_uri()))]
     pub uri: String,
-    /// Which model, where the source holds several.
+    /// The file or folder to serve, if the address holds several models.
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(length(max = 1024), extend("x-kubernetes-validations" = path_in_source()))]
     pub path: Option<String>,
-    /// The digest that `modelet inspect` prints. Left out, the digest that the canary finds is pinned.
+    /// The digest that the model must have, as `modelet inspect` prints it. If you leave this out, every
+    /// replica is held to the digest that the first one finds.
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(length(max = 128), extend("x-kubernetes-validations" = [rule(
         "self.matches('^(?i)(sha256:)?[0-9a-f]{64}$')",
         "write the 64 hexadecimal digits that `modelet inspect` prints",
     )]))]
     pub sha256: Option<String>,
-    /// A Secret with the source's credentials, CA or proxy.
+    /// A Secret with the credentials, CA certificate or proxy needed to download the model.
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(length(max = 253), extend("x-kubernetes-validations" = object_name()))]
     pub credentials_secret_name: Option<String>,
-    /// Let an OCI registry speak plain HTTP.
+    /// Allows an OCI registry to be reached over plain HTTP.
     #[serde(default, skip_serializing_if = "is_default")]
     pub plain_http: bool,
-    /// Ask the cloud's identity service for credentials.
+    /// Downloads the model with the cloud identity of `serviceAccountName`, instead of with a Secret.
     #[serde(default, skip_serializing_if = "is_default")]
     pub workload_identity: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     pub check: Option<CheckSpec>,
-    /// auto (the default), tract or onnxruntime.
+    /// The engine that runs the model: tract, onnxruntime, or auto (the default), which chooses by the
+    /// model's size and operators.
     #[serde(default, skip_serializing_if = "is_default")]
     pub engine: EngineChoice,
-    /// The signature of a TensorFlow or TFLite model that has several.
+    /// Which signature to serve, if a TensorFlow or TFLite model has several.
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(length(max = 253))]
     pub signature: Option<String>,
-    /// The nodes of a frozen TensorFlow graph to answer with.
+    /// Which outputs to serve: nodes of a frozen TensorFlow graph, or some of a signature's outputs.
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(length(max = 64), inner(length(max = 512)))]
     pub outputs: Vec<String>,
-    /// What the model is for. With a task, callers send text or pictures instead of tensors.
+    /// What the model is for. With a task, callers send text or pictures instead of tensors. To serve the
+    /// tensors too, list the model a second time under another name.
     #[serde(default, skip_serializing_if = "is_default")]
     pub task: Option<TaskName>,
-    /// Overrides what the model's own files say about text.
+    /// Settings for a text task. They override what the model's own files say.
     #[serde(default, skip_serializing_if = "is_default")]
     pub text: TextSettings,
-    /// Overrides what the model's own files say about pictures.
+    /// Settings for a picture task. They override what the model's own files say.
     #[serde(default, skip_serializing_if = "is_default")]
     pub image: ImageSettings,
     #[serde(default, skip_serializing_if = "is_default")]
     pub labels: Option<LabelsSpec>,
 }
 
-/// A text file with the name of each class, one a line. It overrides the model's own labels.
+/// A text file with the name of one class on each line. It overrides the model's own labels, and needs a
+/// `task`. Give either `path` or `uri`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[schemars(extend("x-kubernetes-validations" = path_or_uri()))]
 pub struct LabelsSpec {
+    /// The file's path in the model's own folder, archive or repository.
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(length(max = 1024), extend("x-kubernetes-validations" = path_in_source()))]
     pub path: Option<String>,
+    /// The file's address, if it is stored apart from the model.
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(length(max = 4096), extend("x-kubernetes-validations" = remote_uri()))]
     pub uri: Option<String>,
 }
 
-/// An .npz file of in/NAME and out/NAME arrays, which the model must reproduce before it serves.
+/// An .npz file of recorded inputs and outputs, in arrays named in/NAME and out/NAME. The model must
+/// reproduce the outputs on each node before it serves there. Give either `path` or `uri`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = path_or_uri()))]
 pub struct CheckSpec {
+    /// The file's path in the model's own folder, archive or repository.
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(length(max = 1024), extend("x-kubernetes-validations" = path_in_source()))]
     pub path: Option<String>,
+    /// The file's address, if it is stored apart from the model.
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(length(max = 4096), extend("x-kubernetes-validations" = remote_uri()))]
     pub uri: Option<String>,
-    /// How far an output may be from the recorded one, as `modelet check --tolerance` takes it.
+    /// How far a number may be from the recorded one, as a share of the largest magnitude in that output. The
+    /// default is 0.001.
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(range(min = 0))]
     pub tolerance: Option<f64>,
-    /// The share of rows that must agree, from 0 to 1. Left out, every value must be within the tolerance.
+    /// The share of rows that must agree with the recorded ones, from 0 to 1. If you leave this out, every
+    /// value must be within the tolerance.
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(range(min = 0, max = 1))]
     pub min_agreement: Option<f64>,
@@ -279,18 +293,21 @@ impl Mode {
     }
 }
 
-/// The Service, which takes the ModelServer's name.
+/// The Service in front of the replicas. It has the ModelServer's name.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct ServiceSpec {
+    /// The Service's port, for both REST and gRPC.
     #[schemars(range(min = 1, max = 65535))]
     pub port: i32,
+    /// The Service's type. Any type but ClusterIP also needs `access`.
     #[serde(rename = "type")]
     pub kind: ServiceType,
+    /// Annotations for the Service, such as those that a cloud's load balancer reads.
     #[serde(skip_serializing_if = "is_default")]
     pub annotations: BTreeMap<String, String>,
-    /// Which replica a client reaches: PreferSameNode (the default), PreferSameZone, or OnlySameNode, with
-    /// which a client gets no answer while its node has no replica in traffic.
+    /// Which replica a client reaches: PreferSameNode (the default), PreferSameZone or OnlySameNode. With
+    /// OnlySameNode, a client gets no answer while its own node has no replica in the Service.
     #[serde(skip_serializing_if = "is_default")]
     pub traffic: ServiceTraffic,
 }
@@ -321,7 +338,7 @@ pub enum ServiceTraffic {
     OnlySameNode,
 }
 
-/// Who may call the models. Health and metrics stay open.
+/// Who may call the models. Health checks and metrics never need a token.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = [rule(
@@ -329,28 +346,31 @@ pub enum ServiceTraffic {
     "set either tokenSecretName or anonymous: true, not both",
 )]))]
 pub struct Access {
-    /// A Secret whose key `token` holds the valid bearer tokens, one a line.
+    /// A Secret whose key `token` holds the valid bearer tokens, one on each line. A change to the Secret can
+    /// take about a minute to reach the pods.
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(length(max = 253), extend("x-kubernetes-validations" = object_name()))]
     pub token_secret_name: Option<String>,
-    /// Anyone who reaches the port may call.
+    /// Lets anyone who reaches the port call the models, with no token.
     #[serde(default, skip_serializing_if = "is_default")]
     pub anonymous: bool,
-    /// A Secret with tls.crt and tls.key, for the inference port.
+    /// A Secret with `tls.crt` and `tls.key`. With it, the inference port speaks TLS.
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(length(max = 253), extend("x-kubernetes-validations" = object_name()))]
     pub tls_secret_name: Option<String>,
 }
 
-/// When a node counts as bad.
+/// When a node counts as bad. The operator quarantines a bad node: it gets no traffic and no new replica.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct NodeProblems {
-    /// Added to the default conditions. An entry replaces the default of the same type and status.
+    /// Node conditions to act on, in addition to the built-in ones. An entry replaces the built-in rule of
+    /// the same type and status.
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(length(max = 64))]
     pub conditions: Vec<ConditionRule>,
-    /// How long a quarantined node must be clear, 5m by default. It doubles with each relapse.
+    /// How long a quarantined node must stay healthy before it gets traffic again. The default is 5m, and the
+    /// time doubles whenever the node goes bad again soon.
     #[serde(default, skip_serializing_if = "is_default")]
     pub recover_after: Option<Period>,
 }
@@ -362,18 +382,19 @@ pub struct NodeProblems {
     "give the status that is bad, such as status: \"True\", or ignore: true",
 )]))]
 pub struct ConditionRule {
-    /// A node condition's type. With `ignore`, it may also be the reason of a kernel event.
+    /// The type of a node condition. With `ignore`, it may also be the reason of a kernel event.
     #[serde(rename = "type")]
     #[schemars(length(min = 1, max = 316))]
     pub kind: String,
-    /// The status that is bad.
+    /// The condition's status that makes the node bad.
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(extend("enum" = ["True", "False", "Unknown"]))]
     pub status: Option<String>,
-    /// How long the status must last. Left out, it counts at once.
+    /// How long the condition must have that status before the node counts as bad. If you leave this out, it
+    /// counts at once.
     #[serde(default, skip_serializing_if = "is_default")]
     pub unhealthy_after: Option<Period>,
-    /// Never act on this type.
+    /// Tells the operator never to act on this type.
     #[serde(default, skip_serializing_if = "is_default")]
     pub ignore: bool,
 }

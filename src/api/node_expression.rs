@@ -24,7 +24,9 @@ pub struct NodeExpression {
     /// The key of a node's label.
     #[schemars(length(max = 317), extend("pattern" = KEY))]
     pub key: String,
+    /// How the label's value is compared with `values`.
     pub operator: NodeOperator,
+    /// The values to compare with. Exists and DoesNotExist take none.
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(length(max = 256), extend("items" = label_value()))]
     pub values: Vec<String>,

@@ -34,11 +34,12 @@ fn key_rules(reserved: &[&str]) -> Value {
     ])
 }
 
-/// What is added to every pod. A change replaces the pods. In mode StaticPod, the administrator must have
-/// allowed each key and the priority class.
+/// Extra settings for every pod. A change here replaces the pods. In mode StaticPod, the administrator must
+/// have allowed each key and the priority class.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct PodOptions {
+    /// Labels to add to each pod.
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(extend("maxProperties" = 64, "additionalProperties" = label_value()))]
     #[schemars(extend("x-kubernetes-validations" = key_rules(&[
@@ -47,6 +48,7 @@ pub struct PodOptions {
         "pod-template-generation",
     ])))]
     pub labels: BTreeMap<String, String>,
+    /// Annotations to add to each pod.
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(extend("maxProperties" = 32, "additionalProperties" = {"type": "string", "maxLength": 4096}))]
     #[schemars(extend("x-kubernetes-validations" = key_rules(&[
@@ -57,7 +59,7 @@ pub struct PodOptions {
         "kubernetes.io/config.source",
     ])))]
     pub annotations: BTreeMap<String, String>,
-    /// A PriorityClass. Empty means none.
+    /// The name of the pods' PriorityClass.
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(length(max = 253), extend("x-kubernetes-validations" = object_name_or_empty()))]
     pub priority_class_name: String,

@@ -24,9 +24,11 @@ const DEFAULT_REQUESTS: [(&str, &str); 2] = [("cpu", "100m"), ("memory", "64Mi")
     },
 ]))]
 pub struct Resources {
+    /// The most that each pod may use.
     #[serde(default, skip_serializing_if = "is_default")]
     pub limits: Amounts,
-    /// What a node must have free. Each defaults to its limit, or else to 100m of CPU and 64Mi.
+    /// What a node must have free to get a replica. Each request defaults to its limit, or else to 100m of
+    /// CPU and 64Mi of memory.
     #[serde(default, skip_serializing_if = "is_default")]
     pub requests: Amounts,
 }
@@ -44,8 +46,10 @@ fn not_above_limit(name: &str) -> serde_json::Value {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Amounts {
+    /// A number of cores, such as 2 or 500m.
     #[serde(default, skip_serializing_if = "is_default")]
     pub cpu: Option<Quantity>,
+    /// An amount of memory, such as 512Mi.
     #[serde(default, skip_serializing_if = "is_default")]
     pub memory: Option<Quantity>,
 }

@@ -8,17 +8,18 @@ use serde::{Deserialize, Serialize};
 use super::{Cause, HistoryEntry, PodSettings};
 use crate::contract::{Baseline, is_default};
 
-/// Where the rollouts of models and of pods stand.
+/// The operator's record of the current rollout and of earlier ones.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct RolloutRecord {
     /// How far the wanted revision has come: Pending, Canary, Spreading, Holding, Probation, Settled or Stalled.
     #[serde(skip_serializing_if = "is_default")]
     pub phase: Option<Phase>,
-    /// The last good revision.
+    /// The last revision that reached every healthy replica.
     #[serde(skip_serializing_if = "is_default")]
     pub settled: Option<Settled>,
-    /// The revision that was settled before it, whose bytes the replicas keep.
+    /// The revision that served before the settled one. The replicas keep its files, so that they can go
+    /// back.
     #[serde(skip_serializing_if = "is_default")]
     pub previous: Option<Settled>,
     #[serde(rename = "trial", skip_serializing_if = "is_default")]
@@ -26,7 +27,7 @@ pub struct RolloutRecord {
     /// The one replica that is out of traffic to swap its models.
     #[serde(rename = "turn", skip_serializing_if = "is_default")]
     pub draining: Option<NodeSince>,
-    /// Memory has proved too small for two revisions at once.
+    /// True once memory has proved too small to hold the old and the new revision together.
     #[serde(skip_serializing_if = "is_default")]
     pub unload_first: bool,
     /// The last pod settings that became ready on every healthy node.

@@ -11,17 +11,19 @@ use super::model_server::rule;
 use super::{Period, Window};
 use crate::contract::is_default;
 
+/// How the operator rolls out a new revision of the models.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct RolloutSpec {
-    /// Roll out a revision that changes the tensors that callers use now, or removes a model that they call.
+    /// Allows a revision that could break today's callers, because it changes a model's tensors or removes a
+    /// model that is still being called.
     #[serde(default, skip_serializing_if = "is_default")]
     pub allow_interface_change: bool,
-    /// How long a rollout may go without progress before it stalls, 10m by default. A download that
-    /// advances is progress, and a hold does not count.
+    /// How long a rollout may go without progress before the operator stops it. The default is 10m. A
+    /// download that advances counts as progress, and time spent in a hold is not counted.
     #[serde(default, skip_serializing_if = "is_default")]
     pub deadline: Option<Period>,
-    /// Groups of nodes that take a new revision one after another. Every other node follows the last.
+    /// Groups of nodes that get a new revision one after another. The remaining nodes get it last.
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(length(max = 16))]
     pub stages: Vec<Stage>,
@@ -29,7 +31,8 @@ pub struct RolloutSpec {
     pub window: Option<Window>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub replay: ReplaySpec,
-    /// How long after activation a failure on live requests rolls a revision back, 10m by default.
+    /// For this long after a swap, a failure on live requests rolls the revision back. The default is 10m,
+    /// and 0s turns this off.
     #[serde(default, skip_serializing_if = "is_default")]
     pub probation: Option<Period>,
 }
@@ -37,14 +40,15 @@ pub struct RolloutSpec {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Stage {
-    /// Labels that a node must have. A node belongs to the first stage that it matches.
+    /// The labels that put a node in this stage. A node belongs to the first stage that it matches.
     pub node_selector: BTreeMap<String, String>,
-    /// How long to wait once the stage serves the revision, or Manual to wait for `modelet rollout promote`.
+    /// How long to wait once this stage serves the revision, such as 30m. With Manual, the rollout waits for
+    /// `modelet rollout promote`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub hold: Option<Hold>,
 }
 
-/// How a new revision is judged on the requests that the old one lately answered.
+/// Replay tests a new model on requests that the old one recently answered, before any caller reaches it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = [rule(
@@ -52,15 +56,17 @@ pub struct Stage {
     "minAgreement and maxSlowdown need requests to compare on; remove requests: 0",
 )]))]
 pub struct ReplaySpec {
-    /// How many requests each replica keeps in memory for each model, 64 by default. With 0, none is kept.
+    /// How many recent requests each replica keeps in memory for each model. The default is 64, and 0 turns
+    /// replay off.
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(range(min = 0, max = 4096))]
     pub requests: Option<u32>,
-    /// The share of those requests on which the new model must agree with the old, from 0 to 1.
+    /// The share of those requests on which the new model must agree with the old one, from 0 to 1. There is
+    /// no limit by default.
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(range(min = 0, max = 1))]
     pub min_agreement: Option<f64>,
-    /// How many times as slow as the old model the new one may be.
+    /// How many times as slow as the old model the new one may be. There is no limit by default.
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(range(min = 1))]
     pub max_slowdown: Option<f64>,

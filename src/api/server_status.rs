@@ -9,23 +9,26 @@ use serde::{Deserialize, Serialize};
 use super::RolloutRecord;
 use crate::contract::{FailureReason, is_default};
 
+/// What the operator last observed.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct ModelServerStatus {
+    /// The generation of the spec that this status describes.
     pub observed_generation: i64,
-    /// Ready, UpToDate, Reconciling, Stalled and Degraded.
+    /// The conditions Ready, UpToDate, Reconciling, Stalled and Degraded.
     #[serde(skip_serializing_if = "is_default")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
-    /// The most pressing of the conditions' messages.
+    /// The most urgent of the conditions' messages.
     #[serde(skip_serializing_if = "is_default")]
     pub message: String,
-    /// Nodes that hold a replica.
+    /// How many nodes hold a replica.
     pub replicas: i32,
+    /// How many replicas the spec asks for.
     pub wanted_replicas: i32,
-    /// Replicas that answer behind the Service.
+    /// How many replicas answer behind the Service.
     pub ready_replicas: i32,
-    /// Healthy replicas that serve the wanted revision from the wanted pod.
+    /// How many healthy replicas have both the models and the pod that the spec asks for.
     pub updated_replicas: i32,
     /// The pods' label selector, for autoscalers.
     #[serde(skip_serializing_if = "is_default")]
@@ -33,9 +36,10 @@ pub struct ModelServerStatus {
     /// The last revision that reached every healthy replica.
     #[serde(skip_serializing_if = "is_default")]
     pub serving_revision: Option<String>,
+    /// The revision that the spec asks for.
     #[serde(skip_serializing_if = "is_default")]
     pub wanted_revision: Option<String>,
-    /// The servers' image that the conditions speak of. It changes when an upgraded operator takes over.
+    /// The image that the servers should run. It changes when an upgraded operator takes over.
     #[serde(skip_serializing_if = "is_default")]
     pub wanted_image: Option<String>,
     #[serde(skip_serializing_if = "is_default")]

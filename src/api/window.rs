@@ -14,7 +14,8 @@ use crate::contract::is_default;
 /// How far overlapping windows are followed, since they may never end.
 const LOOK_AHEAD: SignedDuration = SignedDuration::from_hours(24);
 
-/// When nodes may swap to a new revision. They download it at once. Rollbacks and new pods never wait.
+/// The hours in which nodes may swap to a new revision. They download it beforehand. Rollbacks and new pods
+/// never wait for the window.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = [rule(
@@ -29,9 +30,9 @@ pub struct Window {
          the week (0-6, from Sunday), such as '0 2 * * 1-5' for 02:00 on weekdays",
     )]))]
     pub schedule: String,
-    /// How long it stays open.
+    /// How long the window stays open, such as 2h.
     pub duration: Period,
-    /// The schedule's time zone, such as Europe/Berlin. UTC by default.
+    /// The schedule's time zone, such as Europe/Berlin. The default is UTC.
     // The API server cannot evaluate getHours for a zone that it does not know, which fails the rule.
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(length(max = 64), extend("x-kubernetes-validations" = [rule(

@@ -33,6 +33,7 @@ pub struct Args {
     /// How long a changed pod may stay silent before the last good one is restored, such as 60s.
     #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
     start_timeout: Duration,
+    /// How to write the log.
     #[arg(long, value_enum, default_value_t)]
     log_format: log::Format,
 }

@@ -27,15 +27,15 @@ use clap::Parser;
 /// Whatever stopped a command. It is only ever printed.
 type Outcome<T = ()> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
-/// Keeps models answering on every chosen Kubernetes node.
+/// Serves machine-learning models on your machine, or on the Kubernetes nodes that you choose.
 #[derive(Parser)]
 #[command(name = "modelet", version)]
 enum Command {
     Serve(Box<serve::Args>),
     Infer(infer::Args),
-    /// Writes a TFLite or TensorFlow model as an ONNX file.
+    /// Convert a TFLite, TensorFlow or transformers model to an ONNX file
     Convert(convert::Args),
-    /// List the TFLite and TensorFlow operators that can be converted
+    /// List the operators that tract runs, and those of TFLite and TensorFlow that can be converted
     SupportedOperators,
     Crds(crds::Args),
     /// Show a model's digest, tensors and operators, and its task's settings

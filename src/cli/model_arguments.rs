@@ -9,22 +9,22 @@ use crate::source::{self, Fetched, Fetcher, Progress};
 pub(super) struct ModelArguments {
     /// A model's file or folder, or a URI
     model: String,
-    /// Which model, where the source holds several
+    /// The file or folder to use, if MODEL holds several models
     #[arg(long)]
     path: Option<String>,
     /// Refuse a model with any other digest
     #[arg(long)]
     sha256: Option<String>,
-    /// Let a registry that is not on loopback speak plain HTTP
+    /// Allow plain HTTP to an OCI registry on another machine
     #[arg(long)]
     plain_http: bool,
-    /// Let the cloud's identity service be asked for credentials
+    /// Ask the cloud's identity service for credentials
     #[arg(long)]
     workload_identity: bool,
-    /// The signature of a SavedModel or a TFLite model
+    /// Which signature to use, if a SavedModel or a TFLite model has several
     #[arg(long)]
     signature: Option<String>,
-    /// An output to keep, or a node of a frozen graph to answer with; repeat it for each
+    /// Keep only this output, or this node of a frozen graph. May be repeated
     #[arg(long = "output", value_name = "NAME")]
     outputs: Vec<String>,
 }

@@ -10,6 +10,7 @@ pub struct Args {
     /// The image of the servers' pods.
     #[arg(long, value_name = "IMAGE")]
     server_image: String,
+    /// When the kubelet pulls that image.
     #[arg(long, value_name = "POLICY", value_parser = ["Always", "IfNotPresent", "Never"])]
     server_image_pull_policy: Option<String>,
     /// A Secret, in each ModelServer's namespace, for pulling that image. May be repeated.
@@ -29,6 +30,7 @@ pub struct Args {
     /// The port for metrics and health.
     #[arg(long, default_value_t = 9090)]
     port: u16,
+    /// How to write the log.
     #[arg(long, value_enum, default_value_t)]
     log_format: log::Format,
 }

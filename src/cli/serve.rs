@@ -21,10 +21,10 @@ pub struct Args {
     /// A YAML or JSON file that names the models. Changes to it are swapped in while serving.
     #[arg(long, value_name = "FILE", group = "models")]
     config: Option<PathBuf>,
-    /// Where to answer: HOST:PORT, or :PORT for every address.
+    /// The address to listen on: HOST:PORT, or :PORT for every address.
     #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:8080")]
     listen: ListenAddress,
-    /// Require one of these bearer tokens, one a line.
+    /// Require a bearer token. The file lists the valid ones, one on each line.
     #[arg(long, value_name = "FILE")]
     token_file: Option<PathBuf>,
     /// Speak TLS on --listen, with this folder's tls.crt and tls.key.
@@ -49,13 +49,13 @@ struct ModelArgs {
     /// The name to serve it under [default: its file's name, without the extension].
     #[arg(long)]
     name: Option<String>,
-    /// Which model, where the source holds several.
+    /// The file or folder to use, if MODEL holds several models.
     #[arg(long)]
     path: Option<String>,
     /// The digest that it must have, as `modelet inspect` prints it.
     #[arg(long, value_name = "DIGEST")]
     sha256: Option<String>,
-    /// What runs it.
+    /// The engine that runs the model.
     #[arg(long, value_enum, default_value_t)]
     engine: EngineChoice,
     /// Which of its signatures to serve.
@@ -64,10 +64,10 @@ struct ModelArgs {
     /// A node of a frozen graph to answer with. May be repeated.
     #[arg(long = "output", value_name = "NAME")]
     outputs: Vec<String>,
-    /// Let a registry that is not on loopback speak plain HTTP.
+    /// Allow plain HTTP to an OCI registry on another machine.
     #[arg(long)]
     plain_http: bool,
-    /// Let the cloud's identity service be asked for credentials.
+    /// Ask the cloud's identity service for credentials.
     #[arg(long)]
     workload_identity: bool,
 }
@@ -78,10 +78,10 @@ struct FetchArgs {
     /// Where downloads and the last good revision are kept [default: modelet/models in your cache folder].
     #[arg(long, value_name = "DIR")]
     cache_dir: Option<PathBuf>,
-    /// The size above which unused models leave the cache.
+    /// Remove unused models from the cache when it grows beyond this size.
     #[arg(long, value_name = "BYTES")]
     cache_limit: Option<u64>,
-    /// Holds a folder of keys for each name that a model's `credentials` may give.
+    /// A folder of credentials. A model with `credentials: NAME` uses the files in its subfolder NAME.
     #[arg(long, value_name = "DIR")]
     secrets_dir: Option<PathBuf>,
     /// Refuse models that are local files.
@@ -125,19 +125,19 @@ struct LimitArgs {
 #[derive(clap::Args)]
 #[command(next_help_heading = "In a pod")]
 struct PodArgs {
-    /// A second port for status, probes and metrics, which then leave --listen.
+    /// Serve status, probes and metrics on this address instead of on --listen.
     #[arg(long, value_name = "ADDRESS")]
     status_listen: Option<ListenAddress>,
-    /// A config that wins over --config while it exists and is not blank.
+    /// A config file to use instead of --config, whenever it exists and is not blank.
     #[arg(long, value_name = "FILE", conflicts_with = "model")]
     config_override: Option<PathBuf>,
     /// While this file holds `off`, readiness fails and connections are closed after their answer.
     #[arg(long, value_name = "FILE")]
     traffic_file: Option<PathBuf>,
-    /// Names the replicas that models may be fetched from and by.
+    /// A file that lists the other replicas with which this one may share models.
     #[arg(long, value_name = "FILE")]
     peers_file: Option<PathBuf>,
-    /// A name for this replica, which status repeats.
+    /// A name for this replica, to be shown in /status.
     #[arg(long, value_name = "TEXT")]
     identity: Option<String>,
     /// How long to keep answering after SIGTERM.

@@ -7,7 +7,7 @@ pub(super) struct TaskArguments {
     /// Take text or pictures instead of tensors. The flags below override the model's own files
     #[arg(long, value_enum, help_heading = "Task")]
     task: Option<TaskName>,
-    /// A file or a URI with the name of each class, one a line
+    /// A file or a URI with the name of each class, one on each line
     #[arg(long, value_name = "FILE", help_heading = "Task")]
     labels: Option<String>,
     #[command(flatten, next_help_heading = "Text tasks")]

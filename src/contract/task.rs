@@ -102,12 +102,12 @@ pub struct ImageSettings {
     #[serde(default, skip_serializing_if = "is_default")]
     #[arg(long, value_enum)]
     pub resize: Option<Resize>,
-    /// The width to resize to, where the graph takes any.
+    /// The width to resize to, if the model accepts any width.
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(range(min = 1, max = MAX_INPUT_SIDE))]
     #[arg(long, value_name = "PIXELS")]
     pub width: Option<u32>,
-    /// The height to resize to, where the graph takes any.
+    /// The height to resize to, if the model accepts any height.
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(range(min = 1, max = MAX_INPUT_SIDE))]
     #[arg(long, value_name = "PIXELS")]
@@ -121,7 +121,7 @@ pub struct ImageSettings {
     #[serde(default, skip_serializing_if = "is_default")]
     #[arg(long, value_enum)]
     pub interpolation: Option<Interpolation>,
-    /// The level of a letterbox's padding, from 0 to 255.
+    /// The grey level of a letterbox's padding, from 0 to 255.
     #[serde(default, skip_serializing_if = "is_default")]
     #[arg(long, value_name = "LEVEL")]
     pub pad: Option<u8>,
@@ -133,17 +133,17 @@ pub struct ImageSettings {
     #[serde(default, skip_serializing_if = "is_default")]
     #[arg(long, value_enum)]
     pub layout: Option<Layout>,
-    /// What is subtracted from each of the model's channels, on a scale from 0 to 1. One number serves for all.
+    /// The mean to subtract from each channel, with pixels from 0 to 1. Give one number, or one per channel.
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(length(max = 3))]
     #[arg(long, value_name = "NUMBERS", value_delimiter = ',', allow_hyphen_values = true)]
     pub mean: Vec<f64>,
-    /// What each channel is then divided by.
+    /// The standard deviation to divide each channel by, after subtracting the mean.
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(length(max = 3))]
     #[arg(long, value_name = "NUMBERS", value_delimiter = ',')]
     pub std: Vec<f64>,
-    /// Puts `mean` and `std` on a scale from 0 to this, such as 255.
+    /// The value of a white pixel on the scale of `mean` and `std`, such as 255. The default is 1.
     #[serde(default, skip_serializing_if = "is_default")]
     #[arg(long, value_name = "NUMBER")]
     pub max_value: Option<f64>,
@@ -169,7 +169,7 @@ pub struct ImageSettings {
     #[schemars(range(min = 0.0, max = 1.0))]
     #[arg(long, value_name = "SCORE")]
     pub threshold: Option<f64>,
-    /// Of two boxes whose intersection over union is above this, keep only the better.
+    /// If two boxes overlap by more than this (intersection over union), keep only the better one.
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(range(min = 0.0, max = 1.0))]
     #[arg(long, value_name = "FRACTION")]

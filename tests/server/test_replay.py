@@ -130,10 +130,10 @@ def test_unloading_first_still_compares_and_brings_the_old_model_back(site, serv
     ],
 )
 def test_status_says_why_nothing_was_compared(site, server, requests, settings, why):
-    assert comparison(server, "r1") == "nothing was compared: no model of this name was serving"
+    assert comparison(server, "r1") == "nothing was compared, because no model of this name was serving"
     ask(server, requests)
     site.want("r2", faulty.nan(2), **settings)
-    assert comparison(server, "r2") == f"nothing was compared: {why}"
+    assert comparison(server, "r2") == f"nothing was compared, because {why}"
 
 
 def test_only_a_changed_model_has_a_comparison_and_it_outlasts_a_restart(site):
@@ -170,7 +170,7 @@ def test_other_inputs_are_not_compared_and_cannot_meet_a_gate(site, server):
     site.want("r2", scaler(2), replay={"minAgreement": 0.5})
     assert "cannot be applied, because the new model takes other inputs" in server.failure("r2")["message"]
     site.want("r3", scaler(2))
-    assert comparison(server, "r3") == "nothing was compared: the new model takes other inputs"
+    assert comparison(server, "r3") == "nothing was compared, because the new model takes other inputs"
     server.until(lambda: not served(server).get("hasSample"))
 
 

@@ -139,7 +139,7 @@ impl Planner<'_> {
         let mut known = record.into_iter().flat_map(|record| record.good.iter().chain([&record.current]));
         if pod.image != self.settings.server_image && !known.any(|manifest| manifest.pod.image == pod.image) {
             let message =
-                format!("the agent has the image {}, and runs no other", self.settings.server_image);
+                format!("this node's agent can only start pods of the image {}", self.settings.server_image);
             return refuse(reason::WAITING_FOR_AGENT, message);
         }
         if self.observed.manifest == Author::Other {

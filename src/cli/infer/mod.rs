@@ -28,7 +28,7 @@ pub struct Args {
     /// A text for a model that has a text task. May be repeated.
     #[arg(long = "text", value_name = "TEXT", conflicts_with_all = ["inputs", "outputs"], allow_hyphen_values = true)]
     texts: Vec<String>,
-    /// What to rank the texts against.
+    /// The query against which a ranking model ranks the texts.
     #[arg(long, value_name = "TEXT", requires = "texts", allow_hyphen_values = true)]
     query: Option<String>,
     /// A parameter of the request, such as top_k=3 or threshold=0.5. May be repeated.
@@ -37,7 +37,7 @@ pub struct Args {
     /// Write a copy of the picture, with its boxes and labels drawn, to this .png or .jpg file.
     #[arg(long, value_name = "FILE", conflicts_with = "texts")]
     draw: Option<PathBuf>,
-    /// Which model, where the server has several.
+    /// Which model to call, if the server has several.
     #[arg(long, value_name = "NAME")]
     model: Option<String>,
     /// Ask for this output only. May be repeated.

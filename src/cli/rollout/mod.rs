@@ -22,7 +22,7 @@ use crate::api::{HISTORY_FILE, KeptRevisions, ModelServer, RevisionSpec};
 /// resourceVersion.
 const UNDO_ATTEMPTS: usize = 10;
 
-/// Show a ModelServer's revisions, end a hold, or go back
+/// List a ModelServer's rollouts, continue one that is holding, or go back
 #[derive(clap::Args)]
 pub struct Args {
     #[command(subcommand)]
@@ -38,7 +38,7 @@ enum Action {
         /// A ModelServer.
         name: String,
     },
-    /// End the hold after the current stage
+    /// Let a rollout that is holding go on to its next stage
     Promote {
         /// A ModelServer.
         name: String,

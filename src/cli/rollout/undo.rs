@@ -24,7 +24,7 @@ pub enum Refusal {
     Ambiguous { prefix: String, matches: Vec<String> },
     #[error("revision {0} never settled, or was rolled back; to try it again, put its models into the spec")]
     NeverSettled(String),
-    #[error("revision {0} is already the one that is wanted and served")]
+    #[error("the spec already asks for revision {0}, and the replicas serve it")]
     AlreadyThere(String),
     #[error(
         "the ConfigMap no longer has the addresses of revision {0}; put its models into the spec yourself"

@@ -19,10 +19,10 @@ use report::Report;
 /// Changes come in bursts, and one report covers a burst.
 const GATHERING_TIME: Duration = Duration::from_millis(300);
 
-/// Show each node's revision, engine, health and reason
+/// Show what each node of a ModelServer serves, and any problem that it has
 #[derive(clap::Args)]
 pub struct Args {
-    /// A ModelServer. Left out, all of the namespace's are shown.
+    /// A ModelServer. If you leave it out, every ModelServer in the namespace is shown.
     name: Option<String>,
     #[command(flatten)]
     scope: Scope,

@@ -114,9 +114,11 @@ fn of_revision(entry: &HistoryEntry, known: &[HistoryEntry]) -> Vec<Notice> {
         .and_then(|text| notice(NoticeKind::Normal, "Compared", format!("revision {revision}: {text}")));
     let ended = match (entry.outcome, &entry.cause) {
         _ if entry.ended.is_none() || before.is_some_and(|before| before.outcome == entry.outcome) => None,
-        (Outcome::Settled, _) => {
-            notice(NoticeKind::Settled, "RolledOut", format!("revision {revision} is the one to serve"))
-        }
+        (Outcome::Settled, _) => notice(
+            NoticeKind::Settled,
+            "RolledOut",
+            format!("revision {revision} has reached every healthy replica"),
+        ),
         (Outcome::RolledBack, Some(cause)) => notice(
             NoticeKind::RolledBack,
             &cause.reason,

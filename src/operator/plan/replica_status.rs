@@ -64,7 +64,7 @@ fn state(decision: &Decision) -> (ReplicaState, Option<Cause>) {
         return (ReplicaState::Recovered, None);
     }
     if !node.selected {
-        let message = "the node is no longer selected; it serves until its successor does";
+        let message = "the node is no longer selected; its replica serves until a replacement is ready";
         return (ReplicaState::Leaving, Some(Cause::new(reason::NOT_SELECTED, message)));
     }
     let busy = |reason| progress(decision).map(|message| Cause::new(reason, message));
@@ -85,7 +85,7 @@ fn explain_sickness(decision: &Decision, cause: &Cause) -> Cause {
     let mut message = cause.message.clone();
     if let Some(until) = decision.node.active_quarantine().and_then(|quarantine| quarantine.until.as_ref()) {
         message = format!(
-            "clear now, and in quarantine until {:.0} or until the annotation {} changes (it was: {message})",
+            "the node is clear now, but in quarantine until {:.0}; to end that sooner, change the annotation {} (the problem was: {message})",
             until.0,
             labels::END_QUARANTINE
         );

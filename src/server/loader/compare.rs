@@ -119,7 +119,7 @@ impl Loader {
         let comparison = match (compared, check) {
             (Compared::Requests(summary), None) => summary,
             (Compared::Requests(summary), Some(check)) => format!("{summary}; {check}"),
-            (Compared::Nothing { because }, None) => format!("nothing was compared: {because}"),
+            (Compared::Nothing { because }, None) => format!("nothing was compared, because {because}"),
             (Compared::Nothing { because }, Some(check)) => {
                 format!("{check}; nothing else was compared: {because}")
             }

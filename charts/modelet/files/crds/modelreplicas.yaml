@@ -231,7 +231,7 @@ spec:
                               nullable: true
                               type: string
                             height:
-                              description: The height to resize to, where the graph takes any.
+                              description: The height to resize to, if the model accepts any height.
                               format: uint32
                               maximum: 8192.0
                               minimum: 1.0
@@ -260,19 +260,19 @@ spec:
                               nullable: true
                               type: string
                             maxOverlap:
-                              description: Of two boxes whose intersection over union is above this, keep only the better.
+                              description: If two boxes overlap by more than this (intersection over union), keep only the better one.
                               format: double
                               maximum: 1.0
                               minimum: 0.0
                               nullable: true
                               type: number
                             maxValue:
-                              description: Puts `mean` and `std` on a scale from 0 to this, such as 255.
+                              description: The value of a white pixel on the scale of `mean` and `std`, such as 255. The default is 1.
                               format: double
                               nullable: true
                               type: number
                             mean:
-                              description: What is subtracted from each of the model's channels, on a scale from 0 to 1. One number serves for all.
+                              description: The mean to subtract from each channel, with pixels from 0 to 1. Give one number, or one per channel.
                               items:
                                 format: double
                                 type: number
@@ -284,7 +284,7 @@ spec:
                               nullable: true
                               type: string
                             pad:
-                              description: The level of a letterbox's padding, from 0 to 255.
+                              description: The grey level of a letterbox's padding, from 0 to 255.
                               format: uint8
                               maximum: 255.0
                               minimum: 0.0
@@ -309,7 +309,7 @@ spec:
                               nullable: true
                               type: string
                             std:
-                              description: What each channel is then divided by.
+                              description: The standard deviation to divide each channel by, after subtracting the mean.
                               items:
                                 format: double
                                 type: number
@@ -323,7 +323,7 @@ spec:
                               nullable: true
                               type: number
                             width:
-                              description: The width to resize to, where the graph takes any.
+                              description: The width to resize to, if the model accepts any width.
                               format: uint32
                               maximum: 8192.0
                               minimum: 1.0
@@ -529,7 +529,7 @@ spec:
                                   nullable: true
                                   type: string
                                 height:
-                                  description: The height to resize to, where the graph takes any.
+                                  description: The height to resize to, if the model accepts any height.
                                   format: uint32
                                   maximum: 8192.0
                                   minimum: 1.0
@@ -558,19 +558,19 @@ spec:
                                   nullable: true
                                   type: string
                                 maxOverlap:
-                                  description: Of two boxes whose intersection over union is above this, keep only the better.
+                                  description: If two boxes overlap by more than this (intersection over union), keep only the better one.
                                   format: double
                                   maximum: 1.0
                                   minimum: 0.0
                                   nullable: true
                                   type: number
                                 maxValue:
-                                  description: Puts `mean` and `std` on a scale from 0 to this, such as 255.
+                                  description: The value of a white pixel on the scale of `mean` and `std`, such as 255. The default is 1.
                                   format: double
                                   nullable: true
                                   type: number
                                 mean:
-                                  description: What is subtracted from each of the model's channels, on a scale from 0 to 1. One number serves for all.
+                                  description: The mean to subtract from each channel, with pixels from 0 to 1. Give one number, or one per channel.
                                   items:
                                     format: double
                                     type: number
@@ -582,7 +582,7 @@ spec:
                                   nullable: true
                                   type: string
                                 pad:
-                                  description: The level of a letterbox's padding, from 0 to 255.
+                                  description: The grey level of a letterbox's padding, from 0 to 255.
                                   format: uint8
                                   maximum: 255.0
                                   minimum: 0.0
@@ -607,7 +607,7 @@ spec:
                                   nullable: true
                                   type: string
                                 std:
-                                  description: What each channel is then divided by.
+                                  description: The standard deviation to divide each channel by, after subtracting the mean.
                                   items:
                                     format: double
                                     type: number
@@ -621,7 +621,7 @@ spec:
                                   nullable: true
                                   type: number
                                 width:
-                                  description: The width to resize to, where the graph takes any.
+                                  description: The width to resize to, if the model accepts any width.
                                   format: uint32
                                   maximum: 8192.0
                                   minimum: 1.0
@@ -872,8 +872,10 @@ spec:
                   resources:
                     properties:
                       limits:
+                        description: The most that each pod may use.
                         properties:
                           cpu:
+                            description: A number of cores, such as 2 or 500m.
                             maxLength: 32
                             nullable: true
                             x-kubernetes-int-or-string: true
@@ -881,6 +883,7 @@ spec:
                             - message: write a quantity such as 500m or 2 for CPU, and 512Mi or 2Gi for memory
                               rule: 'type(self) == int ? self >= 0 : self.matches(''^([0-9]+|[0-9]*[.][0-9]+)([mkMGT]|[KMGT]i)?$'')'
                           memory:
+                            description: An amount of memory, such as 512Mi.
                             maxLength: 32
                             nullable: true
                             x-kubernetes-int-or-string: true
@@ -889,9 +892,12 @@ spec:
                               rule: 'type(self) == int ? self >= 0 : self.matches(''^([0-9]+|[0-9]*[.][0-9]+)([mkMGT]|[KMGT]i)?$'')'
                         type: object
                       requests:
-                        description: What a node must have free. Each defaults to its limit, or else to 100m of CPU and 64Mi.
+                        description: |-
+                          What a node must have free to get a replica. Each request defaults to its limit, or else to 100m of
+                          CPU and 64Mi of memory.
                         properties:
                           cpu:
+                            description: A number of cores, such as 2 or 500m.
                             maxLength: 32
                             nullable: true
                             x-kubernetes-int-or-string: true
@@ -899,6 +905,7 @@ spec:
                             - message: write a quantity such as 500m or 2 for CPU, and 512Mi or 2Gi for memory
                               rule: 'type(self) == int ? self >= 0 : self.matches(''^([0-9]+|[0-9]*[.][0-9]+)([mkMGT]|[KMGT]i)?$'')'
                           memory:
+                            description: An amount of memory, such as 512Mi.
                             maxLength: 32
                             nullable: true
                             x-kubernetes-int-or-string: true

@@ -55,7 +55,7 @@ pub fn exceeded(rollout: &Rollout, inputs: &Inputs) -> Option<Verdict> {
                 (format!("{step} model {}", progress.model), true)
             }
             (None, None) if is_late(probe.progress_since) => {
-                ("waiting for the server to take it up".into(), true)
+                ("waiting for the server to start loading the revision".into(), true)
             }
             // This does not stall the rollout. The replica keeps serving and retrying, so the rollout goes
             // on when the source is back.
@@ -68,7 +68,7 @@ pub fn exceeded(rollout: &Rollout, inputs: &Inputs) -> Option<Verdict> {
             _ => return None,
         };
         let message = format!(
-            "no progress for {} while {what}; mend that, or raise rollout.deadline",
+            "no progress for {} while {what}; fix that, or raise rollout.deadline",
             humantime::format_duration(deadline)
         );
         let cause = Cause::new(reason::DEADLINE_EXCEEDED, message).on_node(node.name());

@@ -26,7 +26,7 @@ pub fn obstacle(rollout: &Rollout, inputs: &Inputs) -> Option<Cause> {
     let Some(settled) = settled else { return Some(cause) };
     Some(Cause::new(
         cause.reason,
-        format!("revision {wanted} {outcome}, so {settled} stays: {}", cause.message),
+        format!("revision {wanted} {outcome}, so the replicas keep {settled}: {}", cause.message),
     ))
 }
 
