@@ -11,7 +11,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from . import endurance, pictures, text, throughput
+from . import chart, endurance, pictures, text, throughput
 from .report import Figures, markdown
 from .servers import TOOLS
 from .throughput import CORES, Bench
@@ -86,6 +86,8 @@ def main() -> None:
                 failures.append(f"{part} failed on {name}: {error!r}")
                 print(failures[-1], file=sys.stderr)
             arguments.report.write_text(markdown(figures))
+    if figures.races:
+        arguments.report.with_suffix(".svg").write_text(chart.draw(markdown(figures)))
     print(markdown(figures))
     sys.exit("\n".join(failures) or None)
 
