@@ -10,7 +10,7 @@ LARGEST_IMAGE := 50000000
 SHELL_SCRIPTS = $(shell grep -rlIE '^\#!.*bash|shell=bash' .ci tools)
 
 .PHONY: build image demo test test-rust test-binary test-cluster cluster bench bench-agent lint generate check-packages
-.PHONY: bench-failover bench-scale soak test-libraries test-upgrade
+.PHONY: bench-failover bench-scale soak test-guides test-libraries test-upgrade
 .NOTPARALLEL:
 
 build:
@@ -44,6 +44,10 @@ test-binary: build
 
 test-cluster: image
 	$(PYTEST) tests/cluster --durations=10 $(ARGS)
+
+# Follows the parts of docs/guides that need a cluster. test-binary follows the other parts.
+test-guides: image
+	LAB_DIR=$$(mktemp -du /tmp/modelet-guides.XXXX) $(PYTEST) tests/guides $(ARGS)
 
 # Compares text and picture models from the hub with their own libraries, which take gigabytes to install.
 test-libraries: build

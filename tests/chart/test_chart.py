@@ -118,7 +118,7 @@ def test_a_mistaken_value_is_refused(setting):
 
 
 def test_the_manual_names_only_values_that_exist(tmp_path):
-    pages = "".join(page.read_text() for page in sorted(CHART.parents[1].glob("docs/*.md")))
+    pages = "".join(page.read_text() for page in sorted(CHART.parents[1].glob("docs/**/*.md")))
     examples = re.findall(r"^```yaml\n# values.yaml\n(.*?)^```", pages, re.MULTILINE | re.DOTALL)
     assert examples
     for example in examples:

@@ -114,7 +114,7 @@ def test_a_window_takes_what_a_cron_job_takes(cluster):
 
 def test_every_example_in_the_manual_is_accepted(cluster):
     texts = [path.read_text() for path in PROJECT.glob("manifests/examples/*.yaml")]
-    for page in [*PROJECT.glob("*.md"), *PROJECT.glob("docs/*.md")]:
+    for page in [*PROJECT.glob("*.md"), *PROJECT.glob("docs/**/*.md")]:
         texts += re.findall(r"^```yaml\n((?:#.*\n)*apiVersion:(?s:.*?))^```", page.read_text(), re.MULTILINE)
     examples = [example for text in texts for example in yaml.safe_load_all(text)]
     for example in examples:
