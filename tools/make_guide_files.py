@@ -72,7 +72,7 @@ def detector() -> bytes:
     pixels around it, so the cells of one patch give the same box.
     """
     grid: dict[str, Any] = {"strides": [CELL] * 2}
-    around = grid | {"kernel_shape": [9 * CELL] * 2, "pads": [4 * CELL] * 4, "count_include_pad": 1}
+    around: dict[str, Any] = dict(grid, kernel_shape=[9 * CELL] * 2, pads=[4 * CELL] * 4, count_include_pad=1)
 
     def mean_of(name: str) -> list[onnx.NodeProto]:
         return [
