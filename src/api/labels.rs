@@ -18,7 +18,7 @@ pub const MANAGED_BY: (&str, &str) = ("app.kubernetes.io/managed-by", "modelet")
 
 /// A pod annotation with a config that wins over the ConfigMap's.
 pub const CONFIG: &str = "modelet.dev/config";
-/// A pod annotation with the time at which [`CONFIG`] was last sent.
+/// A pod annotation with the time at which [`CONFIG`] was last sent, or [`PEERS`] was sent again.
 pub const CONFIG_SENT: &str = "modelet.dev/config-sent";
 /// A pod annotation with the peers file.
 pub const PEERS: &str = "modelet.dev/peers";

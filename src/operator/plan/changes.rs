@@ -65,6 +65,7 @@ pub fn between(
 ) -> Changes {
     let mut changes = Changes::default();
     let mut peer_files = peers::introduce(decisions, record);
+    let missed_peers = peers::may_have_missed(decisions, &peer_files, clock);
     let mut texts = ConfigTexts::default();
     for decision in decisions {
         let node = decision.node;
@@ -96,7 +97,10 @@ pub fn between(
                 .filter(|(_, current, wanted)| current != wanted)
                 .map(|(key, _, wanted)| (key, wanted.map(String::from)))
                 .collect();
-                if edits.contains_key(labels::CONFIG) || has_missed(view, &decision.config, clock) {
+                if edits.contains_key(labels::CONFIG)
+                    || has_missed(view, &decision.config, clock)
+                    || missed_peers.contains(pod.name.as_str())
+                {
                     edits.insert(labels::CONFIG_SENT, Some(clock.now().to_string()));
                 }
                 if !edits.is_empty() {

@@ -1,7 +1,11 @@
 //! Introduces each replica that lacks its revision to a few replicas that have the bytes.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::time::Duration;
 
+use jiff::Timestamp;
+
+use super::clock::Clock;
 use super::decision::Decision;
 use super::observed::{Contact, PodView};
 use crate::api::{Mode, RolloutRecord};
@@ -12,6 +16,9 @@ const SOURCES_FOR_EACH: usize = 3;
 const READERS_FOR_EACH: usize = 64;
 /// Using a source costs two writes, so a source is given this many readers before the next one is used.
 const READERS_AT_A_TIME: usize = 8;
+/// How long a reader may wait for its first byte before its introduction is sent again. A reader that is
+/// refused turns to the model's source after 8 s, so this must be much shorter.
+const RESEND_AFTER: Duration = Duration::from_secs(2);
 
 struct Source<'a> {
     pod: &'a str,
@@ -79,6 +86,35 @@ pub fn introduce<'a>(decisions: &[Decision<'a>], record: &RolloutRecord) -> BTre
         files.entry(source.pod).or_default().readers.extend(source.readers);
     }
     files
+}
+
+/// The pods whose kubelet may have missed their peers file: each reader that still has no bytes, and its
+/// sources. Each is named once for each wait, since a reader that loads from its cache gets no bytes either.
+pub fn may_have_missed<'a>(
+    decisions: &[Decision<'a>],
+    files: &BTreeMap<&'a str, Peers>,
+    clock: &Clock,
+) -> BTreeSet<&'a str> {
+    let pods = || decisions.iter().flat_map(|decision| decision.node.live_pods());
+    let mut overdue_since: HashMap<&str, Timestamp> = HashMap::new();
+    for view in pods() {
+        let (Some(file), Some(report)) = (files.get(view.pod.name.as_str()), &view.probe.report) else {
+            continue;
+        };
+        let is_waiting = !file.sources.is_empty()
+            && report.progress.as_ref().is_some_and(|progress| progress.fetched_bytes == 0);
+        if is_waiting && clock.has_passed(view.probe.progress_since, RESEND_AFTER) {
+            let since = view.probe.progress_since + RESEND_AFTER;
+            for key in file.sources.iter().map(|source| &source.key).chain(&report.peer_key) {
+                overdue_since.entry(key).and_modify(|latest| *latest = since.max(*latest)).or_insert(since);
+            }
+        }
+    }
+    let is_due = |view: &&PodView| {
+        let key = view.probe.report.as_ref().and_then(|report| report.peer_key.as_deref());
+        view.pod.config_sent < key.and_then(|key| overdue_since.get(key)).copied()
+    };
+    pods().filter(is_due).map(|view| view.pod.name.as_str()).collect()
 }
 
 /// The revisions whose files a pod has: the one that it serves, and one that it has downloaded ahead.

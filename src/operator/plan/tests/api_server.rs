@@ -2,6 +2,7 @@
 
 use super::world::{NAME, World};
 use crate::api::{ModelReplica, labels};
+use crate::contract::Peers;
 use crate::operator::apply::{Batch, Failure, Write};
 use crate::operator::plan::Plan;
 use crate::operator::plan::observed::ServerPod;
@@ -84,6 +85,10 @@ impl World {
                 let is_missed =
                     edits.contains_key(labels::CONFIG) && std::mem::take(&mut self.kubelet_misses_a_change);
                 let pod = self.pods.iter_mut().find(|known| known.view.name == pod.name).unwrap();
+                let peers =
+                    edits.get(labels::PEERS).and_then(|text| serde_json::from_str(text.as_ref()?).ok());
+                pod.refuses_readers =
+                    self.kubelets_miss_readers && peers.is_some_and(|peers: Peers| !peers.readers.is_empty());
                 for (key, value) in edits {
                     match key {
                         labels::CONFIG => pod.view.config_annotation = value,

@@ -124,6 +124,7 @@ impl World {
             settings,
             mounted,
             projected: None,
+            refuses_readers: false,
             process: Process::default(),
             probe: Default::default(),
             ends: None,
@@ -135,6 +136,7 @@ impl World {
         let around = Surroundings {
             disk_full: host.disk_full,
             source_down: self.source_down,
+            peer_refuses: self.pods.iter().any(|pod| pod.refuses_readers),
             source_edition: self.source_edition,
             memory_limit: None,
             has_sample: !host.called.is_empty(),

@@ -35,3 +35,29 @@ fn a_canary_that_returns_to_the_previous_revision_is_introduced_to_replicas_that
     world.run_until(|world| files(world).iter().any(|file| file.revision == revision));
     assert!(files(&world).iter().any(|file| file.revision == revision && file.sources.len() == 2));
 }
+
+#[test]
+fn an_introduction_that_a_kubelet_misses_is_sent_again_before_the_reader_gives_up() {
+    let mut world = World::serving(3, None);
+    world.kubelets_miss_readers = true;
+    world.set_model("second");
+    for served in [2, 3] {
+        world.run_until(|world| world.pods.iter().any(|pod| pod.process.status.progress.is_some()));
+        world.run(4);
+        assert_eq!(world.nodes_with(&world.wanted()).len(), served, "{}", world.story);
+    }
+}
+
+#[test]
+fn a_reader_that_goes_on_waiting_causes_no_further_writes() {
+    let mut world = World::serving(2, None);
+    world.kubelets_miss_readers = true;
+    world.set_model("second");
+    world.run_until(|world| world.pods.iter().any(|pod| pod.process.status.progress.is_some()));
+    world.writes = 0;
+    for _ in 0..30 {
+        world.pods.iter_mut().for_each(|pod| pod.refuses_readers = true);
+        world.run(1);
+    }
+    assert_eq!(world.writes, 2, "one for the reader and one for its source\n{}", world.story);
+}

@@ -34,6 +34,7 @@ pub const CRASHES: &str = "crashes";
 pub struct Surroundings {
     pub disk_full: bool,
     pub source_down: bool,
+    pub peer_refuses: bool,
     /// Raised when the bytes behind every URI are replaced.
     pub source_edition: u32,
     pub memory_limit: Option<i64>,
@@ -131,6 +132,12 @@ impl Process {
                 return Ok(());
             }
             let is = |kind| config.models.iter().any(|model| model.uri.contains(kind));
+            if around.peer_refuses {
+                let (revision, model) = (config.revision.clone(), config.models[0].name.clone());
+                self.status.progress =
+                    Some(Progress { revision, model, fetched_bytes: 0, total_bytes: None });
+                return Ok(());
+            }
             if is(HANGS) || (is(SLOW) && fetched_before < SLOW_STEPS) {
                 self.status.progress = Some(Progress {
                     revision: config.revision.clone(),

@@ -44,6 +44,8 @@ pub struct Pod {
     pub mounted: Config,
     /// The config annotation, as the kubelet shows it to the server.
     pub projected: Option<String>,
+    /// Its kubelet has missed the change that named its readers.
+    pub refuses_readers: bool,
     pub process: Process,
     pub probe: Probe,
     pub ends: Option<Timestamp>,
@@ -74,6 +76,8 @@ pub struct World {
     pub writes: usize,
     pub daemon_set_controller_stuck: bool,
     pub kubelet_misses_a_change: bool,
+    /// Whether the kubelets miss each change that tells a source of its readers.
+    pub kubelets_miss_readers: bool,
     pub memory: rules::Memory,
     pub notices: Vec<Notice>,
     /// Seconds in which no pod behind the Service could answer.
@@ -142,6 +146,7 @@ impl World {
             writes: 0,
             daemon_set_controller_stuck: false,
             kubelet_misses_a_change: false,
+            kubelets_miss_readers: false,
             memory: rules::Memory::default(),
             notices: Vec::new(),
             outage: 0,
