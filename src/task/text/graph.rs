@@ -299,6 +299,7 @@ fn floats(tensor: &Tensor) -> Option<Cow<'_, [f32]>> {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
 
     use super::*;
 
@@ -317,6 +318,8 @@ mod tests {
     }
 
     proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
         #[test]
         fn each_text_is_in_one_small_call(lengths in prop::collection::vec(1..700usize, 0..200)) {
             let calls = calls(&lengths);
