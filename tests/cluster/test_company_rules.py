@@ -64,7 +64,7 @@ def test_pods_start_once_they_have_the_label_that_a_policy_requires(cluster, pol
     node = cluster.nodes[-1]
     on_node = {"key": "kubernetes.io/hostname", "operator": "In", "values": [node]}
     demo = namespace.model_server(models=[store.model(1)], nodeExpressions=[on_node], **mode)
-    eventually(lambda: RULE in json.dumps(demo.get()["status"]), "the status to name the rule", timeout=90)
+    eventually(lambda: RULE in json.dumps(demo.get()["status"]), "the status to name the rule")
     assert not demo.pods()
 
     demo.patch(pod={"labels": {"cost-center": "42"}}, service={"traffic": "OnlySameNode"})

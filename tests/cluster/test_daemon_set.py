@@ -10,7 +10,9 @@ import pytest
 
 from lab import Address, Client, eventually, models, steadily
 from lab.client import Refused
+from lab.cluster import condition
 from lab.installation import PULL_SECRET
+from lab.waiting import LONGEST_WAIT
 
 OWNED = ["daemonsets", "configmaps", "services", "modelreplicas", "pods"]
 
@@ -22,7 +24,7 @@ def placement_labels(cluster, namespace):
 
 def test_a_model_is_served_on_every_node_and_leaves_nothing_behind(cluster, namespace, store):
     server = namespace.model_server(models=[store.model(7)])
-    namespace.kubectl("wait", "--for=condition=Ready", "modelserver/demo", "--timeout=120s")
+    namespace.kubectl("wait", "--for=condition=Ready", "modelserver/demo", f"--timeout={LONGEST_WAIT}s")
     server.settle()
 
     [[reference]] = onnxruntime.InferenceSession(models.adder(7)).run(None, {"x": [0.0]})
@@ -33,7 +35,9 @@ def test_a_model_is_served_on_every_node_and_leaves_nothing_behind(cluster, name
     assert re.search(
         r"^demo +True +3 +3 +3 +DaemonSet .* 3 of 3", namespace.kubectl("get", "msrv"), re.MULTILINE
     )
-    assert len(re.findall(r" n\d +Serving +true ", namespace.kubectl("get", "modelreplicas"))) == 3
+    eventually(
+        lambda: len(re.findall(r" n\d +Serving +true ", namespace.kubectl("get", "modelreplicas"))) == 3
+    )
     eventually(lambda: re.search(r"Events:(?s:.*)Normal", namespace.kubectl("describe", "modelserver")))
 
     check_that_clients_stay_on_their_node(cluster, server)
@@ -68,7 +72,15 @@ def check_that_nothing_is_written_or_logged_when_idle(cluster, server):
         log = server.namespace.kubectl("logs", "--selector=modelet.dev/server", "--tail=-1")
         return writes, sorted(log.splitlines())  # The pods come in any order.
 
-    time.sleep(3)  # The last status of the start.
+    def has_its_last_config(node):
+        """The canary's config changes once more when the revision is settled, and it logs that."""
+        pod = server.pods()[node]["metadata"]
+        annotations = pod.get("annotations", {})
+        volume = f"/var/lib/kubelet/pods/{pod['uid']}/volumes/kubernetes.io~downward-api/live"
+        return cluster.file(node, f"{volume}/config").read_text() == annotations.get("modelet.dev/config", "")
+
+    eventually(lambda: all(map(has_its_last_config, cluster.nodes)), "the kubelets to pass the configs on")
+    time.sleep(3)  # The last writes of the start.
     writes, log = activity()
     time.sleep(12)
     assert writes and activity() == (writes, log)
@@ -102,9 +114,15 @@ def check_that_hand_edits_are_repaired(server):
 
 def test_each_failure_shows_in_the_message_with_its_node_and_cause(namespace, store):
     def says(pattern):
-        server.wait("Stalled", saying=rf"(?s)(?=.*node n\d)(?=.*{pattern})")
-        assert server.condition("Ready")["status"] == "False"
-        assert re.search(pattern, server.get()["status"]["message"] + server.condition("Stalled")["reason"])
+        def stalled():
+            """One reading for all that follows, since a server that restarts is not Stalled for a moment."""
+            server.wait("Stalled", saying=rf"(?s)(?=.*node n\d)(?=.*{pattern})", timeout=0)
+            found = server.get()
+            return condition(found, "Stalled")["status"] == "True" and found
+
+        found = eventually(stalled, f"a stall that says {pattern}")
+        assert condition(found, "Ready")["status"] == "False"
+        assert re.search(pattern, found["status"]["message"] + condition(found, "Stalled")["reason"])
 
     server = namespace.model_server(models=[{"name": "m", "uri": store.url("absent.onnx")}], replicas=1)
     says("404")
@@ -129,7 +147,7 @@ def test_an_object_of_the_same_name_is_reported_and_left_alone(namespace, store)
     steadily(lambda: namespace.get("services", "demo") == theirs, 2, "their Service being untouched")
     namespace.kubectl("delete", "service", "demo")
     server.wait("Stalled", "False")
-    assert server.owned("services")
+    eventually(lambda: server.owned("services"), "its own Service")
 
 
 def test_a_node_port_asks_for_a_token_that_rotates_without_a_restart(cluster, namespace, store):
@@ -169,7 +187,8 @@ def test_a_node_port_asks_for_a_token_that_rotates_without_a_restart(cluster, na
 
 @pytest.mark.disruptive
 def test_placement_follows_labels_taints_zones_and_room(cluster, namespace, store):
-    for node, zone in ("n1", "a"), ("n2", "a"), ("n3", "b"):
+    # In this order, the operator knows of both zones even if it sees the server before the last label.
+    for node, zone in ("n3", "b"), ("n1", "a"), ("n2", "a"):
         cluster.kubectl("label", "node", node, "site=plant", f"topology.kubernetes.io/zone={zone}")
     server = namespace.model_server(models=[store.model(1)], nodeSelector={"site": "plant"}, replicas=2)
     chosen, _ = server.settle(2)

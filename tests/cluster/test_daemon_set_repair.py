@@ -38,12 +38,12 @@ def test_a_server_that_is_applied_again_while_its_old_pods_end_gets_new_ones(clu
         time.sleep(1)
     finally:
         set_finalizers()
-    server.settle(["n1"], timeout=60)
+    server.settle(["n1"])
     assert server.version_on("n1") == 1
 
     server.delete()
     eventually(lambda: not is_labelled(), "the label to go")
-    namespace.model_server(**spec).settle(["n1"], timeout=60)
+    namespace.model_server(**spec).settle(["n1"])
 
 
 def test_edits_to_the_pod_template_are_undone_but_a_restart_and_a_webhooks_work_stay(namespace, store):
@@ -61,7 +61,7 @@ def test_edits_to_the_pod_template_are_undone_but_a_restart_and_a_webhooks_work_
         [node] = server.settle(1)
         containers = server.containers()
         namespace.kubectl("rollout", "restart", "daemonset/demo")
-        eventually(lambda: server.containers()[node] != containers[node], "the restart", timeout=120)
+        eventually(lambda: server.containers()[node] != containers[node], "the restart")
         server.settle([node])
         wanted = template()
         assert wanted["metadata"]["labels"]["injected"] and wanted["metadata"]["annotations"][RESTARTED_AT]

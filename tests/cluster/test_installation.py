@@ -80,7 +80,7 @@ def test_upgrades_drop_no_request_and_a_bad_image_stops_at_one_node(
 
         helm_upgrade("--set=image.tag=next")
         assert server.get()["status"]["wantedImage"].endswith(":next"), "helm returned before status was true"
-        eventually(lambda: images(server) == images(static) == {"next"}, "the new image", timeout=180)
+        eventually(lambda: images(server) == images(static) == {"next"}, "the new image")
         server.settle(nodes)
         static.settle(1)
         static.delete()
@@ -88,7 +88,7 @@ def test_upgrades_drop_no_request_and_a_bad_image_stops_at_one_node(
 
         for tag, cause in ("broken", "CheckFailed"), ("absent", "ImagePullFailed"):
             helm_upgrade(f"--set=image.tag=next,serverImage.tag={tag}")
-            server.wait("Stalled", saying=f"(?=.*node n.)(?=.*({cause}))", timeout=120)
+            server.wait("Stalled", saying=f"(?=.*node n.)(?=.*({cause}))")
             assert len(eventually(partial(nodes_that_tried, namespace, tag), "the kubelet's events")) == 1
         eventually(lambda: server.containers() == containers, "the good pods to be left alone")
     assert not load.failures and load.versions == {1}

@@ -41,8 +41,10 @@ def argo_health(resource):
 
 @pytest.mark.disruptive
 def test_prometheus_counts_requests_and_answers_every_dashboard_query(cluster, namespace, store):
-    server = namespace.model_server(models=[store.model(1)])
-    assert argo_health(server.get()) == "Progressing"
+    with store.paused():
+        server = namespace.model_server(models=[store.model(1)])
+        # A new namespace refuses pods for a moment, until it has its service account.
+        eventually(lambda: argo_health(server.get()) == "Progressing", "Argo CD to wait for the model")
     with scraping(cluster) as prometheus:
         server.settle()
         assert argo_health(server.get()) == "Healthy"

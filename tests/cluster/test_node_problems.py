@@ -31,15 +31,9 @@ def wait_for_service(server, *nodes):
     eventually(lambda: server.in_service() == sorted(nodes), f"the Service to lead to {nodes}")
 
 
-def wait_until_unused(server, node):
-    """Under load, a count that stands still shows that open connections have left too."""
-
-    def unused():
-        before = server.requests_served(node)
-        time.sleep(1)
-        return server.requests_served(node) == before
-
-    eventually(unused, f"the replica on {node} to get no more requests")
+def wait_for_quarantine(server, node):
+    """Traffic moves first. A problem that clears before its quarantine is on record leaves none."""
+    eventually(lambda: state(server, node)[0] == "Quarantined", f"the quarantine of {node}")
 
 
 @contextmanager
@@ -83,7 +77,7 @@ def test_with_every_node_selected_pods_stay_and_the_last_one_serves(cluster, nam
         eventually(lambda: server.requests_served(first), "a keep-alive client on the first node")
         cluster.set_condition(first, problem)
         wait_for_service(server, second, last)
-        wait_until_unused(server, first)
+        server.wait_until_unused(first)
 
         old = server.pods()[first]["metadata"]["name"]
         namespace.kubectl("delete", "pod", old, "--wait=false")
@@ -127,7 +121,7 @@ def test_default_signals_and_a_quarantine_that_outlasts_the_operator(cluster, na
         with read_only_disk(cluster, first):
             cluster.set_condition(first, "ReadonlyFilesystem")
             wait_for_service(server, second, third)
-            wait_until_unused(server, first)
+            server.wait_until_unused(first)
 
         cluster.kubectl("cordon", second)
         wait_for_service(server, third)
@@ -189,6 +183,7 @@ def test_defaults_are_overridden_and_a_relapse_doubles_the_quarantine(cluster, n
 
     for quarantine in recovery, 2 * recovery:
         assert seconds_until("True", ignored, third) >= delay
+        wait_for_quarantine(server, sick)
         assert seconds_until("False", ignored, sick, third) >= quarantine
 
 
@@ -206,14 +201,14 @@ def test_a_cut_off_operator_evicts_nothing_and_a_dead_one_is_succeeded(cluster, 
     server.wait("Degraded", "False")
 
     cluster.off(home)
-    eventually(lambda: state(server, home)[0] == "Quarantined", "the standby to take over")
+    wait_for_quarantine(server, home)  # The standby has taken over.
     assert state(server, home)[1] == "Unreachable", "Kubernetes noticed first"
     wait_for_service(server, *others)
 
     # The dead node's pod can be neither swapped nor replaced, and holds up neither change.
     with server.load(others) as load:
         server.patch(models=[store.model(2)], resources={"requests": {"memory": "65Mi"}})
-        server.wait("UpToDate", timeout=120)
+        server.wait("UpToDate")
     assert not load.failures
     assert [server.version_on(node) for node in others] == [2, 2]
 
@@ -225,6 +220,7 @@ def test_status_shows_when_a_quarantine_ends_and_an_annotation_ends_it(cluster, 
     first, *others = server.settle()
     cluster.set_condition(first, problem, "True")
     wait_for_service(server, *others)
+    wait_for_quarantine(server, first)
     cluster.set_condition(first, problem, "False")
     eventually(lambda: "in quarantine until" in server.replicas()[first]["status"]["message"], "its end")
     assert server.replicas()[first]["status"]["inTraffic"] is False

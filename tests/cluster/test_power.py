@@ -20,6 +20,8 @@ from support import pictures, texts
 pytestmark = pytest.mark.disruptive
 TOKEN = "a-token"
 BALLAST = 2 << 20
+# The shortest that a server waits for a source or for the operator, in seconds.
+NETWORK_WAIT = 10
 SEED = int(os.environ.get("LAB_SEED", "1"))
 
 
@@ -43,14 +45,14 @@ class Edge:
         self.files = NodeFiles(self.server, self.node)
         self.server.settle([self.node])
 
-    def version(self, token=TOKEN):
-        with closing(Client(self.cluster, self.address, token=token, timeout=2)) as client:
+    def version(self, token=TOKEN, timeout=30):
+        with closing(Client(self.cluster, self.address, token=token, timeout=timeout)) as client:
             return client.version()
 
     def boot(self):
         """Returns the first version that answers."""
         self.cluster.boot(self.node)
-        return eventually(self.version, f"{self.node} to answer", timeout=90)
+        return eventually(lambda: self.version(timeout=2), f"{self.node} to answer")
 
     def boot_alone(self):
         """Boot with no way to the control plane, and then give it back."""
@@ -100,14 +102,14 @@ def test_a_node_boots_and_serves_with_no_control_plane_and_no_store(
     cluster.off(CONTROL_PLANE)
     cluster.off(edge.node)
     assert edge.boot() == 1
-    assert task_answers(cluster, edge.address) == answers
     process = edge.files.process()
-    assert age(process) < 5
+    assert age(process) < NETWORK_WAIT
+    assert task_answers(cluster, edge.address) == answers
     with pytest.raises(Refused, match="401"):
         edge.version(token=None)
 
     cluster.boot(CONTROL_PLANE)
-    eventually(lambda: processes(cluster, edge.node, "agent"), "the agent to return", timeout=120)
+    eventually(lambda: processes(cluster, edge.node, "agent"), "the agent to return")
     eventually(lambda: all(map(is_ready, own_pods(cluster, "agent"))))
     edge.server.settle([edge.node])
     steadily(lambda: edge.version() == 1 and edge.files.process() == process, 3, "the same process serving")
@@ -125,7 +127,7 @@ def test_a_node_boots_and_serves_with_no_control_plane_and_no_store(
 
     # The store is still off, so new replicas can get the tokenizer and the labels only from their peer.
     edge.server.patch(nodeSelector=None)
-    for node in edge.server.settle(cluster.nodes, timeout=120):
+    for node in edge.server.settle(cluster.nodes):
         assert task_answers(cluster, edge.server.pod_address(node)) == answers
 
 
@@ -150,7 +152,7 @@ def test_power_cuts_leave_the_old_model_or_the_new(cluster, edge, store):
     cut_when(lambda: store.downloads[second["uri"]], within=3)
     assert boot_without_store() == 1
     store.bytes_per_second = None
-    eventually(lambda: edge.version() == 2, "the download to be finished", timeout=120)
+    eventually(lambda: edge.version() == 2, "the download to be finished")
     edge.server.settle([edge.node])
 
     # During a swap.
@@ -158,8 +160,9 @@ def test_power_cuts_leave_the_old_model_or_the_new(cluster, edge, store):
     edge.server.patch(models=[third])
     cut_when(lambda: store.downloads[third["uri"]], within=0.2)
     assert boot_without_store() in (2, 3)
-    edge.server.settle([edge.node], timeout=120)
-    assert edge.version() == 3
+    # Status may still tell of the time before the cut, so the node itself is asked first.
+    eventually(lambda: edge.version() == 3, "the new model")
+    edge.server.settle([edge.node])
 
     # During a change of manifest. Then the disk loses the end of every file that serving can do without.
     before = edge.files.manifest.read_text()
@@ -170,9 +173,10 @@ def test_power_cuts_leave_the_old_model_or_the_new(cluster, edge, store):
     for path in damaged:
         os.truncate(path, chance.randrange(1, 40))
     assert boot_without_store() == 3
-    eventually(lambda: all(path.stat().st_size > 40 for path in damaged), timeout=120)
-    edge.server.settle([edge.node], timeout=120)
-    assert edge.version() == 3
+    eventually(lambda: all(path.stat().st_size > 40 for path in damaged))
+    edge.server.settle([edge.node])
+    # With its record lost, the agent replaces the pod, and the mirror is slow to show that.
+    assert eventually(edge.version, "the pod to answer") == 3
 
 
 def test_a_node_that_was_off_cleans_up_when_it_returns(cluster, edge, static_namespace, namespace, store):
@@ -186,12 +190,10 @@ def test_a_node_that_was_off_cleans_up_when_it_returns(cluster, edge, static_nam
     eventually(lambda: not static_namespace.items("modelreplicas") and edge.node not in others.replicas())
 
     cluster.boot(edge.node)
-    eventually(lambda: processes(cluster, edge.node, "agent") and not edge.files.present(), timeout=120)
+    eventually(lambda: processes(cluster, edge.node, "agent") and not edge.files.present())
     others.settle(timeout=120)
     assert untouched.items() < others.containers().items()
 
-    eventually(
-        lambda: not cluster.find("namespaces", static_namespace.name), "the namespace to go", timeout=120
-    )
+    eventually(lambda: not cluster.find("namespaces", static_namespace.name), "the namespace to go")
     static_namespace.create("privileged")
     helm_upgrade()

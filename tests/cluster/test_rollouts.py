@@ -76,13 +76,14 @@ def test_a_bad_model_stalls_on_one_node_and_a_newer_spec_overtakes_it(namespace,
 
 
 def test_a_revision_that_fails_on_the_last_node_is_taken_back_from_the_others(cluster, namespace, store):
-    server = namespace.model_server(models=[store.model(1)])
-    last = server.settle()[-1]
+    # Any node may be the canary, so only stages make one of them the last.
+    *others, last = cluster.nodes
+    stages = [{"nodeSelector": {"kubernetes.io/hostname": node}} for node in others]
+    server = namespace.model_server(models=[store.model(1)], rollout={"stages": stages})
+    server.settle()
     del store.files["v1.onnx"]  # The way back must lie in the caches.
     to_peers = ["-s", server.pod_address(last).ip, "-p", "tcp", "--dport", "9090"]
     with cluster.blocking(last, *to_peers, verdict="REJECT"), server.load() as load:
-        # If only the last node had a sample, it would be the canary.
-        rollouts.wait_for_samples(server)
         # The source changes after the first node has read it, and the last node has no other.
         model = store.model(2, ballast=MIB)
         store.bytes_per_second = MIB / 60
@@ -95,19 +96,13 @@ def test_a_revision_that_fails_on_the_last_node_is_taken_back_from_the_others(cl
     assert (load.failures, load.versions) == ([], {1, 2})
 
 
-def test_a_model_whose_load_ends_the_process_is_not_tried_again(cluster, namespace, store):
+def test_a_model_whose_load_ends_the_process_is_not_tried_again(namespace, store):
     server = namespace.model_server(models=[store.model(1)], replicas=2)
     nodes = server.settle(2)
     endless = {"name": "m", "uri": store.put("endless.onnx", models.endless())}
-    volumes = "/var/lib/kubelet/pods/{uid}/volumes"
-    folders = {node: cluster.file(node, volumes.format(**server.pods()[node]["metadata"])) for node in nodes}
+    check = {"uri": store.put("check.npz", models.check(0))}
     with server.load() as load:
-        server.patch(models=[endless | {"check": {"uri": store.put("check.npz", models.check(0))}}])
-        [loading] = eventually(
-            lambda: [node for node in nodes if any(folders[node].glob("*/cache/state/*/attempt"))], "the load"
-        )
-        container = server.containers()[loading].removeprefix("containerd://")
-        cluster.on(loading, "ctr", "--namespace=k8s.io", "tasks", "kill", "--signal=KILL", container)
+        loading = rollouts.kill_canary(server, store, models=[endless | {"check": check}])
         assert "OOMKilled" not in server.wait("Stalled", saying=f"Crashed: .*node {loading}")["message"]
         eventually(lambda: server.in_service() == nodes, "the first node to return")
     assert (load.failures, load.versions, server.restarts()) == ([], {1}, {loading: 1})
@@ -142,7 +137,7 @@ def test_a_revision_that_fits_only_alone_is_rolled_by_unloading(namespace, store
     )
     server.settle(1)
     server.patch(models=revision(2, 8))
-    server.wait("Stalled", saying="OOMKilled: .*200Mi.*second replica", timeout=120)
+    server.wait("Stalled", saying="OOMKilled: .*200Mi.*second replica")
     eventually(lambda: set(server.versions().values()) == {1}, "the lone replica's last good model")
 
     server.patch(models=revision(1, 8), replicas=2)
@@ -150,11 +145,11 @@ def test_a_revision_that_fits_only_alone_is_rolled_by_unloading(namespace, store
     earlier = server.restarts()
     with server.load() as load:
         server.patch(models=revision(3, 8))
-        server.settle(2, timeout=180)
+        server.settle(2)
         assert len(server.restarts() - earlier) == 1, "only the first node may be killed"
         earlier = server.restarts()
         server.patch(models=revision(4, 18))
-        server.wait("Stalled", saying="OOMKilled: .*even with the old model unloaded", timeout=180)
+        server.wait("Stalled", saying="OOMKilled: .*even with the old model unloaded")
         eventually(lambda: len(server.in_service()) == 2, "the first node to return")
     assert (load.failures, load.versions, len(server.restarts() - earlier)) == ([], {1, 3}, 1)
     assert set(server.versions().values()) == {3}
@@ -171,11 +166,9 @@ def test_pods_roll_ahead_of_the_model_that_needs_them_and_a_bad_pod_is_taken_bac
         model = store.model(2) | {"credentialsSecretName": "login"}
         # The former Secret stays in the pods until the probation is over.
         server.patch(models=[model], rollout={"probation": "5s"})
-        eventually(lambda: store.downloads[model["uri"]], "the new model's download", timeout=120)
+        eventually(lambda: store.downloads[model["uri"]], "the new model's download")
         assert not set(server.containers().values()) & set(first_pods.values())
-        eventually(
-            lambda: "formerSecrets" not in server.get()["status"]["rollout"]["settledPod"], timeout=120
-        )
+        eventually(lambda: "formerSecrets" not in server.get()["status"]["rollout"]["settledPod"])
         server.settle(2)
         good_pods = server.containers()
 
@@ -197,7 +190,9 @@ def test_modelet_status_follows_a_rollout(namespace, store, tmp_path):
     [node] = server.settle(1)
     command = [os.environ["MODELET"], "status", "--namespace", namespace.name]
     revision = server.get()["status"]["servingRevision"]
-    assert re.search(rf"demo: Ready, UpToDate: .*\n.*\n +{node} +Serving +in +{revision} +\w+", run(*command))
+    # A replica's status is written after its server's.
+    report = rf"demo: Ready, UpToDate: .*\n.*\n +{node} +Serving +in +{revision} +\w+"
+    eventually(lambda: re.search(report, run(*command)), "the replica's line")
     with pytest.raises(CommandFailed, match="there is no ModelServer other"):
         run(*command, "other")
 

@@ -33,7 +33,7 @@ def test_a_slow_write_delays_no_failover_of_its_own_server_or_another(
     assert slow.in_service() == other.in_service() == ["n2", "n3"]
 
 
-def test_a_port_is_taken_from_the_moment_that_it_is_planned(static_namespace, host_port, store):
+def test_a_port_is_taken_from_the_moment_that_it_is_planned(cluster, static_namespace, host_port, store):
     spec = {
         "mode": "StaticPod",
         "hostPort": host_port,
@@ -41,12 +41,16 @@ def test_a_port_is_taken_from_the_moment_that_it_is_planned(static_namespace, ho
         "nodeSelector": {"kubernetes.io/hostname": "n1"},
         "models": [store.model(1)],
     }
+    second = static_namespace.model_server("second", **spec, replicas=0)
+    second.wait("UpToDate")
+    earlier_writes = len(cluster.writes())
     with webhook(static_namespace, ["modelreplicas"], DELAY, labels={"modelet.dev/server": "first"}) as calls:
         first = static_namespace.model_server("first", **spec)
         eventually(lambda: calls.received, "the first server's ModelReplica to be sent")
-        second = static_namespace.model_server("second", **spec)
+        cluster.patch("modelservers", second.name, static_namespace.name, change={"spec": {"replicas": None}})
         second.wait("Stalled", saying="PortTaken")
         assert not calls.answered, "the second server waited for the first"
     first.settle(["n1"])
-    written = [write["objectRef"].get("name") for write in static_namespace.cluster.writes()]
+    objects = [write["objectRef"] for write in cluster.writes()[earlier_writes:]]
+    written = [found.get("name") for found in objects if found.get("namespace") == static_namespace.name]
     assert "first.n1" in written and "second.n1" not in written

@@ -129,7 +129,7 @@ class Soak:
     def restart_api_server(self):
         pid = self.cluster.on("cp", "pgrep", "--exact", "kube-apiserver")
         self.cluster.on("cp", "kill", "-KILL", pid.strip())
-        eventually(lambda: self.cluster.items("nodes"), "the API server", timeout=120)
+        eventually(lambda: self.cluster.kubectl("get", "--raw=/readyz"), "the API server")
         self.api_server_restarted = time.monotonic()
 
     def cut_power(self):
@@ -197,7 +197,6 @@ class Soak:
                 f"{address}:80" in self.cluster.on(node, "iptables-save") for node in self.cluster.nodes
             ),
             "every kube-proxy to be up to date",
-            timeout=120,
         )
 
     def is_excused(self, failure):

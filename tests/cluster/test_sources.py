@@ -74,7 +74,7 @@ def test_one_registry_gives_the_image_and_one_download_and_is_then_not_needed(
     sick, _ = server.settle(2)
     cluster.set_condition(sick, "KernelDeadlock")
     healthy = sorted(set(cluster.nodes) - {sick})
-    eventually(lambda: server.in_service() == healthy, "the replacement to serve", timeout=120)
+    eventually(lambda: server.in_service() == healthy, "the replacement to serve")
     assert [server.version_on(node) for node in healthy] == [7, 7]
     assert PASSWORD not in json.dumps([server.get(), server.replicas(), server.events(), server.pods()])
 

@@ -9,7 +9,7 @@ import pytest
 
 from lab import Address, Client, eventually
 from lab.client import Refused
-from lab.cluster import run
+from lab.cluster import CommandFailed, run
 from lab.node import NodeFiles
 
 TOKEN = "first-token"
@@ -106,12 +106,12 @@ def test_pods_change_node_by_node_and_a_bad_one_is_taken_back(cluster, static_na
 
     with server.load() as load:
         server.patch(resources={"limits": {"memory": "256Mi"}})
-        eventually(changed, "new pods on both nodes", timeout=150)
+        eventually(changed, "new pods on both nodes")
         good = {node: NodeFiles(server, node).manifest.read_text() for node in nodes}
         containers = server.containers()
 
         server.patch(resources={"limits": {"memory": "8Mi"}})
-        server.wait("Stalled", saying="the last good one stays", timeout=150)
+        server.wait("Stalled", saying="the last good one stays")
         eventually(lambda: {node: NodeFiles(server, node).manifest.read_text() for node in nodes} == good)
         eventually(
             lambda: server.in_service() == nodes and len(server.versions()) == 2, "the good pod to return"
@@ -129,10 +129,10 @@ def test_the_mode_changes_in_both_directions_under_load(static_namespace, host_p
 
     with server.load() as load:
         server.patch(**static(host_port))
-        eventually(lambda: modes() == ["StaticPod"] and not server.owned("daemonsets"), timeout=120)
+        eventually(lambda: modes() == ["StaticPod"] and not server.owned("daemonsets"))
         server.settle([node])
         server.patch(mode="DaemonSet", hostPort=None)
-        eventually(lambda: modes() == ["DaemonSet"], timeout=120)
+        eventually(lambda: modes() == ["DaemonSet"])
         server.settle([node])
     assert not load.failures
     eventually(lambda: not NodeFiles(server, node).present(), "the static pod's files to go")
@@ -153,7 +153,15 @@ def test_each_refusal_says_what_to_change(cluster, namespace, static_namespace, 
     refused("huge", "NoRoom: .*lower resources.requests", resources={"requests": {"memory": "9Ti"}})
     refused("no-secret", "there is no Secret token", access={"tokenSecretName": "token"}).delete()
 
+    def is_baseline_enforced():
+        try:
+            static_namespace.kubectl("run", "any", "--image=any", "--privileged", "--dry-run=server")
+        except CommandFailed as refusal:
+            return "PodSecurity" in refusal.stderr
+        return False
+
     static_namespace.create("baseline")
+    eventually(is_baseline_enforced, "the API server to see the namespace's label")
     local = {"name": "m", "uri": f"http://127.0.0.1:{host_port + 3}/status"}
     server = refused("unseen", "PodRefused: .*PodSecurity", hostPort=host_port + 2, models=[local])
     static_namespace.create("privileged")
@@ -203,6 +211,12 @@ def test_static_replicas_follow_node_problems_and_drains(cluster, static_namespa
     cluster.set_condition(drained, "KernelDeadlock")
     healthy = sorted(set(cluster.nodes) - {drained})
     eventually(lambda: everywhere.in_service() == healthy, "the sick node to leave the Service")
+
+    def is_told_to_serve():
+        with closing(Client(cluster, Address(cluster.address(drained), host_port + 1))) as client:
+            return json.loads(client.call("/status"))["inTraffic"]
+
+    eventually(lambda: not is_told_to_serve(), "the agent to tell the server")
     mirror = everywhere.pods()[drained]["metadata"]
     static_namespace.kubectl("delete", "pod", mirror["name"], "--wait=false")
 
@@ -210,9 +224,8 @@ def test_static_replicas_follow_node_problems_and_drains(cluster, static_namespa
         new = everywhere.pods()[drained]["metadata"]
         return new["uid"] != mirror["uid"] and new["labels"]["modelet.dev/traffic"] == "off"
 
-    eventually(is_back_and_out_of_traffic, "the mirror to return", timeout=120)
-    with closing(Client(cluster, Address(cluster.address(drained), host_port + 1))) as client:
-        assert not json.loads(client.call("/status"))["inTraffic"]
+    eventually(is_back_and_out_of_traffic, "the mirror to return")
+    assert not is_told_to_serve()
 
 
 def test_a_bad_tls_renewal_never_reaches_the_disk(cluster, static_namespace, host_port, store, tmp_path):

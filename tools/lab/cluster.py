@@ -128,6 +128,14 @@ class Cluster:
         )
         return None if status == 200 else str(body["message"])
 
+    def patch(
+        self, resource: str, name: str, namespace: str | None = None, *, change: Json, kind: str = "merge"
+    ) -> None:
+        """For a change that must be made in time. On a busy machine, kubectl takes seconds to start."""
+        headers = {"Content-Type": f"application/{kind}-patch+json"}
+        status, body = self._call("PATCH", f"{api_path(resource, namespace)}/{name}", change, headers)
+        assert status == 200, body
+
     def find(self, resource: str, name: str, namespace: str | None = None) -> Json | None:
         return self._read(resource, namespace, f"/{name}")
 
@@ -159,8 +167,9 @@ class Cluster:
         self._patch_conditions(node, [{"type": kind, "status": status, "reason": "Test", **times}])
 
     def _patch_conditions(self, node: str, conditions: list[Json]) -> None:
-        patch = json.dumps({"status": {"conditions": conditions}})
-        self.kubectl("patch", "node", node, "--subresource=status", "--patch", patch)
+        self.patch(
+            "nodes", f"{node}/status", change={"status": {"conditions": conditions}}, kind="strategic-merge"
+        )
 
     # The hosts: "cp" and the nodes.
 
@@ -216,7 +225,7 @@ class Cluster:
                 self.boot(host)
         for node in eventually(lambda: self.items("nodes"), "the API server"):
             self._restore_node(node)
-        eventually(self._nodes_are_ready, "every node to be Ready and untainted", timeout=120)
+        eventually(self._nodes_are_ready, "every node to be Ready and untainted")
 
     def _restore_node(self, node: Json) -> None:
         name = node["metadata"]["name"]

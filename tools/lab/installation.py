@@ -128,12 +128,17 @@ def wait_until_running(cluster: Cluster) -> None:
         for workload in cluster.items("deployments", SYSTEM_NAMESPACE):
             assert workload["status"]["observedGeneration"] == workload["metadata"]["generation"]
             assert workload["status"]["updatedReplicas"] == workload["spec"]["replicas"]
+        for workload in cluster.items("daemonsets", SYSTEM_NAMESPACE):
+            assert workload["status"]["observedGeneration"] == workload["metadata"]["generation"]
+            assert workload["status"]["updatedNumberScheduled"] == len(cluster.nodes)
         for component, count in ("operator", 2), ("agent", len(cluster.nodes)):
-            ready = [is_ready(pod) for pod in own_pods(cluster, component)]
+            # A pod that is being deleted stays Ready until its kubelet has stopped it.
+            pods = own_pods(cluster, component)
+            ready = [is_ready(pod) and "deletionTimestamp" not in pod["metadata"] for pod in pods]
             assert ready == [True] * count, f"{component} pods ready: {ready}"
         return is_ready(leader(cluster))
 
-    eventually(running, "the operator and the agents", timeout=120)
+    eventually(running, "the operator and the agents")
 
 
 def create_namespaces(cluster: Cluster) -> None:

@@ -1,5 +1,6 @@
 """What a static replica keeps on its node."""
 
+from contextlib import suppress
 from pathlib import Path
 
 from lab.cluster import LAB_DIR, Cluster
@@ -39,8 +40,11 @@ class NodeFiles:
         return [path for path in (self.manifest, self.state, live) if path.exists()]
 
     def process(self) -> Path:
-        servers = processes(self._cluster, self._node, "serve")
-        own = [folder for folder in servers if f"/{self.key}/" in (folder / "mountinfo").read_text()]
+        own = []
+        for folder in processes(self._cluster, self._node, "serve"):
+            with suppress(OSError):  # Another test's server has just ended.
+                if f"/{self.key}/" in (folder / "mountinfo").read_text():
+                    own.append(folder)
         assert len(own) == 1, own
         return own[0]
 

@@ -2,15 +2,16 @@
 
 import json
 import re
+import time
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
 from lab.client import USUAL_INPUTS, Address, Client, Load
 from lab.cluster import Cluster, Json, condition
-from lab.waiting import eventually
+from lab.waiting import LONGEST_WAIT, eventually
 
 SERVER_LABEL = "modelet.dev/server"
 
@@ -85,7 +86,7 @@ class ModelServer:
     def condition(self, kind: str) -> Json:
         return condition(self.get(), kind)
 
-    def wait(self, kind: str, status: str = "True", saying: str = "", timeout: float = 90) -> Json:
+    def wait(self, kind: str, status: str = "True", saying: str = "", timeout: float = LONGEST_WAIT) -> Json:
         """Wait for a condition of the current spec whose "reason: message" matches `saying`."""
 
         def reached() -> Json:
@@ -98,7 +99,7 @@ class ModelServer:
 
         return eventually(reached, f"{self.name} to be {kind}={status} {saying}", timeout)
 
-    def settle(self, nodes: int | Sequence[str] | None = None, timeout: float = 90) -> list[str]:
+    def settle(self, nodes: int | Sequence[str] | None = None, timeout: float = LONGEST_WAIT) -> list[str]:
         """Wait until the spec is served, on those nodes or that many (all, by default). Returns them."""
         wanted = self.cluster.nodes if nodes is None else nodes
 
@@ -132,6 +133,15 @@ class ModelServer:
         return {
             node: pod["status"]["containerStatuses"][0]["containerID"] for node, pod in self.pods().items()
         }
+
+    def process_id(self, node: str) -> int:
+        """The id of that node's server process, as this machine knows it."""
+        container = self.containers()[node].removeprefix("containerd://")
+        for folder in Path("/proc").glob("[0-9]*"):
+            with suppress(OSError):  # It has just ended.
+                if container in (folder / "cgroup").read_text():
+                    return int(folder.name)
+        raise LookupError(f"no process in the container on {node}")
 
     def restarts(self) -> Counter[str]:
         """By node, leaving out those with none."""
@@ -191,6 +201,17 @@ class ModelServer:
             r"^modelet_requests_total\{.*\} (\S+)$", self.read(node, "/metrics"), re.MULTILINE
         )
         return int(sum(map(float, counts)))
+
+    def wait_until_unused(self, node: str) -> None:
+        """Under load, a count that stands still shows that kube-proxy and open connections have left too."""
+
+        def unused() -> bool:
+            assert node not in self.in_service(), "it is in the Service"
+            before = self.requests_served(node)
+            time.sleep(1)
+            return self.requests_served(node) == before
+
+        eventually(unused, f"the replica on {node} to get no more requests")
 
     def load(
         self,

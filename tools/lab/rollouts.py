@@ -5,9 +5,10 @@ Each function fails if its rollout does not end as it must.
 
 import json
 import os
+import signal
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta, timezone
 
@@ -49,7 +50,7 @@ def record(server: ModelServer) -> Json:
 
 
 def wait_for_phase(server: ModelServer, phase: str) -> None:
-    eventually(lambda: record(server)["phase"] == phase, f"the phase {phase}", timeout=120)
+    eventually(lambda: record(server)["phase"] == phase, f"the phase {phase}")
 
 
 def statuses(server: ModelServer) -> list[Json]:
@@ -63,20 +64,23 @@ def wait_for_samples(server: ModelServer) -> None:
     )
 
 
-@contextmanager
-def killing_canary(server: ModelServer) -> Iterator[None]:
-    """Ends the first process that tries a revision after this block. No known model crashes an engine."""
-    # A replay gives up on a hung model within seconds, so all that can be is looked up beforehand.
-    cluster, containers, states = server.cluster, server.containers(), {}
-    for node, pod in server.pods().items():
-        volumes = cluster.file(node, f"/var/lib/kubelet/pods/{pod['metadata']['uid']}/volumes")
-        [states[node]] = [*volumes.glob("*/cache/state"), *NodeFiles(server, node).state.glob("cache/state")]
-    yield
-    [node] = eventually(
-        lambda: [node for node in states if any(states[node].glob("*/attempt"))], "the attempt"
-    )
-    container = containers[node].removeprefix("containerd://")
-    cluster.on(node, "ctr", "--namespace=k8s.io", "tasks", "kill", "--signal=KILL", container)
+def kill_canary(server: ModelServer, store: Store, **spec: object) -> str:
+    """Patches the spec, and ends the process that tries the new revision. Returns its node.
+
+    No known model crashes an engine. The revision must hang, and the server must be under load.
+    """
+    with store.paused():
+        server.patch(**spec)
+        node: str = eventually(lambda: record(server)["trial"]["canary"]["node"], "a canary")
+        # On a busy machine, kube-proxy may take longer to drop the canary than the drain lasts.
+        server.wait_until_unused(node)
+        # A replay gives up on a hung model within seconds, so all that can be is looked up beforehand.
+        process, uid = server.process_id(node), server.pods()[node]["metadata"]["uid"]
+        volumes = server.cluster.file(node, f"/var/lib/kubelet/pods/{uid}/volumes")
+        [state] = [*volumes.glob("*/cache/state"), *NodeFiles(server, node).state.glob("cache/state")]
+    eventually(lambda: any(state.glob("*/attempt")), "the attempt")
+    os.kill(process, signal.SIGKILL)
+    return node
 
 
 @dataclass(frozen=True)
@@ -106,10 +110,13 @@ def stall(server: ModelServer, store: Store, bad: BadRevision) -> None:
     """Needs a load, to fill the replicas' samples."""
     nodes = sorted(server.pods())
     wait_for_samples(server)
-    with killing_canary(server) if bad.crashes else nullcontext():
-        server.patch(models=publish(store, bad.name, bad.model), rollout={"replay": bad.replay})
-    server.wait("Stalled", saying=bad.saying, timeout=180)
-    eventually(lambda: server.in_service() == nodes, "the canary to return", timeout=120)
+    spec = {"models": publish(store, bad.name, bad.model), "rollout": {"replay": bad.replay}}
+    if bad.crashes:
+        kill_canary(server, store, **spec)
+    else:
+        server.patch(**spec)
+    server.wait("Stalled", saying=bad.saying)
+    eventually(lambda: server.in_service() == nodes, "the canary to return")
 
 
 def fail_in_probation(server: ModelServer, store: Store) -> float:
@@ -189,7 +196,7 @@ def hold_after_first_node(server: ModelServer, models: list[Json]) -> float:
     soon = (datetime.now(UTC) + timedelta(seconds=63)).replace(second=0, microsecond=0)
     opens = time.monotonic() + (soon - datetime.now(UTC)).total_seconds()
     server.patch(rollout={"window": window(soon)})
-    server.wait("Reconciling", saying="^Holding: ", timeout=180)
+    server.wait("Reconciling", saying="^Holding: ")
     steadily(lambda: record(server)["phase"] == "Holding", 3, "the hold")
     return opens
 

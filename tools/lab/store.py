@@ -3,7 +3,8 @@
 import threading
 import time
 from collections import Counter
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -19,6 +20,8 @@ class Store:
         self.files: dict[str, bytes] = {}
         self.downloads: Counter[str] = Counter()  # by URL
         self.bytes_per_second: float | None = None
+        self._may_send = threading.Event()
+        self._may_send.set()
         self._port = 0
         self._server: ThreadingHTTPServer | None = None
         self.on()
@@ -62,6 +65,15 @@ class Store:
             server.shutdown()
             server.server_close()
 
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Downloads wait until the block ends. A server gives one up after 30 s."""
+        self._may_send.clear()
+        try:
+            yield
+        finally:
+            self._may_send.set()
+
     def _answer(self, request: BaseHTTPRequestHandler) -> None:
         name = urlsplit(request.path).path.lstrip("/")
         if (content := self.files.get(name)) is None:
@@ -72,7 +84,8 @@ class Store:
         request.send_header("Content-Length", str(len(content)))
         request.end_headers()
         for start in range(0, len(content), CHUNK):
-            if not self._server:
+            self._may_send.wait()
+            if self._server is not request.server:
                 return
             request.wfile.write(content[start : start + CHUNK])
             if rate := self.bytes_per_second:

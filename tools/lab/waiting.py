@@ -5,11 +5,13 @@ from typing import TypeVar
 
 T = TypeVar("T")
 INTERVAL = 0.25
-# What a check may raise while the thing it looks at is not there yet.
-NOT_YET = (AssertionError, LookupError, OSError, HTTPException)
+# A kubelet that misses a change to a pod finds it at its next sync, up to 90 s later.
+LONGEST_WAIT = 180
+# What a check may raise while the thing it looks at is missing, null or not yet valid.
+NOT_YET = (AssertionError, LookupError, TypeError, ValueError, OSError, HTTPException)
 
 
-def eventually(check: Callable[[], T | None], what: str = "", timeout: float = 60) -> T:
+def eventually(check: Callable[[], T | None], what: str = "", timeout: float = LONGEST_WAIT) -> T:
     """Return the first true result of `check`. The time limit is for hangs, and measures nothing."""
     deadline = time.monotonic() + timeout
     while True:
