@@ -1,9 +1,9 @@
 //! What the commands that talk to a cluster share.
 
-use kube::config::KubeConfigOptions;
+use kube::config::{KubeConfigOptions, Kubeconfig, NamedCluster};
 use kube::{Client, Config};
 
-use super::Outcome;
+use super::{Outcome, proxy};
 
 /// Which cluster and namespace, with kubectl's flags.
 #[derive(clap::Args)]
@@ -19,18 +19,32 @@ pub struct Scope {
 impl Scope {
     /// The client's default namespace is the one asked for.
     pub async fn connect(self) -> Outcome<Client> {
-        let mut config = match self.context {
+        let mut config = match self.context.clone() {
             Some(context) => {
                 Config::from_kubeconfig(&KubeConfigOptions { context: Some(context), ..Default::default() })
                     .await?
             }
             None => Config::infer().await?,
         };
+        // Inside a pod there is no kubeconfig, and the API server is reached directly.
+        if let Some(named) = kubeconfig_cluster(self.context) {
+            let from_kubeconfig = named.cluster.and_then(|cluster| cluster.proxy_url);
+            config.proxy_url =
+                proxy::choose(&config.cluster_url, from_kubeconfig, |name| std::env::var(name).ok())?;
+        }
         if let Some(namespace) = self.namespace {
             config.default_namespace = namespace;
         }
         Ok(Client::try_from(config)?)
     }
+}
+
+/// The kubeconfig's entry for the cluster of this context, or of the current one.
+fn kubeconfig_cluster(context: Option<String>) -> Option<NamedCluster> {
+    let kubeconfig = Kubeconfig::read().ok()?;
+    let name = context.or(kubeconfig.current_context)?;
+    let context = kubeconfig.contexts.into_iter().find(|named| named.name == name)?.context?;
+    kubeconfig.clusters.into_iter().find(|named| named.name == context.cluster)
 }
 
 #[derive(Debug, thiserror::Error)]

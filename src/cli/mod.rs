@@ -12,6 +12,7 @@ mod labelled_pictures;
 mod log;
 mod model_arguments;
 mod operator;
+mod proxy;
 mod rollout;
 mod serve;
 mod status;
@@ -78,7 +79,10 @@ impl Command {
 
 pub fn main() -> ExitCode {
     // SAFETY: this is the first thing that the process does, so it has one thread.
-    unsafe { crate::engine::disable_usage_reports() };
+    unsafe {
+        crate::engine::disable_usage_reports();
+        proxy::tidy_no_proxy();
+    }
     match Command::try_parse().map(Command::run) {
         Ok(Ok(())) => ExitCode::SUCCESS,
         Ok(Err(error)) => {

@@ -36,6 +36,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 pub use address::{is_local, redact};
 pub use asset::{Asset, AssetName};
 pub use error::SourceError;
+pub use http::bypasses_proxy;
 pub use progress::{Progress, with_bar};
 
 use crate::contract::ModelConfig;

@@ -18,6 +18,7 @@ use super::credentials::Credentials;
 use super::error::{Result, SourceError};
 use super::{guard, tls};
 pub use answer::*;
+pub use proxy::bypasses_proxy;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const STALL_TIMEOUT: Duration = Duration::from_secs(30);

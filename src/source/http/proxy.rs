@@ -27,11 +27,15 @@ pub fn from_settings(credentials: &Credentials, forbid_local: bool) -> Result<Pr
     };
     let (secure, plain) = (read(["HTTPS_PROXY", "https_proxy"])?, read(["HTTP_PROXY", "http_proxy"])?);
     let excluded = credentials.setting(&["NO_PROXY", "no_proxy"])?.unwrap_or_default();
-    let excluded = format!("{LOOPBACK},{excluded}");
     Ok(Proxy::custom(move |url| {
         let proxy = if url.scheme() == "https" { &secure } else { &plain };
-        proxy.clone().filter(|_| !is_excluded(&excluded, url))
+        proxy.clone().filter(|_| !bypasses_proxy(&excluded, url))
     }))
+}
+
+/// Whether a request goes straight to its host, given the value of `NO_PROXY`.
+pub fn bypasses_proxy(no_proxy: &str, url: &Url) -> bool {
+    is_excluded(LOOPBACK, url) || is_excluded(no_proxy, url)
 }
 
 /// Nodes' lists are written for the kubelet and containerd. So this takes Go's forms too, which reqwest does
