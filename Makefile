@@ -96,5 +96,6 @@ lint: build
 	$(CLIENT) ruff format --check
 	$(CLIENT) mypy $(wildcard tools benches)
 	"$$(tools/install shellcheck)" --external-sources $(SHELL_SCRIPTS)
-	"$$(tools/install helm)" lint --strict charts/modelet --kube-version 1.31.0
+	"$$(LAB_HELM=3 tools/install helm)" lint --strict charts/modelet --kube-version 1.31.0
+	"$$(LAB_HELM=4 tools/install helm)" lint --strict charts/modelet --kube-version 1.31.0
 	tools/generate $(BINARY) --check

@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from lab.cluster import CommandFailed
-from lab.installation import CHART, render
+from lab.installation import CHART, helm, render
 from support.programs import program
 
 SERVER = 'server_namespace="a", server="b"'
@@ -124,4 +124,4 @@ def test_the_manual_names_only_values_that_exist(tmp_path):
     for example in examples:
         (tmp_path / "values.yaml").write_text(example)
         command = ["lint", "--strict", CHART, "--kube-version=1.31.0", "--values", tmp_path / "values.yaml"]
-        subprocess.run([program("helm"), *command], check=True)
+        subprocess.run([helm(), *command], check=True)

@@ -64,11 +64,15 @@ def helm_upgrade(*arguments: str, chart: Path = CHART, values: Json = VALUES) ->
     return run(*command, "--values=-", *arguments, stdin=json.dumps(values))
 
 
+def helm() -> str:
+    """The path of Helm, in the major version that $LAB_HELM names, if it names one."""
+    return run(PROJECT / "tools/install", "helm").strip()
+
+
 def render(*settings: str) -> list[Json]:
     """The chart's objects, with values such as "monitoring.podMonitor=true"."""
-    helm = run(PROJECT / "tools/install", "helm").strip()
     command = [
-        helm,
+        helm(),
         "template",
         RELEASE,
         str(CHART),
