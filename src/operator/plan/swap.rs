@@ -34,6 +34,8 @@ pub struct Goal {
     pub on_probation: bool,
     /// The candidate is an earlier revision, which has proved itself before.
     pub is_rollback: bool,
+    /// Clients reach only their own node's replica, so a drain would cut them off instead of moving them.
+    pub clients_stay: bool,
 }
 
 /// Which replicas are to serve the candidate.
@@ -317,7 +319,8 @@ impl<'a> Swapper<'a, '_> {
             && (node.agent_refusal().is_some()
                 || (has_failed && !is_receiving && !assignment.config.unload_first));
         let others_serve = self.counts.others_serve(replica);
-        assignment.drained = others_serve && !only_waits;
+        let stays_in_traffic = self.goal.clients_stay && !self.swaps.unload_first;
+        assignment.drained = others_serve && !only_waits && !stays_in_traffic;
         if state != LoadState::Due {
             return;
         }
@@ -333,7 +336,7 @@ impl<'a> Swapper<'a, '_> {
         // serves nothing has nothing to lose.
         let awaits_others = node.may_serve() && self.counts.expects_others(replica);
         let goes_alone = !(unload_first || others_serve || awaits_others);
-        if (others_serve && is_drained()) || goes_alone {
+        if (others_serve && (stays_in_traffic || is_drained())) || goes_alone {
             self.give(index, config, unload_first);
         }
     }

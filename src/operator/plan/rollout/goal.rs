@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{Inputs, Rollout, pins, retry, stages, start};
-use crate::api::{Outcome, Phase, Pin};
+use crate::api::{Outcome, Phase, Pin, ServiceTraffic};
 use crate::contract::{Config, Prefetch, Replay};
 use crate::operator::plan::health::Assessed;
 use crate::operator::plan::swap::{Goal, Subset, Target};
@@ -33,6 +33,7 @@ pub fn of(rollout: &Rollout, inputs: &Inputs) -> Goal {
         on_probation: rollout.probation.is_some(),
         postponed: stages::awaiting_next_window(rollout, inputs).into_iter().map(String::from).collect(),
         is_rollback: rollout.is_rollback(inputs),
+        clients_stay: inputs.observed.server.spec.service.traffic == ServiceTraffic::OnlySameNode,
         settled,
         target,
     }
