@@ -831,6 +831,9 @@ spec:
                     additionalProperties:
                       type: string
                     type: object
+                  anyUser:
+                    description: The pod names no user, so it gets the image's or one that the cluster assigns, as OpenShift does.
+                    type: boolean
                   azureIdentity:
                     type: boolean
                   credentialSecrets:

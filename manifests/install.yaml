@@ -936,6 +936,10 @@ spec:
                     additionalProperties:
                       type: string
                     type: object
+                  anyUser:
+                    description: The pod names no user, so it gets the image's or
+                      one that the cluster assigns, as OpenShift does.
+                    type: boolean
                   azureIdentity:
                     type: boolean
                   credentialSecrets:
@@ -2905,6 +2909,10 @@ spec:
                         additionalProperties:
                           type: string
                         type: object
+                      anyUser:
+                        description: The pod names no user, so it gets the image's
+                          or one that the cluster assigns, as OpenShift does.
+                        type: boolean
                       azureIdentity:
                         type: boolean
                       credentialSecrets:
@@ -3485,6 +3493,7 @@ spec:
       securityContext: {runAsNonRoot: true, seccompProfile: {type: RuntimeDefault}}
       imagePullSecrets: []
       nodeSelector: {"kubernetes.io/os":"linux"}
+      affinity: {"nodeAffinity":{"requiredDuringSchedulingIgnoredDuringExecution":{"nodeSelectorTerms":[{"matchExpressions":[{"key":"kubernetes.io/arch","operator":"In","values":["amd64","arm64"]}]}]}}}
       # Unlike anti-affinity, this lets an upgrade surge on two nodes, and both replicas run on one.
       topologySpreadConstraints:
         - topologyKey: kubernetes.io/hostname
@@ -3513,6 +3522,8 @@ spec:
             - --static-port-min=1024
             - --static-port-max=29999
             - --server-image-pull-policy=IfNotPresent
+            - --image-architecture=amd64
+            - --image-architecture=arm64
           env:
             - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
             - {name: POD_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}

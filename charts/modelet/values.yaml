@@ -3,6 +3,8 @@ image:
   repository: localhost/modelet
   tag: dev
   pullPolicy: IfNotPresent
+  # Other nodes get no pod. `make image` builds only for its own machine's, such as [amd64].
+  architectures: [amd64, arm64]
 
 # Set either field to hold the model servers at another image than the operator's.
 serverImage:
@@ -21,8 +23,8 @@ operator:
     limits: {memory: 1Gi}
   nodeSelector: {}
   tolerations: []
-  priorityClassName: ""
   # The pods of the upgrade and uninstall checks take these too, but of the affinity only nodeAffinity.
+  priorityClassName: ""
   podLabels: {}
   podAnnotations: {}
   affinity: {}

@@ -1,6 +1,7 @@
 # What modelet needs in a cluster that denies all traffic by default, with ModelServers in the namespace
 # `factory` and Prometheus in `monitoring`. Replace the address ranges with your own.
 # Static pods and agents use the host network, where NetworkPolicies do not apply.
+# Cilium needs ../cilium-network-policy.yaml as well.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata: {name: modelet-servers, namespace: factory}

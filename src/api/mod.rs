@@ -7,6 +7,7 @@ pub mod labels;
 mod model_replica;
 mod model_server;
 mod node_expression;
+pub mod platform;
 pub mod pod;
 mod pod_options;
 mod pod_settings;

@@ -9,8 +9,8 @@ use k8s_openapi::api::core::v1::{
     Affinity, Capabilities, ConfigMapVolumeSource, Container, ContainerPort, DownwardAPIVolumeFile,
     DownwardAPIVolumeSource, EmptyDirVolumeSource, EnvVar, EnvVarSource, HTTPGetAction, HostPathVolumeSource,
     KeyToPath, LocalObjectReference, NodeAffinity, NodeSelector, NodeSelectorRequirement, NodeSelectorTerm,
-    ObjectFieldSelector, Pod, PodSecurityContext, PodSpec, PodTemplateSpec, Probe, SeccompProfile,
-    SecretVolumeSource, SecurityContext, Volume, VolumeMount,
+    ObjectFieldSelector, Pod, PodSecurityContext, PodSpec, PodTemplateSpec, Probe, SELinuxOptions,
+    SeccompProfile, SecretVolumeSource, SecurityContext, Volume, VolumeMount,
 };
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::api::ObjectMeta;
@@ -23,7 +23,7 @@ const STATUS_PORT: i32 = 9090;
 pub const INFERENCE_PORT_NAME: &str = "inference";
 pub const STATUS_PORT_NAME: &str = "status";
 pub const CONTAINER_NAME: &str = "server";
-/// The user and group that the server runs as.
+/// The image's user and group. A static pod's cache belongs to them.
 pub const SERVER_USER: u32 = 65532;
 
 // Names inside the folders that a pod mounts.
@@ -33,6 +33,9 @@ pub const TRAFFIC_FILE: &str = "traffic";
 pub const PEERS_FILE: &str = "peers";
 pub const TLS_FILES: [&str; 2] = ["tls.crt", "tls.key"];
 const OVERRIDE_FILE: &str = "config";
+
+/// The SELinux type that may use host folders. The kubelet does not relabel those for a container.
+const HOST_FOLDER_TYPE: &str = "spc_t";
 
 // Folders inside a static pod's config folder.
 pub const CREDENTIALS_FOLDER: &str = "secrets";
@@ -84,6 +87,7 @@ pub fn daemon_template(namespace: &str, server: &str, settings: &PodSettings) ->
         tolerations: Some(settings.tolerations.clone()),
         image_pull_secrets: Some(pull_secrets.collect()),
         service_account_name: settings.service_account.clone(),
+        security_context: Some(security_context((!settings.any_user).then_some(SERVER_USER))),
         ..pod.into_spec()
     };
     PodTemplateSpec { metadata: Some(metadata(server, settings)), spec: Some(spec) }
@@ -115,7 +119,16 @@ pub fn static_pod(namespace: &str, server: &str, settings: &PodSettings, folders
     // An offline boot has no registry to ask.
     pod.container.image_pull_policy = Some("IfNotPresent".into());
 
-    let spec = PodSpec { host_network: Some(true), dns_policy: Some("Default".into()), ..pod.into_spec() };
+    let se_linux = SELinuxOptions { type_: Some(HOST_FOLDER_TYPE.into()), ..Default::default() };
+    let spec = PodSpec {
+        host_network: Some(true),
+        dns_policy: Some("Default".into()),
+        security_context: Some(PodSecurityContext {
+            se_linux_options: Some(se_linux),
+            ..security_context(Some(SERVER_USER))
+        }),
+        ..pod.into_spec()
+    };
     let metadata = ObjectMeta {
         name: Some(server.into()),
         namespace: Some(namespace.into()),
@@ -217,18 +230,18 @@ impl ServerPod {
             priority_class_name: self.priority_class_name,
             automount_service_account_token: Some(false),
             enable_service_links: Some(false),
-            security_context: Some(PodSecurityContext {
-                run_as_non_root: Some(true),
-                run_as_user: Some(SERVER_USER.into()),
-                run_as_group: Some(SERVER_USER.into()),
-                seccomp_profile: Some(SeccompProfile {
-                    type_: "RuntimeDefault".into(),
-                    localhost_profile: None,
-                }),
-                ..Default::default()
-            }),
             ..Default::default()
         }
+    }
+}
+
+fn security_context(user: Option<u32>) -> PodSecurityContext {
+    PodSecurityContext {
+        run_as_non_root: Some(true),
+        run_as_user: user.map(i64::from),
+        run_as_group: user.map(i64::from),
+        seccomp_profile: Some(SeccompProfile { type_: "RuntimeDefault".into(), localhost_profile: None }),
+        ..Default::default()
     }
 }
 

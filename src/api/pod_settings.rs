@@ -46,6 +46,9 @@ pub struct PodSettings {
     pub service_account: Option<String>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub azure_identity: bool,
+    /// The pod names no user, so it gets the image's or one that the cluster assigns, as OpenShift does.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub any_user: bool,
 }
 
 impl PodSettings {

@@ -22,6 +22,7 @@ pub const NO_ROOM: &str = "NoRoom";
 pub const PORT_TAKEN: &str = "PortTaken";
 pub const CORDONED: &str = "Cordoned";
 pub const TAINTED: &str = "Tainted";
+pub const UNSUPPORTED_PLATFORM: &str = "UnsupportedPlatform";
 pub const NOT_SELECTED: &str = "NotSelected";
 pub const NODE_NOT_READY: &str = "NodeNotReady";
 pub const UNREACHABLE: &str = "Unreachable";

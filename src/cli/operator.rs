@@ -16,6 +16,10 @@ pub struct Args {
     /// A Secret, in each ModelServer's namespace, for pulling that image. May be repeated.
     #[arg(long = "image-pull-secret", value_name = "NAME")]
     image_pull_secrets: Vec<String>,
+    /// An architecture that the image was built for, such as amd64. May be repeated. Without any, every Linux
+    /// node can get a replica.
+    #[arg(long = "image-architecture", value_name = "NAME")]
+    architectures: Vec<String>,
     #[command(flatten)]
     static_pods: StaticPolicy,
     /// This process's name in the lease. No two operators may share one.
@@ -42,6 +46,7 @@ pub async fn run(args: Args) -> Outcome {
         image: args.server_image,
         image_pull_policy: args.server_image_pull_policy,
         image_pull_secrets: args.image_pull_secrets,
+        architectures: args.architectures,
         static_pods: args.static_pods,
         own_node: args.node,
     };

@@ -6,6 +6,7 @@ from lab.cluster import CommandFailed
 from lab.installation import render
 
 TERM = "affinity.nodeAffinity.requiredDuringSchedulingIgnoredDuringExecution.nodeSelectorTerms[0]"
+RUNS_IMAGE = {"key": "kubernetes.io/arch", "operator": "In", "values": ["amd64", "arm64"]}
 
 
 def pods(*settings):
@@ -37,7 +38,7 @@ def test_every_pod_takes_labels_annotations_and_affinity_and_keeps_its_own_label
         assert pod["metadata"] == {"labels": own | {"cost-center": word}, "annotations": {"owner": word}}
         affinity = pod["spec"]["affinity"]
         [required] = affinity["nodeAffinity"].values()
-        assert required == {"nodeSelectorTerms": [{"matchExpressions": [{"key": word}]}]}
+        assert required == {"nodeSelectorTerms": [{"matchExpressions": [{"key": word}, RUNS_IMAGE]}]}
         assert ("podAntiAffinity" in affinity) == (component == "operator")
 
 

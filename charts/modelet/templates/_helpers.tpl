@@ -19,13 +19,30 @@ annotations: {{ toJson . }}
 {{- end }}
 {{- end }}
 
+{{/* As JSON. The default is repeated here because `helm upgrade --reuse-values` leaves new ones out. */}}
+{{- define "modelet.architectures" -}}
+{{ .Values.image.architectures | default (list "amd64" "arm64") | toJson }}
+{{- end }}
+
+{{/* Takes the root and an affinity. A node need match only one of its terms, so each gets the architectures. */}}
+{{- define "modelet.affinity" -}}
+{{- $affinity := last . | default dict | deepCopy }}
+{{- $architectures := include "modelet.architectures" (first .) | fromJsonArray }}
+{{- $runsImage := dict "key" "kubernetes.io/arch" "operator" "In" "values" $architectures }}
+{{- $nodes := $affinity.nodeAffinity | default dict }}
+{{- $terms := ($nodes.requiredDuringSchedulingIgnoredDuringExecution).nodeSelectorTerms | default (list dict) }}
+{{- range $terms }}
+{{- $_ := set . "matchExpressions" (append (.matchExpressions | default list) $runsImage) }}
+{{- end }}
+{{- $_ := set $nodes "requiredDuringSchedulingIgnoredDuringExecution" (dict "nodeSelectorTerms" $terms) -}}
+affinity: {{ set $affinity "nodeAffinity" $nodes | toJson }}
+{{- end }}
+
 {{/* A check goes to the operator's nodes. The operator's anti-affinity could leave it none, so it is left out. */}}
 {{- define "modelet.checkPod" -}}
 {{ include "modelet.operatorPod" . }}
 tolerations: {{ toJson .Values.operator.tolerations }}
-{{- with (.Values.operator.affinity).nodeAffinity }}
-affinity: {{ toJson (dict "nodeAffinity" .) }}
-{{- end }}
+{{ include "modelet.affinity" (list . (pick (.Values.operator.affinity | default dict) "nodeAffinity")) }}
 restartPolicy: Never
 {{- end }}
 
@@ -69,6 +86,9 @@ enableServiceLinks: false
 securityContext: {runAsNonRoot: true, seccompProfile: {type: RuntimeDefault}}
 imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
 nodeSelector: {{ merge (dict "kubernetes.io/os" "linux") .Values.operator.nodeSelector | toJson }}
+{{- with .Values.operator.priorityClassName }}
+priorityClassName: {{ quote . }}
+{{- end }}
 {{- end }}
 
 {{- define "modelet.restrictedContainer" -}}

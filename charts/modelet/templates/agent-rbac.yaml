@@ -3,6 +3,8 @@
 - {apiGroups: [modelet.dev], resources: [modelreplicas], verbs: [list, watch]}
 # An admission policy confines this to status.agent of its own node's replicas.
 - {apiGroups: [modelet.dev], resources: [modelreplicas/status], verbs: [patch]}
+# OpenShift admits the agent's pod only with this. Elsewhere it means nothing.
+- {apiGroups: [security.openshift.io], resources: [securitycontextconstraints], resourceNames: [privileged], verbs: [use]}
 {{- end }}
 
 {{- define "modelet.secretRules" }}

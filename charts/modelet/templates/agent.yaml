@@ -21,14 +21,15 @@ spec:
       # It probes its node's static pods on loopback, where no NetworkPolicy can make one look dead.
       hostNetwork: true
       dnsPolicy: Default
-      securityContext: {seccompProfile: {type: RuntimeDefault}}
+      securityContext:
+        seccompProfile: {type: RuntimeDefault}
+        # Where SELinux is enforced, a container of the usual type may not use host folders.
+        seLinuxOptions: {type: spc_t}
       imagePullSecrets: {{ toJson $.Values.imagePullSecrets }}
       nodeSelector: {{ merge (dict "kubernetes.io/os" "linux") .agent.nodeSelector | toJson }}
       tolerations:
         - operator: Exists
-      {{- with .agent.affinity }}
-      affinity: {{ toJson . }}
-      {{- end }}
+      {{- include "modelet.affinity" (list $ .agent.affinity) | nindent 6 }}
       {{- with .agent.priorityClassName }}
       priorityClassName: {{ quote . }}
       {{- end }}

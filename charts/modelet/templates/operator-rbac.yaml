@@ -19,6 +19,8 @@
 # An admission policy confines this to dry runs.
 - {apiGroups: [""], resources: [pods], verbs: [create]}
 - {apiGroups: [""], resources: [resourcequotas], verbs: [list]}
+# OpenShift asks this of whoever creates or labels a pod with host folders, such as a mirror.
+- {apiGroups: [security.openshift.io], resources: [securitycontextconstraints], resourceNames: [privileged], verbs: [use]}
 {{- end }}
 
 {{- $grant := dict "root" . "account" "modelet-operator" -}}

@@ -15,12 +15,7 @@ spec:
       {{- include "modelet.podMetadata" (list "operator" .Values.operator) | nindent 6 }}
     spec:
       {{- include "modelet.operatorPod" . | nindent 6 }}
-      {{- with .Values.operator.affinity }}
-      affinity: {{ toJson . }}
-      {{- end }}
-      {{- with .Values.operator.priorityClassName }}
-      priorityClassName: {{ quote . }}
-      {{- end }}
+      {{- include "modelet.affinity" (list . .Values.operator.affinity) | nindent 6 }}
       # Unlike anti-affinity, this lets an upgrade surge on two nodes, and both replicas run on one.
       topologySpreadConstraints:
         - topologyKey: kubernetes.io/hostname
@@ -45,6 +40,9 @@ spec:
             - operator
             {{- include "modelet.commonArgs" . | nindent 12 }}
             - --server-image-pull-policy={{ .Values.image.pullPolicy }}
+            {{- range include "modelet.architectures" . | fromJsonArray }}
+            - --image-architecture={{ . }}
+            {{- end }}
             {{- range .Values.imagePullSecrets }}
             - --image-pull-secret={{ .name }}
             {{- end }}

@@ -214,7 +214,7 @@ impl Planner<'_> {
     fn never_started(&self, record: &Record) -> Option<Cause> {
         (record.good.is_none() && self.own_status(record).is_none() && self.is_overdue()).then(|| {
             let message = format!(
-                "the pod has not answered in {}; if it has no mirror, check that the kubelet watches {} (the chart's staticPods.manifestDir), and read the kubelet's log",
+                "the pod has not answered in {}; if it has no mirror, check that the kubelet watches {} (the chart's staticPods.manifestDir; on Talos, machine.kubelet.disableManifestsDirectory must be false), and read the kubelet's log",
                 self.start_timeout(),
                 self.settings.manifest_dir.display(),
             );

@@ -31,7 +31,7 @@ pub struct Applied {
     /// For each kind, the fingerprints of what was sent and of the object that the API server stored. The
     /// two differ because of defaults and mutating webhooks, whose changes are accepted.
     objects: BTreeMap<String, (String, String)>,
-    /// Kubernetes before 1.34 rejects `PreferSameNode` and `PreferSameZone`, and gets `PreferClose`.
+    /// Kubernetes before 1.34 rejects `PreferSameNode`, and gets `PreferClose`.
     same_node_rejected: bool,
 }
 
@@ -58,7 +58,8 @@ impl Sender {
             let same_node_rejected = self.applied.lock().same_node_rejected;
             let distribution = match self.server.spec.service.traffic {
                 _ if same_node_rejected => "PreferClose",
-                ServiceTraffic::PreferSameZone => "PreferSameZone",
+                // This is the older name of `PreferSameZone`, and the only one that Cilium knew before 2026.
+                ServiceTraffic::PreferSameZone => "PreferClose",
                 ServiceTraffic::PreferSameNode | ServiceTraffic::OnlySameNode => "PreferSameNode",
             };
             let wanted = object::<Service>(

@@ -8,7 +8,7 @@ use k8s_openapi::NamespaceResourceScope;
 use kube::api::PatchParams;
 use kube::{Api, Client, Resource};
 
-use crate::api::{Cause, reason};
+use crate::api::{Cause, platform, reason};
 use crate::operator::metrics::Metrics;
 use crate::operator::plan::observed::abridged;
 
@@ -81,8 +81,8 @@ pub async fn request<T>(kind: &str, call: impl Future<Output = kube::Result<T>>)
             Err(Failure::Stale)
         }
         Ok(Err(kube::Error::Api(status))) if matches!(status.code, 400 | 403 | 413 | 422) => {
-            let message = abridged(format!("the API server refused the {kind}: {}", status.message));
-            Err(Failure::Refused(Cause::new(reason::WRITE_REFUSED, message)))
+            let message = format!("the API server refused the {kind}: {}", status.message);
+            Err(Failure::Refused(Cause::new(reason::WRITE_REFUSED, abridged(platform::with_remedy(message)))))
         }
         Ok(Err(error)) => Err(Failure::Unavailable(format!("{kind}: {error}"))),
         Err(elapsed) => Err(Failure::Unavailable(format!("{kind}: {elapsed}"))),

@@ -89,6 +89,7 @@ mod tests {
             image: String::new(),
             image_pull_policy: None,
             image_pull_secrets: Vec::new(),
+            architectures: Vec::new(),
             static_pods: StaticPolicy {
                 namespaces: Vec::new(),
                 secret_names: Vec::new(),

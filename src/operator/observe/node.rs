@@ -5,7 +5,14 @@ use k8s_openapi::api::core::v1::{self as core, NodeStatus};
 
 use super::{Affected, Key, Store, Table, Watched};
 use crate::api::Footprint;
-use crate::operator::plan::observed::{Node, NodeCondition, Taint};
+use crate::operator::plan::observed::{NETWORK_UNAVAILABLE, Node, NodeCondition, Taint};
+
+/// While its own pod is down, Calico gives `NetworkUnavailable` this reason.
+const PLUGIN_DOWN_REASON: &str = "CalicoIsDown";
+/// Cilium and Calico say the same with these taints. They are read as that condition, since a taint would
+/// move the node's replica at once.
+const PLUGIN_DOWN_TAINTS: [&str; 2] =
+    ["node.cilium.io/agent-not-ready", "node.projectcalico.org/network-not-ready"];
 
 impl Watched for core::Node {
     type Row = Node;
@@ -13,7 +20,16 @@ impl Watched for core::Node {
     fn into_row(self) -> Option<Node> {
         let (spec, status) = (self.spec.unwrap_or_default(), self.status.unwrap_or_default());
         let kubelet = kubelet_address(&status);
-        let taints = spec.taints.into_iter().flatten().map(|taint| Taint {
+        let (plugin_taints, taints): (Vec<_>, Vec<_>) =
+            (spec.taints.into_iter().flatten()).partition(|taint| {
+                taint.effect == "NoSchedule" && PLUGIN_DOWN_TAINTS.contains(&taint.key.as_str())
+            });
+        let unavailable = (status.conditions.iter().flatten())
+            .find(|condition| condition.type_ == NETWORK_UNAVAILABLE && condition.status == "True");
+        let is_only_tainted = unavailable.is_none() && !plugin_taints.is_empty();
+        let network_plugin_down = is_only_tainted
+            || unavailable.is_some_and(|condition| condition.reason.as_deref() == Some(PLUGIN_DOWN_REASON));
+        let taints = taints.into_iter().map(|taint| Taint {
             key: taint.key,
             value: taint.value.unwrap_or_default(),
             effect: taint.effect,
@@ -28,6 +44,14 @@ impl Watched for core::Node {
                 since: condition.last_transition_time.map_or(now, |time| time.0.min(now)),
             })
             .collect();
+        if is_only_tainted {
+            conditions.retain(|condition| condition.kind != NETWORK_UNAVAILABLE);
+            conditions.push(NodeCondition {
+                kind: NETWORK_UNAVAILABLE.into(),
+                status: "True".into(),
+                since: now,
+            });
+        }
         conditions.sort_by(|a, b| a.kind.cmp(&b.kind));
         Some(Node {
             name: self.metadata.name?,
@@ -35,6 +59,7 @@ impl Watched for core::Node {
             cordoned: spec.unschedulable == Some(true),
             taints: taints.collect(),
             conditions,
+            network_plugin_down,
             allocatable: Footprint::of(status.allocatable.as_ref()),
             kubelet,
         })
@@ -79,6 +104,27 @@ mod tests {
             json!({"type": "Ready", "status": status, "lastHeartbeatTime": time, "lastTransitionTime": time});
         let metadata = json!({"name": "n1", "resourceVersion": version.to_string()});
         serde_json::from_value(json!({"metadata": metadata, "status": {"conditions": [condition]}})).unwrap()
+    }
+
+    #[test]
+    fn each_network_plugins_way_to_say_that_its_pod_is_down_is_read_alike() {
+        let cilium = |effect| json!([{"key": "node.cilium.io/agent-not-ready", "effect": effect}]);
+        for (taints, status, reason, (is_plugin_down, is_ready, kept_taints)) in [
+            (json!([]), "True", "CalicoIsDown", (true, false, 0)),
+            (json!([]), "False", "CalicoIsUp", (false, true, 0)),
+            (json!([]), "True", "NoRouteCreated", (false, false, 0)),
+            (cilium("NoSchedule"), "False", "CiliumIsUp", (true, false, 0)),
+            (cilium("NoExecute"), "False", "CiliumIsUp", (false, true, 1)),
+        ] {
+            let conditions = json!([
+                {"type": "Ready", "status": "True"},
+                {"type": "NetworkUnavailable", "status": status, "reason": reason},
+            ]);
+            let node = json!({"metadata": {"name": "n1"}, "spec": {"taints": taints}, "status": {"conditions": conditions}});
+            let row = serde_json::from_value::<core::Node>(node).unwrap().into_row().unwrap();
+            let found = (row.network_plugin_down, row.is_ready(), row.taints.len());
+            assert_eq!(found, (is_plugin_down, is_ready, kept_taints), "{reason} {taints}");
+        }
     }
 
     #[test]

@@ -8,7 +8,7 @@ use kube::ResourceExt;
 
 use super::{Affected, Key, Store, Table, Watched};
 use crate::api::pod::{CONTAINER_NAME, STATUS_PORT_NAME};
-use crate::api::{Cause, Footprint, Mode, labels, reason};
+use crate::api::{Cause, Footprint, Mode, labels, platform, reason};
 use crate::operator::plan::observed::{Crash, ServerPod, abridged};
 
 /// Its value is the UID of the static pod that the mirror stands for.
@@ -101,7 +101,7 @@ fn server_pod(pod: &Pod, spec: &PodSpec, footprint: Footprint) -> Option<(String
         config_annotation: pod.annotations().get(labels::CONFIG).cloned(),
         config_sent: pod.annotations().get(labels::CONFIG_SENT).and_then(|time| time.parse().ok()),
         peers_annotation: pod.annotations().get(labels::PEERS).cloned(),
-        blocked: blocked(status, container),
+        blocked: blocked(status, container, mode),
         crash: container.and_then(|container| crash(container, spec)),
         identity,
         mode,
@@ -130,12 +130,10 @@ fn status_address(spec: &PodSpec, status: &PodStatus) -> Option<SocketAddr> {
     Some(SocketAddr::new(status.pod_ip.as_ref()?.parse().ok()?, port.container_port.try_into().ok()?))
 }
 
-fn blocked(status: &PodStatus, container: Option<&ContainerStatus>) -> Option<Cause> {
+fn blocked(status: &PodStatus, container: Option<&ContainerStatus>, mode: Mode) -> Option<Cause> {
     let because = |reason, lead: &str, message: &Option<String>| {
-        Some(Cause::new(
-            reason,
-            abridged(format!("{lead}: {}", message.as_deref().unwrap_or("no reason given"))),
-        ))
+        let message = format!("{lead}: {}", message.as_deref().unwrap_or("no reason given"));
+        Some(Cause::new(reason, abridged(platform::with_remedy(message))))
     };
     if status.phase.as_deref() == Some("Failed") {
         return because(reason::POD_CANNOT_START, "the kubelet ended the pod", &status.message);
@@ -147,11 +145,13 @@ fn blocked(status: &PodStatus, container: Option<&ContainerStatus>) -> Option<Ca
     let container = container?;
     let waiting = container.state.as_ref()?.waiting.as_ref()?;
     match waiting.reason.as_deref()? {
-        "ErrImagePull" | "ImagePullBackOff" | "InvalidImageName" | "ErrImageNeverPull" => because(
-            reason::IMAGE_PULL_FAILED,
-            &format!("cannot pull the image {}", container.image),
-            &waiting.message,
-        ),
+        "ErrImagePull" | "ImagePullBackOff" | "InvalidImageName" | "ErrImageNeverPull" => {
+            let mut lead = format!("cannot pull the image {}", container.image);
+            if mode == Mode::StaticPod {
+                lead = format!("{lead} ({})", platform::STATIC_POD_PULL_REMEDY);
+            }
+            because(reason::IMAGE_PULL_FAILED, &lead, &waiting.message)
+        }
         "CreateContainerConfigError" | "CreateContainerError" | "RunContainerError" => {
             because(reason::POD_CANNOT_START, "the container cannot start", &waiting.message)
         }
@@ -194,7 +194,7 @@ fn crash(container: &ContainerStatus, spec: &PodSpec) -> Option<Crash> {
                 .map(|line| format!(": {line}"));
             let message =
                 format!("the server ended with code {}{}", end.exit_code, last_line.unwrap_or_default());
-            Cause::new(reason::POD_CRASHED, abridged(message))
+            Cause::new(reason::POD_CRASHED, abridged(platform::with_remedy(message)))
         }
     };
     Some(Crash { cause, at: end.finished_at.as_ref()?.0 })
@@ -215,6 +215,14 @@ mod tests {
         });
         let footprint = footprint(&serde_json::from_value(spec).unwrap());
         assert_eq!(footprint, Footprint { millicores: 2100, bytes: 9 << 20, pods: 1 });
+    }
+
+    #[test]
+    fn a_crash_on_the_wrong_architecture_says_what_to_set() {
+        let log = "exec /usr/local/bin/modelet: exec format error\n";
+        let end = json!({"exitCode": 255, "message": log, "finishedAt": "2020-01-01T00:00:00Z"});
+        let status = serde_json::from_value(json!({"lastState": {"terminated": end}})).unwrap();
+        assert!(crash(&status, &PodSpec::default()).unwrap().cause.message.contains("image.architectures"));
     }
 
     #[test]

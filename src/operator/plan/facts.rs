@@ -9,7 +9,7 @@ use kube::ResourceExt;
 use super::observed::{Contact, NodeView, Observed, PodView, Taint};
 use crate::api::{
     AgentStatus, Cause, Mode, ModelReplica, ModelReplicaSpec, ModelReplicaStatus, PodSettings, Quarantine,
-    labels, reason,
+    labels, platform, reason,
 };
 use crate::contract::{Failure, FailureReason, Fault, Prefetched, Progress, ServedModel, Serving, Status};
 
@@ -38,9 +38,11 @@ pub struct Facts<'a> {
     /// Whether it has the label that asks for a DaemonSet pod.
     pub labelled: bool,
     pub matches_selector: bool,
-    /// It matches the selector, and no taint keeps a replica off it.
+    /// It matches the selector, can run the image, and has no taint that keeps a replica off it.
     pub selected: bool,
     pub untolerated: Option<&'a Taint>,
+    /// Why the image cannot run here.
+    pub unsupported: Option<Cause>,
 }
 
 /// The facts of each node that is selected or still holds something of the server's.
@@ -74,9 +76,11 @@ pub fn gather<'a>(observed: &'a Observed<'a>) -> Vec<Facts<'a>> {
         };
         let current = resource.map_or_else(|| Cow::Owned(from_label()), |known| Cow::Borrowed(&known.spec));
         let untolerated = untolerated(&node.taints, &spec.tolerations);
+        let unsupported = platform::why_unsupported(&node.labels, &observed.policy.architectures);
         let runs_here = current.placed && pods.iter().any(|view| !view.pod.terminating);
         Some(Facts {
             selected: matches_selector
+                && unsupported.is_none()
                 && untolerated.is_none_or(|taint| runs_here && taint.effect == "NoSchedule"),
             static_pod_hash: current.static_pod.as_ref().map(PodSettings::hash),
             view,
@@ -86,6 +90,7 @@ pub fn gather<'a>(observed: &'a Observed<'a>) -> Vec<Facts<'a>> {
             labelled,
             matches_selector,
             untolerated,
+            unsupported,
         })
     };
     observed.nodes.iter().filter_map(facts).collect()

@@ -19,7 +19,7 @@ pub enum Health {
     Good,
     /// It looks bad, but so do too many others, so it is treated as healthy.
     Tolerated(Cause),
-    /// Quarantined, cordoned or tainted.
+    /// Quarantined, cordoned, tainted, or unable to run the image.
     Sick(Cause),
 }
 
@@ -156,6 +156,8 @@ fn examine<'f>(node: &'f Facts<'f>, signals: &Signals, probes_work: bool, clock:
 fn health(node: &Facts, quarantine: Option<&Quarantine>, signal: Option<Signal>) -> Health {
     if let Some(quarantine) = quarantine.filter(|quarantine| !quarantine.released) {
         Health::Sick(quarantine.cause.clone())
+    } else if let Some(cause) = &node.unsupported {
+        Health::Sick(cause.clone())
     } else if node.view.node.cordoned {
         // A cordon is the administrator's decision, so it counts however many nodes have one.
         Health::Sick(Cause::new(reason::CORDONED, "the node is cordoned"))

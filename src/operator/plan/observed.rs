@@ -8,6 +8,8 @@ use jiff::Timestamp;
 use crate::api::{Cause, Footprint, KeptRevisions, Mode, ModelReplica, ModelServer, StaticPolicy};
 use crate::contract::{Config, FailureReason, Progress, Status};
 
+pub const NETWORK_UNAVAILABLE: &str = "NetworkUnavailable";
+
 /// An event's note holds 1024 bytes.
 const LONGEST_MESSAGE: usize = 1000;
 
@@ -46,6 +48,8 @@ pub struct Policy {
     pub image: String,
     pub image_pull_policy: Option<String>,
     pub image_pull_secrets: Vec<String>,
+    /// Those that the image was built for. Empty means any.
+    pub architectures: Vec<String>,
     pub static_pods: StaticPolicy,
     /// The node that the operator runs on. A probe answered there does not show that the network works.
     pub own_node: Option<String>,
@@ -67,6 +71,8 @@ pub struct Node {
     pub cordoned: bool,
     pub taints: Vec<Taint>,
     pub conditions: Vec<NodeCondition>,
+    /// `NetworkUnavailable` says only that the network plugin's own pod is down, as it is for an upgrade.
+    pub network_plugin_down: bool,
     pub allocatable: Footprint,
     pub kubelet: Option<SocketAddr>,
 }
@@ -74,7 +80,7 @@ pub struct Node {
 impl Node {
     /// Whether a new pod could start here.
     pub fn is_ready(&self) -> bool {
-        self.has_condition("Ready", "True") && !self.has_condition("NetworkUnavailable", "True")
+        self.has_condition("Ready", "True") && !self.has_condition(NETWORK_UNAVAILABLE, "True")
     }
 
     fn has_condition(&self, kind: &str, status: &str) -> bool {

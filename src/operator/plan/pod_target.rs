@@ -64,6 +64,9 @@ pub fn choose(
     let server = observed.server;
     let settled_config = rollout.settled_config.as_ref();
     let wanted = wanted_pod(&server.spec, rollout, observed.policy);
+    // Pods of release 0.1.0 name their user. That alone is no reason to replace them.
+    let with_fixed_user = PodSettings { any_user: false, ..wanted.clone() };
+    let wanted = if record.settled_pod.as_ref() == Some(&with_fixed_user) { with_fixed_user } else { wanted };
     let namespace = server.namespace().unwrap_or_default();
     let forbidden = check_allowed(&namespace, &server.spec, &wanted, &observed.policy.static_pods).err();
 
@@ -168,6 +171,7 @@ fn wanted_pod(spec: &ModelServerSpec, rollout: &Rollout, policy: &Policy) -> Pod
         image_pull_secrets: policy.image_pull_secrets.clone(),
         tolerations: spec.tolerations.clone(),
         service_account: spec.service_account_name.clone(),
+        any_user: true,
         azure_identity: spec.models.iter().filter(|model| model.workload_identity).any(|model| {
             let check = model.check.as_ref().and_then(|check| check.uri.as_deref());
             let labels = model.labels.as_ref().and_then(|labels| labels.uri.as_deref());

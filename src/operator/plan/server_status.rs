@@ -158,7 +158,8 @@ impl Findings<'_> {
         };
         let message = format!(
             "the operator's probes do not reach the ready replica on node {first}{others}, so rollouts wait and nothing is \
-             evicted for it; let the operator's pods reach the port named status, in NetworkPolicies and firewalls"
+             evicted for it; let the operator's pods reach the port named status, in NetworkPolicies and firewalls \
+             (Cilium needs toEntities, not ipBlock, for a static pod's node)"
         );
         Some(Cause::new(reason::PROBES_BLOCKED, message))
     }

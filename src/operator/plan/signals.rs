@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use super::clock::Clock;
 use super::facts::Facts;
-use super::observed::{Contact, NodeView, Warning};
+use super::observed::{Contact, NETWORK_UNAVAILABLE, NodeView, Warning};
 use crate::api::{Cause, NodeProblems, Period, reason};
 
 /// Each entry is a condition's type, its bad status, and the seconds that it must last to count. Those with
@@ -16,7 +16,7 @@ pub const DEFAULT_CONDITIONS: &[(&str, &str, u64)] = &[
     // The kubelet and the node controller
     ("Ready", "Unknown", 0),
     ("Ready", "False", 20),
-    ("NetworkUnavailable", "True", 20),
+    (NETWORK_UNAVAILABLE, "True", 20),
     ("MemoryPressure", "True", 60),
     ("DiskPressure", "True", 60),
     ("PIDPressure", "True", 60),
@@ -52,6 +52,10 @@ pub const KERNEL_EVENTS: &[&str] =
 const EVENT_COUNT: u32 = 3;
 const EVENT_WINDOW: Duration = Duration::from_secs(600);
 
+/// Running pods keep their network while its plugin restarts. Calico's peers keep a node's routes for this
+/// long, and probes find a network that fails sooner.
+const PLUGIN_RESTART: Duration = Duration::from_secs(120);
+
 const HOST_SILENCE: Duration = Duration::from_secs(3);
 /// This is longer than `HOST_SILENCE`, since a busy pod is also slow to answer.
 const POD_SILENCE: Duration = Duration::from_secs(10);
@@ -67,6 +71,8 @@ pub struct Signals<'a> {
     /// By type and bad status.
     conditions: BTreeMap<(&'a str, &'a str), Duration>,
     events: Vec<&'static str>,
+    /// How long the network plugin's pod may be down. It is zero if the spec has its own rule for that.
+    plugin_restart: Duration,
     /// Since when a replica on another node than the operator's has answered, which shows that the pod
     /// network works from here.
     network_works_since: Option<Timestamp>,
@@ -106,9 +112,11 @@ impl<'a> Signals<'a> {
             matches!(node.contact(), Contact::Silent { .. })
                 && node.recorded_quarantine().is_none_or(|quarantine| quarantine.released)
         });
+        let has_network_rule = problems.conditions.iter().any(|rule| rule.kind == NETWORK_UNAVAILABLE);
         Self {
             conditions,
             events,
+            plugin_restart: if has_network_rule { Duration::ZERO } else { PLUGIN_RESTART },
             network_works_since,
             cut_off: network_works_since.is_none() && unexplained.count() > 1,
             own_node,
@@ -119,10 +127,12 @@ impl<'a> Signals<'a> {
     pub fn reported(&self, view: &NodeView, clock: &Clock) -> Option<Signal> {
         let conditions = view.node.conditions.iter().filter_map(|condition| {
             let after = self.conditions.get(&(condition.kind.as_str(), condition.status.as_str()))?;
+            let may_be_restart = condition.kind == NETWORK_UNAVAILABLE && view.node.network_plugin_down;
+            let after = if may_be_restart { self.plugin_restart.max(*after) } else { *after };
             let reason = if condition.kind == "Ready" { reason::NODE_NOT_READY } else { &condition.kind };
             Some(Signal {
                 cause: Cause::new(reason, format!("condition {} is {}", condition.kind, condition.status)),
-                confirmed: clock.has_passed(condition.since, *after),
+                confirmed: clock.has_passed(condition.since, after),
             })
         });
         conditions.chain(self.repeated_events(view, clock)).min_by_key(|signal| !signal.confirmed)

@@ -9,7 +9,7 @@ use super::clock::Clock;
 use super::facts::Facts;
 use super::health::Availability;
 use super::observed::{Observed, PodView};
-use crate::api::{Cause, Mode, ModelServerSpec, PodTarget, labels, reason};
+use crate::api::{Cause, Mode, ModelServerSpec, PodTarget, labels, platform, reason};
 use crate::contract::{Failure, FailureReason};
 
 /// An event's times are in whole seconds.
@@ -109,7 +109,7 @@ impl<'a> Diagnosis<'a> {
     fn warning(&self, subject: &str, since: Timestamp, reason: &str) -> Option<Cause> {
         let warning = self.observed.warnings.get(subject)?;
         let is_recent = warning.last.saturating_add(EVENT_PRECISION).ok()? > since;
-        is_recent.then(|| Cause::new(reason, &warning.message))
+        is_recent.then(|| Cause::new(reason, platform::with_remedy(warning.message.clone())))
     }
 }
 

@@ -8,6 +8,7 @@ mod node_problems;
 mod peers;
 mod pins;
 mod placement;
+mod platforms;
 mod pod_options;
 mod probation;
 mod rollouts;

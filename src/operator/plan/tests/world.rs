@@ -125,6 +125,7 @@ impl World {
                 image: "v1".into(),
                 image_pull_policy: None,
                 image_pull_secrets: Vec::new(),
+                architectures: Vec::new(),
                 static_pods,
                 own_node: None,
             },
