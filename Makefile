@@ -11,6 +11,7 @@ SHELL_SCRIPTS = $(shell grep -rlIE '^\#!.*bash|shell=bash' .ci tools)
 
 .PHONY: build image demo test test-rust test-binary test-cluster cluster bench bench-agent lint generate check-packages
 .PHONY: bench-failover bench-scale soak test-guides test-libraries test-upgrade
+.PHONY: test-cgroup-v2 test-cgroup-v2-machine test-cgroup-v2-node
 .NOTPARALLEL:
 
 build:
@@ -57,6 +58,20 @@ test-libraries: build
 test-upgrade: image
 	released=$$(tools/released) && RELEASED=$$released LAB_DIR=$$(mktemp -du /tmp/modelet-upgrade.XXXX) \
 		$(PYTEST) tests/upgrade $(ARGS)
+
+# These run in an emulated machine. MODELET names a release binary to use, and skips the build.
+test-cgroup-v2: test-cgroup-v2-machine test-cgroup-v2-node
+
+test-cgroup-v2-machine: $(if $(MODELET),,build)
+	$(CLIENT) true # The machine cannot install anything.
+	tools/vm/run target/vm env CI=true MODELET=$(abspath $(or $(MODELET),$(BINARY))) $(CLIENT) pytest -o cache_dir=/run/pytest \
+		--timeout=1200 tests/cgroup_v2/machine tests/engine/test_serving.py::test_threads_follow_the_cpu_quota \
+		tests/server/test_memory.py::test_threads_follow_a_cpu_quota_further_up_the_tree \
+		tests/server/test_memory.py::test_the_largest_request_follows_a_limit_further_up_the_tree $(ARGS)
+
+test-cgroup-v2-node: $(if $(MODELET),,build)
+	tools/image $(or $(MODELET),$(BINARY))
+	LAB_DIR=$$(mktemp -du /tmp/modelet-cgroup-v2.XXXX) $(CLIENT) pytest tests/cgroup_v2/node $(ARGS)
 
 # Leaves a cluster up, with modelet installed, for test-cluster to use. `tools/labcluster down` ends it.
 cluster: image

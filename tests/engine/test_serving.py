@@ -1,13 +1,11 @@
 """What the engines do across the requests and restarts of a server."""
 
-import os
-from pathlib import Path
-
 import numpy as np
 import onnx
 import pytest
 from onnx import helper
 
+from support.cgroups import limited
 from support.graphs import ENGINES, build, declared, floats, save
 from support.serving import Server
 
@@ -60,18 +58,8 @@ def test_overwriting_external_weights_changes_no_answer(engine, tmp_path):
 @pytest.fixture
 def one_core_quota():
     """A command prefix that runs a program in a cgroup of its own, with a quota of one core."""
-    root = Path("/sys/fs/cgroup")
-    is_v2 = (root / "cgroup.controllers").exists()
-    group = (root if is_v2 else root / "cpu") / f"modelet-test-{os.getpid()}"
-    try:
-        group.mkdir()
-    except OSError as error:
-        pytest.skip(f"no cgroup can be made: {error}")
-    try:
-        (group / ("cpu.max" if is_v2 else "cpu.cfs_quota_us")).write_text("100000")
-        yield ["sh", "-c", 'echo $$ >"$0" && exec "$@"', group / "cgroup.procs"]
-    finally:
-        group.rmdir()
+    with limited("cpu", 100_000, on_parent=False) as prefix:
+        yield prefix
 
 
 def test_threads_follow_the_cpu_quota(one_core_quota, tmp_path):

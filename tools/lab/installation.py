@@ -42,7 +42,7 @@ def why_no_cluster() -> str | None:
 
 
 @contextmanager
-def running_cluster(folder: Path = LAB_DIR) -> Iterator[list[str]]:
+def running_cluster(folder: Path = LAB_DIR, nodes: int = 3) -> Iterator[list[str]]:
     """A cluster that is already up in the folder is used, and left up.
 
     Yields the prefix that runs a command on its network.
@@ -52,7 +52,7 @@ def running_cluster(folder: Path = LAB_DIR) -> Iterator[list[str]]:
         yield [*labcluster, "exec"]
         return
     try:
-        subprocess.run([*labcluster, "up"], check=True)
+        subprocess.run([*labcluster, "up", str(nodes)], check=True)
         yield [*labcluster, "exec"]
     finally:
         subprocess.run([*labcluster, "down"], check=True)
