@@ -30,10 +30,18 @@ ifeq ($(PROFILE),release)
 		{ [ $$size -le $(LARGEST_IMAGE) ] || { echo "which is above $(LARGEST_IMAGE) bytes"; exit 1; }; }
 endif
 
+# A release build takes several times as long, so on Linux the demo makes one only when PROFILE asks for it.
+ifeq ($(shell uname -s) $(origin PROFILE),Linux file)
+demo: PROFILE = dev
+demo: NOTE = @printf '%s\n' '' 'The demo uses a debug build, which is quick to compile and slow to run.' \
+	'For the release build, run `make demo PROFILE=release`, `make build` or `make image`.'
+endif
 demo:
 	$(CLIENT) python tools/demo.py --check
-	$(MAKE) image
+	$(NOTE)
+	$(MAKE) image PROFILE=$(PROFILE)
 	LAB_DIR=$$(mktemp -du /tmp/modelet-demo.XXXX) $(CLIENT) python tools/demo.py
+	$(NOTE)
 
 test: test-rust test-binary test-cluster
 
