@@ -11,7 +11,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from . import chart, endurance, pictures, text, throughput
+from . import chart, endurance, latency, pictures, text, throughput
 from .report import Figures, markdown
 from .servers import TOOLS
 from .throughput import CORES, Bench
@@ -21,6 +21,8 @@ from .workloads import WORKLOADS
 PARTS: dict[str, tuple[Callable[[Bench, str], Any], list[str]]] = {
     "races": (throughput.race, list(WORKLOADS)),
     "overheads": (throughput.overheads, ["mlp", "forest", "minilm-int8"]),
+    "tails": (latency.tail, ["mlp", "forest"]),
+    "after_swaps": (latency.after_swap, ["mlp", "mobilenet"]),
     "conversions": (endurance.conversion_seconds, ["tflite-f32", "tflite-int8"]),
     "overloads": (endurance.overload, ["minilm-int8", "resnet50"]),
     "swaps": (endurance.swaps, ["mlp", "mobilenet"]),

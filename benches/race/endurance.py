@@ -2,19 +2,17 @@
 
 import asyncio
 import json
-import re
 import statistics
 import subprocess
 import tempfile
 import time
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
-from . import servers
 from .load import Load
-from .protocol import LOOPBACK, REST_PATH, rest_call, rest_request
+from .protocol import LOOPBACK, content_length, rest_call, rest_message, rest_request
+from .revisions import revisions
 from .servers import Server, on_cores
 from .throughput import GENERATOR, ONE_CORE, Bench
 from .workloads import WORKLOADS
@@ -48,10 +46,7 @@ def overload(bench: Bench, name: str) -> Overload:
 
 
 async def flood(server: Server, name: str, rate: float, period_seconds: int) -> list[Period]:
-    request = rest_request(WORKLOADS[name])
-    headers = {"Host": "127.0.0.1", "Content-Length": len(request.body), **request.headers}
-    head = "".join(f"{header}: {value}\r\n" for header, value in headers.items())
-    message = f"POST {REST_PATH} HTTP/1.1\r\n{head}\r\n".encode() + request.body
+    message = rest_message(rest_request(WORKLOADS[name]))
     idle: list[tuple[asyncio.StreamReader, asyncio.StreamWriter]] = []
 
     async def send() -> tuple[int, float]:
@@ -59,7 +54,7 @@ async def flood(server: Server, name: str, rate: float, period_seconds: int) -> 
         reader, writer = idle.pop() if idle else await asyncio.open_connection("127.0.0.1", server.port)
         writer.write(message)
         reply = (await reader.readuntil(b"\r\n\r\n")).lower()
-        await reader.readexactly(int(re.findall(rb"\ncontent-length: (\d+)", reply)[0]))
+        await reader.readexactly(content_length(reply))
         if b"\nconnection: close" in reply:
             writer.close()
         else:
@@ -94,34 +89,17 @@ def p99(values: list[float]) -> float:
 
 def swaps(bench: Bench, name: str) -> list[float]:
     """Resident MiB after each swap. Every revision has a digest of its own, and answers requests."""
-    content, request = bench.path(name).read_bytes(), rest_request(WORKLOADS[name])
-    with tempfile.TemporaryDirectory() as folder:
-        config, staged = Path(folder, "config.json"), Path(folder, "staged")
-
-        def publish(revision: int) -> None:
-            model = Path(folder, f"{revision}.onnx")
-            model_version = bytes([5 << 3, revision])  # a field appended to the ModelProto
-            model.write_bytes(content + model_version)
-            staged.write_text(
-                json.dumps({"revision": str(revision), "models": [{"name": "m", "uri": str(model)}]})
-            )
-            staged.replace(config)
-            Path(folder, f"{revision - 2}.onnx").unlink(missing_ok=True)
-
-        publish(0)
-        levels = []
-        with servers.modelet(
-            bench.binary, ONE_CORE, "--config", config, "--cache-dir", f"{folder}/cache"
-        ) as server:
-            for revision in range(1, SWAPS + 1):
-                publish(revision)
-                wait_for_revision(server, str(revision))
-                for _ in range(3):
-                    rest_call(server.port, request)
-                # The old model is dropped on another thread.
-                time.sleep(0.5 if revision in (2, SWAPS) else 0)
-                levels.append(server.resident_mib())
-        return levels
+    request, levels = rest_request(WORKLOADS[name]), []
+    with revisions(bench.binary, ONE_CORE, bench.path(name)) as (server, publish):
+        for revision in range(1, SWAPS + 1):
+            publish(revision)
+            wait_for_revision(server, str(revision))
+            for _ in range(3):
+                rest_call(server.port, request)
+            # The old model is dropped on another thread.
+            time.sleep(0.5 if revision in (2, SWAPS) else 0)
+            levels.append(server.resident_mib())
+    return levels
 
 
 def wait_for_revision(server: Server, revision: str) -> None:

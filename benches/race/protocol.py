@@ -1,6 +1,7 @@
 """One request to the model `m`, in the Open Inference Protocol over REST or gRPC."""
 
 import json
+import re
 import struct
 import urllib.request
 from dataclasses import dataclass
@@ -35,6 +36,17 @@ def rest_request(workload: Workload) -> Request:
     head = json.dumps({"inputs": tensors, "parameters": {"binary_data_output": True}}).encode()
     body = head + b"".join(array.tobytes() for array in workload.inputs.values())
     return Request(body, {HEADER_LENGTH: str(len(head)), "Content-Type": "application/octet-stream"})
+
+
+def rest_message(request: Request) -> bytes:
+    """As it goes over the connection."""
+    headers = {"Host": "127.0.0.1", "Content-Length": len(request.body), **request.headers}
+    head = "".join(f"{header}: {value}\r\n" for header, value in headers.items())
+    return f"POST {REST_PATH} HTTP/1.1\r\n{head}\r\n".encode() + request.body
+
+
+def content_length(head: bytes) -> int:
+    return int(re.findall(rb"\ncontent-length: (\d+)", head.lower())[0])
 
 
 def binary_size(size: int) -> dict[str, dict[str, int]]:

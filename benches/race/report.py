@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from .endurance import SWAPS, Overload
+from .latency import AfterSwap, Tail
 from .pictures import LOOP
 from .text import BARE, TextResult
 from .throughput import Result
@@ -21,6 +22,8 @@ class Figures:
     races: dict[str, Result] = field(default_factory=dict)
     engines: dict[str, dict[str, tuple[float, float]]] = field(default_factory=dict)
     overheads: dict[str, dict[str, float]] = field(default_factory=dict)
+    tails: dict[str, Tail | None] = field(default_factory=dict)
+    after_swaps: dict[str, AfterSwap] = field(default_factory=dict)
     overloads: dict[str, Overload] = field(default_factory=dict)
     swaps: dict[str, list[float]] = field(default_factory=dict)
     conversions: dict[str, float] = field(default_factory=dict)
@@ -70,6 +73,13 @@ def goals(figures: Figures) -> Iterator[list[Cell]]:
             yield goal(
                 f"{name}: rate over the baseline's", rate["modelet"] / rate["baseline"], 0.95, at_least=True
             )
+    for name, tail in figures.tails.items():
+        if tail:
+            share = tail.p99_ms["modelet"] / tail.p99_ms["Triton"]
+            yield goal(f"{name}: 99th percentile over Triton's, at one rate", share, 1, at_least=False)
+    for name, times in figures.after_swaps.items():
+        share = times.first_ms / times.median_ms
+        yield goal(f"{name}: first request after a swap over the median", share, 2, at_least=False)
     for name, levels in figures.swaps.items():
         yield goal(
             f"{name}: memory after swap {SWAPS} over swap 2", levels[-1] / levels[1], 1.1, at_least=False
@@ -133,6 +143,17 @@ def variations(figures: Figures) -> Iterator[list[Cell]]:
             ]
 
 
+def tails(figures: Figures) -> Iterator[list[Cell]]:
+    for name, tail in figures.tails.items():
+        if tail:
+            yield [name, tail.offered_per_second, tail.p99_ms["modelet"], tail.p99_ms["Triton"]]
+
+
+def after_swaps(figures: Figures) -> Iterator[list[Cell]]:
+    for name, times in figures.after_swaps.items():
+        yield [name, times.first_ms, times.median_ms]
+
+
 def engines(figures: Figures) -> Iterator[list[Cell]]:
     for name, by_engine in figures.engines.items():
         tract, other = (by_engine.get(engine, ("left out", "")) for engine in ["tract", "onnxruntime"])
@@ -175,6 +196,8 @@ def markdown(figures: Figures) -> str:
         ),
         table("Full HD JPEGs a second", ["Workload", "modelet", LOOP], pictures(figures)),
         table("gRPC, one connection and two cores", ["Workload", "Variation", *versus], variations(figures)),
+        table("Two cores at one rate", ["Workload", "Offered a second", *versus[2:]], tails(figures)),
+        table("After a swap", ["Workload", "First request, ms", "Median, ms"], after_swaps(figures)),
         table("modelet's two engines", ["Workload", *by_engine], engines(figures)),
         table("Overload", ["Workload", "Capacity a second", *flooded], overloads(figures)),
         table("Swaps", ["Workload", "MiB after swap 2", f"MiB after swap {SWAPS}"], swaps(figures)),
