@@ -9,7 +9,7 @@ use crate::engine::Run;
 
 pub(super) struct Runnable {
     plan: Arc<TypedSimplePlan>,
-    /// Kept from the last quick run, since making a state costs such a run about a tenth of its time.
+    /// Kept from the last quick run, so that the next one need not make its own.
     idle_state: Mutex<Option<Box<TypedSimpleState>>>,
 }
 

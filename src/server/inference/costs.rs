@@ -12,10 +12,10 @@ const BATCHABLE_REQUEST: Duration = Duration::from_millis(2);
 const MAX_BATCH: usize = 16;
 /// The first runs of a shape also pay for planning and allocation.
 pub const SAMPLES_TO_TRUST: u32 = 3;
-/// A batch size that did not pay is tried again, at first soon and in the end once in this many chances.
-/// Its first runs were on a worker, whose metering costs more than a small model's whole run, and any run
-/// may have been interrupted.
-const CHANCES_PER_RETRY: u32 = 256;
+/// A batch size that did not pay is tried again after 2, 4, 8 and so on batches were skipped, up to this
+/// many. Its first runs were on a worker, whose metering costs more than a small model's whole run, and any
+/// run may have been interrupted.
+const MOST_SKIPPED: u32 = 256;
 const MAX_ENTRIES: usize = 1024;
 
 /// A hash of the shapes of a request's inputs.
@@ -27,8 +27,24 @@ pub struct Costs(HashMap<(Shapes, usize), Cost>);
 struct Cost {
     time: Duration,
     samples: u32,
-    /// How often this batch size could have been used since it last paid.
-    chances: u32,
+    /// How many batches of this size could have been made since one last paid.
+    skipped: u32,
+}
+
+impl Cost {
+    fn trusted_time(&self) -> Option<Duration> {
+        (self.samples >= SAMPLES_TO_TRUST).then_some(self.time)
+    }
+
+    /// Whether to run a batch of this size, whose requests would take `singly` if run one by one.
+    fn is_worth_running(&mut self, singly: Duration) -> bool {
+        if self.trusted_time().is_none_or(|together| together < singly) {
+            self.skipped = 0;
+            return true;
+        }
+        self.skipped = self.skipped.wrapping_add(1);
+        self.skipped > 1 && (self.skipped.is_power_of_two() || self.skipped.is_multiple_of(MOST_SKIPPED))
+    }
 }
 
 impl Costs {
@@ -38,13 +54,18 @@ impl Costs {
         if self.0.len() >= MAX_ENTRIES {
             self.0.clear();
         }
-        let cost = self.0.entry((shapes, count)).or_insert(Cost { time, samples: 0, chances: 0 });
+        let cost = self.0.entry((shapes, count)).or_insert(Cost { time, samples: 0, skipped: 0 });
         cost.time = time.min(cost.time + cost.time / 8);
         cost.samples = cost.samples.saturating_add(1);
     }
 
+    /// Notes the best of several runs of one request, which can be trusted at once.
+    pub fn record_best(&mut self, shapes: Shapes, time: Duration) {
+        (0..SAMPLES_TO_TRUST).for_each(|_| self.record(shapes, 1, time));
+    }
+
     fn known(&self, shapes: Shapes, count: usize) -> Option<Duration> {
-        self.0.get(&(shapes, count)).filter(|cost| cost.samples >= SAMPLES_TO_TRUST).map(|cost| cost.time)
+        self.0.get(&(shapes, count))?.trusted_time()
     }
 
     pub fn is_quick(&self, shapes: Shapes, count: usize) -> bool {
@@ -58,19 +79,8 @@ impl Costs {
         let count = waiting.min(MAX_BATCH);
         let single = self.known(shapes, 1).filter(|&single| count > 1 && single <= BATCHABLE_REQUEST);
         let Some(single) = single else { return 1 };
-        match self.0.get_mut(&(shapes, count)) {
-            Some(batch) if batch.samples >= SAMPLES_TO_TRUST && batch.time >= single * count as u32 => {
-                batch.chances = batch.chances.wrapping_add(1);
-                let is_retry = batch.chances > 1
-                    && (batch.chances.is_power_of_two() || batch.chances.is_multiple_of(CHANCES_PER_RETRY));
-                if is_retry { count } else { 1 }
-            }
-            Some(batch) => {
-                batch.chances = 0;
-                count
-            }
-            None => count,
-        }
+        let batch = self.0.get_mut(&(shapes, count));
+        if batch.is_none_or(|batch| batch.is_worth_running(single * count as u32)) { count } else { 1 }
     }
 }
 
@@ -92,6 +102,14 @@ mod tests {
         assert!(!measured(&[(1, 5)]).is_quick(8, 1));
         assert!(!measured(&[(1, 5)]).is_quick(7, 2));
         assert!(!measured(&[(1, 500)]).is_quick(7, 1));
+    }
+
+    #[test]
+    fn a_shape_that_replay_has_timed_is_quick_from_its_first_request() {
+        let mut costs = Costs::default();
+        costs.record_best(7, Duration::from_micros(5));
+        costs.record_best(8, Duration::from_micros(500));
+        assert!(costs.is_quick(7, 1) && !costs.is_quick(8, 1));
     }
 
     #[test]

@@ -141,6 +141,15 @@ impl Runner {
         self.sequences.count()
     }
 
+    /// Learns from a replay what a request costs, so that a small model's first callers after a swap do not
+    /// wait for a thread to start.
+    pub fn expect(&self, request: &KeptRequest, time: Duration) {
+        let shapes = request.inputs_for(self.model()).and_then(|inputs| self.separable_shapes(&inputs));
+        if let Some(shapes) = shapes {
+            self.executor.costs.lock().record_best(shapes, time);
+        }
+    }
+
     async fn infer(
         self: &Arc<Self>,
         request: Request,
@@ -216,8 +225,7 @@ impl Runner {
         timeout: Option<Duration>,
     ) -> Result<Answer> {
         let (mut job, answer) = Job::new(inputs, encodings);
-        let is_separable = self.model().rows_are_independent() && batch::rows(&job.inputs).is_some();
-        job.shapes = is_separable.then(|| hash_shapes(&job.inputs));
+        job.shapes = self.separable_shapes(&job.inputs);
         let is_quick = self.is_quick(job.shapes, 1);
         // A quick job ends by itself, so it is spared the signal and the timer unless it has a timeout.
         let signal = (!is_quick || timeout.is_some()).then(|| job.make_stoppable());
@@ -254,6 +262,10 @@ impl Runner {
                 Stage::Running | Stage::Ended => self.executor.errors.timed_out_in_run(timeout),
             })
         })
+    }
+
+    fn separable_shapes(&self, inputs: &[Tensor]) -> Option<Shapes> {
+        (self.model().rows_are_independent() && batch::rows(inputs).is_some()).then(|| hash_shapes(inputs))
     }
 
     fn is_quick(&self, shapes: Option<Shapes>, count: usize) -> bool {

@@ -1,14 +1,12 @@
 //! The part of `prepare` that holds each changed model against the one that it replaces.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use super::fetch::Candidate;
 use super::{Aborted, Loader, Problem};
 use crate::contract::{Config, FailureReason, ModelConfig, Replay};
-use crate::model::Model;
 use crate::model::agreement::{Agreement, percent};
-use crate::server::inference::{ENOUGH_REQUESTS, KeptRequest, SampleLimits};
+use crate::server::inference::{ENOUGH_REQUESTS, KeptRequest, Runner, SampleLimits};
 use crate::server::replay::{Compared, OldModel, replay};
 
 /// How a candidate will be compared. It is settled before any load, while the old models are still there.
@@ -87,7 +85,7 @@ impl Loader {
     pub(super) async fn compare(
         &self,
         config: &ModelConfig,
-        model: &Arc<Model>,
+        runner: &Runner,
         plan: Plan,
         check: Option<Agreement>,
     ) -> Result<Option<String>, Aborted> {
@@ -104,7 +102,7 @@ impl Loader {
             Plan::Unchanged => return Ok(check),
             Plan::Skip { because } => Ok(Compared::Nothing { because }),
             Plan::Replay { requests, old, gates } => {
-                let replaying = replay(&requests, &old, model, &gates, self.server.limits.request_timeout);
+                let replaying = replay(&requests, &old, runner, &gates, self.server.limits.request_timeout);
                 self.unless_overtaken(Duration::ZERO, replaying).await?
             }
         };

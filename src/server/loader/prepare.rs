@@ -69,7 +69,7 @@ impl Loader {
             self.abort_if_overtaken()?;
             agreement = self.check(model, &warmed.runner, check.path).await?.agreement();
         }
-        let comparison = self.compare(model, warmed.runner.model(), plan, agreement).await?;
+        let comparison = self.compare(model, &warmed.runner, plan, agreement).await?;
 
         let Warmed { runner, warm_up } = warmed;
         let report = ServedModel {

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use self::rerun::{Answer, NoAnswer, Regression, hang_limit, rerun};
 pub use self::verdict::Compared;
 use self::verdict::{Findings, verdict};
-use super::inference::{ENOUGH_REQUESTS, KeptRequest};
+use super::inference::{ENOUGH_REQUESTS, KeptRequest, Runner};
 use super::wire::held_bytes;
 use crate::contract::Replay;
 use crate::model::Model;
@@ -72,10 +72,11 @@ struct Timing<'a> {
 pub async fn replay(
     requests: &[KeptRequest],
     old: &OldModel,
-    new: &Arc<Model>,
+    runner: &Runner,
     gates: &Replay,
     request_timeout: Duration,
 ) -> Result<Compared, String> {
+    let new = runner.model();
     let mut findings = Findings { is_stateful: new.is_stateful(), ..Findings::default() };
     let (began, mut timings) = (Instant::now(), Vec::new());
     for (tried, request) in requests.iter().enumerate() {
@@ -109,6 +110,7 @@ pub async fn replay(
     }
     findings.answered = timings.len();
     findings.slowdown = measure_slowdown(&mut timings, old, new, gates.max_slowdown).await;
+    timings.iter().for_each(|timing| runner.expect(timing.request, timing.new));
     verdict(&findings, gates)
 }
 

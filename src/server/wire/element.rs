@@ -89,6 +89,10 @@ macro_rules! floats {
         impl Element for $float {
             #[inline]
             fn read_json(reader: &mut Reader) -> Result<Self> {
+                let finite = |number: $wide| Some($narrow(number)).filter(|value: &Self| value.is_finite());
+                if let Some(value) = reader.float(finite) {
+                    return Ok(value);
+                }
                 let parse = |word: &str| match word.parse::<$wide>().map($narrow) {
                     // Accept `Infinity`, but refuse a number that is too large for the type.
                     Ok(value) if value.is_infinite() && word.bytes().any(|byte| byte.is_ascii_digit()) => None,

@@ -5,10 +5,21 @@
 
 use std::borrow::Cow;
 
+use fast_float2::FastFloat;
+
 use crate::server::error::{ApiError, Result, invalid, quote};
 
 /// How deep arrays and objects may nest.
 const MAX_DEPTH: usize = 64;
+/// Whether a byte can be part of a number or a literal.
+const IN_WORD: [bool; 256] = {
+    let (mut table, mut byte) = ([false; 256], 0u8);
+    while byte < 128 {
+        table[byte as usize] = byte.is_ascii_alphanumeric() || matches!(byte, b'+' | b'-' | b'.');
+        byte += 1;
+    }
+    table
+};
 
 /// A clone remembers the position, so that a value can be read later.
 #[derive(Clone)]
@@ -70,18 +81,22 @@ impl<'a> Reader<'a> {
     /// Reads a number or a literal, if `parse` takes it.
     #[inline]
     pub fn word<T>(&mut self, parse: impl FnOnce(&'a str) -> Option<T>) -> Option<T> {
-        const IN_WORD: [bool; 256] = {
-            let (mut table, mut byte) = ([false; 256], 0u8);
-            while byte < 128 {
-                table[byte as usize] = byte.is_ascii_alphanumeric() || matches!(byte, b'+' | b'-' | b'.');
-                byte += 1;
-            }
-            table
-        };
         self.peek();
         let rest = &self.text[self.at..];
         let length = rest.bytes().position(|byte| !IN_WORD[usize::from(byte)]).unwrap_or(rest.len());
         let value = parse(&rest[..length])?;
+        self.at += length;
+        Some(value)
+    }
+
+    /// Reads a number, if `accept` takes it. This spares [`Self::word`]'s search for the number's end.
+    #[inline]
+    pub fn float<F: FastFloat, T>(&mut self, accept: impl FnOnce(F) -> Option<T>) -> Option<T> {
+        self.peek();
+        let rest = &self.text.as_bytes()[self.at..];
+        let (number, length) = fast_float2::parse_partial(rest).ok()?;
+        let is_whole_word = rest.get(length).is_none_or(|&next| !IN_WORD[usize::from(next)]);
+        let value = accept(number).filter(|_| is_whole_word)?;
         self.at += length;
         Some(value)
     }
