@@ -1,5 +1,5 @@
-# `docker build .` compiles in this stage. On Linux, `make image` compiles on the host instead, and
-# passes the same two folders as a build context named `build`, so that no base image is pulled.
+# `docker build .` compiles in this stage, which needs BuildKit. On Linux, `make image` compiles on the
+# host instead and gives the same two folders to the last stage alone, so that no base image is pulled.
 FROM docker.io/library/rust:1.95-bookworm AS build
 RUN apt-get update && apt-get install -y --no-install-recommends python3-venv
 WORKDIR /src

@@ -17,6 +17,7 @@ import numpy as np
 import onnx
 import onnxruntime
 
+from support.processor import IS_EMULATED
 from support.serving import Server
 
 # Of an output's largest magnitude.
@@ -142,6 +143,11 @@ def run_on_onnxruntime(converted: Path):
     names = [output.name for output in session.get_outputs()]
     for call in calls(converted):
         assert_reproduced(call, dict(zip(names, session.run(None, side(call, "in")), strict=True)))
+        if IS_EMULATED:  # The library in this process has another processor's kernels.
+            done = modelet(
+                "check", converted, call, "--engine=onnxruntime", f"--tolerance={allowances(call)[0]}"
+            )
+            assert done.returncode == 0, done.stderr
 
 
 def run_on_tract(converted: Path, chosen: list[Path]) -> str | None:

@@ -1,7 +1,6 @@
 """Integer sums are exact on every processor. Without VNNI, ONNX Runtime's own would saturate."""
 
 import os
-import platform
 import re
 
 import integer_cases as cases
@@ -12,11 +11,10 @@ from integer_cases import MICROSOFT, S8, U8, Layer, Whole, scale
 from onnxruntime.capi.onnxruntime_pybind11_state import get_all_opkernel_def
 
 from support.graphs import modelet, record, reference, save, verdict
-from support.processor import HAS_VNNI, needs
+from support.processor import HAS_VNNI, IS_X86, needs
 from support.programs import program
 
 DEBUG = os.environ | {"MODELET_LOG": "modelet=debug"}
-IS_X86 = platform.machine() == "x86_64"
 
 
 def check(path, whole, engine="onnxruntime", prefix=()):

@@ -22,6 +22,7 @@ from support.graphs import (
     save,
     with_outputs_declared,
 )
+from support.processor import IS_EMULATED
 from support.programs import program
 
 WEIGHTS = np.arange(12, dtype="f").reshape(4, 3)
@@ -191,8 +192,9 @@ __attribute__((constructor)) static void tell(void) {
 def test_usage_reports_are_switched_off_before_the_library_loads(given, tmp_path):
     """A stand-in takes the library's place, so that a failure of this test reports nothing."""
     library = tmp_path / "stand-in.so"
+    compiler = program("aarch64-linux-gnu-gcc") if IS_EMULATED else "cc"
     subprocess.run(
-        ["cc", "-shared", "-fPIC", "-xc", "-o", library, "-"], input=STAND_IN, text=True, check=True
+        [compiler, "-shared", "-fPIC", "-xc", "-o", library, "-"], input=STAND_IN, text=True, check=True
     )
     done = modelet("inspect", save(tmp_path, dense()), env={**given, "ORT_DYLIB_PATH": str(library)})
     assert "loaded with ORT_DISABLE_TELEMETRY=1" in done.stderr

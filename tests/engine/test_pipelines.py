@@ -23,6 +23,7 @@ from support.graphs import (
     reference,
     save,
 )
+from support.processor import IS_EMULATED, needs
 
 TEXTS = [
     "Pump is LEAKING",
@@ -85,6 +86,7 @@ def test_words_are_counted_with_only_the_files_of_the_image(tmp_path):
     assert counts.sum(0).all()
     save(tmp_path, model)
     record(tmp_path, {"text": TEXTS}, {"counts": counts})
+    needs(not IS_EMULATED, "Arm's instructions, and the image holds no emulator")
     binary = Path(os.environ["MODELET"])
     bundle.write_libraries(tmp_path, binary)
     shutil.copy(binary, tmp_path / "modelet")

@@ -1,11 +1,16 @@
-"""The instruction sets of the processor that runs the tests."""
+"""The instruction sets of the processor that runs modelet."""
 
+import os
+import platform
 from pathlib import Path
 
 import pytest
 
 CPUINFO = Path("/proc/cpuinfo")
-FLAGS = set(CPUINFO.read_text().split()) if CPUINFO.exists() else set()
+# `tools/arm64 emulate` sets this.
+IS_EMULATED = "MODELET_EMULATED" in os.environ
+IS_X86 = platform.machine() == "x86_64" and not IS_EMULATED
+FLAGS = set(CPUINFO.read_text().split()) if IS_X86 and CPUINFO.exists() else set()
 HAS_AVX512_VNNI = "avx512_vnni" in FLAGS
 HAS_VNNI = HAS_AVX512_VNNI or "avx_vnni" in FLAGS
 

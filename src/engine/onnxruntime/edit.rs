@@ -10,6 +10,7 @@ use crate::onnx::pb::{AttributeProto, ModelProto, NodeProto, TensorProto};
 
 /// Whether writing the model out again loses nothing. `pb` lacks some fields of functions and of types
 /// other than tensors, and the converter writes none of those.
+#[cfg_attr(not(target_arch = "x86_64"), expect(dead_code, reason = "only `chains` calls it"))]
 pub(super) fn is_rewritable(model: &ModelProto) -> bool {
     let is_plain = |attribute: &AttributeProto| {
         use AttributeType::{Float, Floats, Int, Ints, String, Strings, Tensor};
