@@ -4,6 +4,7 @@ PROFILE ?= release
 ARGS ?=
 
 BINARY := target/$(if $(filter dev,$(PROFILE)),debug,$(PROFILE))/modelet
+ARM64_BINARY := $(BINARY:target/%=target/aarch64-unknown-linux-gnu/%)
 CLIENT := tools/venv client
 PYTEST := MODELET=$(CURDIR)/$(BINARY) $(CLIENT) pytest
 LARGEST_IMAGE := 50000000
@@ -12,12 +13,22 @@ SHELL_SCRIPTS = $(shell grep -rlIE '^\#!.*bash|shell=bash' .ci tools)
 .PHONY: build image demo test test-rust test-binary test-cluster cluster bench bench-agent lint generate check-packages
 .PHONY: bench-failover bench-scale soak test-guides test-libraries test-upgrade
 .PHONY: test-cgroup-v2 test-cgroup-v2-machine test-cgroup-v2-node
+.PHONY: image-builder build-arm64 test-arm64 dist publish check-tag test-publish audit
 .NOTPARALLEL:
 
 build:
 	cargo build --locked --profile $(PROFILE)
 	tools/venv runtime python tools/bundle.py library $(BINARY)
 
+build-arm64:
+	tools/arm64 build --locked --profile $(PROFILE)
+	tools/venv runtime python tools/bundle.py library $(ARM64_BINARY)
+
+# Fails before the compile, and not after it, if nothing here can build an image.
+image-builder:
+	@tools/image --check
+
+image: image-builder
 # Only Linux builds a binary that can go into the image; elsewhere the Dockerfile compiles one.
 ifeq ($(shell uname -s),Linux)
 image: build
@@ -61,6 +72,14 @@ test-guides: image
 # Compares text and picture models from the hub with their own libraries, which take gigabytes to install.
 test-libraries: build
 	MODELET=$(CURDIR)/$(BINARY) tools/venv tasks pytest tests/libraries $(ARGS)
+
+# The first processor lacks the dot-product instructions, and the second has them.
+ARM64_CPUS ?= cortex-a72 cortex-a76
+ARM64_TESTS ?= tests/engine tests/convert $(addprefix tests/server/test_,rest.py triton.py infer.py compression.py)
+test-arm64: build-arm64
+	for cpu in $(ARM64_CPUS); do \
+		tools/arm64 emulate $(ARM64_BINARY) $$cpu $(CLIENT) pytest --numprocesses=auto $(ARM64_TESTS) $(ARGS) || exit; \
+	done
 
 # RELEASED_BINARY names a binary of the last release, to use instead of compiling one.
 test-upgrade: image
@@ -108,6 +127,28 @@ soak: image
 generate: build
 	tools/generate $(BINARY)
 
+# REPOSITORY is where the image will be, such as ghcr.io/acme/modelet. The chart goes below it.
+REPOSITORY ?= localhost/modelet
+DIST ?= target/dist
+dist: build build-arm64
+	tools/dist $(REPOSITORY) $(DIST) $(BINARY) $(ARM64_BINARY)
+
+# Pushes what `make dist` wrote.
+publish:
+	tools/publish $(DIST)
+
+check-tag:
+	@grep -qxF 'version = "$(TAG:v%=%)"' Cargo.toml || { echo "The tag $(TAG) is not Cargo.toml's version"; exit 1; }
+
+# Publishes to a registry of its own, and installs from there in a new cluster.
+test-publish: build build-arm64
+	BINARY=$(BINARY) ARM64_BINARY=$(ARM64_BINARY) LAB_DIR=$$(mktemp -du /tmp/modelet-publish.XXXX) \
+		$(CLIENT) pytest tests/publish $(ARGS)
+
+# Downloads RustSec's list of advisories from GitHub.
+audit:
+	"$$(tools/install cargo-deny)" --locked check advisories
+
 check-packages:
 	tools/check-packages $(if $(filter dev,$(PROFILE)),--debug)
 
@@ -119,6 +160,7 @@ lint: build
 	$(CLIENT) ruff format --check
 	$(CLIENT) mypy $(wildcard tools benches)
 	"$$(tools/install shellcheck)" --external-sources $(SHELL_SCRIPTS)
+	"$$(tools/install actionlint)" -shellcheck "$$(tools/install shellcheck)" .github/workflows/*.yml
 	"$$(LAB_HELM=3 tools/install helm)" lint --strict charts/modelet --kube-version 1.31.0
 	"$$(LAB_HELM=4 tools/install helm)" lint --strict charts/modelet --kube-version 1.31.0
 	tools/generate $(BINARY) --check
