@@ -11,7 +11,7 @@ LARGEST_IMAGE := 50000000
 SHELL_SCRIPTS = $(shell grep -rlIE '^\#!.*bash|shell=bash' .ci tools)
 
 .PHONY: build image demo test test-rust test-binary test-cluster cluster bench bench-agent lint generate check-packages
-.PHONY: bench-failover bench-scale soak test-guides test-libraries test-upgrade
+.PHONY: bench-failover bench-scale soak test-cluster-long test-guides test-libraries test-upgrade
 .PHONY: test-cgroup-v2 test-cgroup-v2-machine test-cgroup-v2-node
 .PHONY: image-builder build-arm64 test-arm64 dist publish check-tag test-publish audit
 .NOTPARALLEL:
@@ -63,7 +63,10 @@ test-binary: build
 	$(PYTEST) --numprocesses=auto --dist=loadfile $(ARGS)
 
 test-cluster: image
-	$(PYTEST) tests/cluster --durations=10 $(ARGS)
+	$(PYTEST) tests/cluster -m 'not long' --durations=10 $(ARGS)
+
+test-cluster-long: image
+	$(PYTEST) tests/cluster -m long $(ARGS)
 
 # Follows the parts of docs/guides that need a cluster. test-binary follows the other parts.
 test-guides: image

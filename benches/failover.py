@@ -198,8 +198,8 @@ class Bench:
 
     def drain(self) -> Iterator[Row]:
         with self.server(replicas=2) as (server, nodes), self.loads(server, without=nodes[0]) as [load]:
+            server.wait("Guarded")
             self.cluster.kubectl("drain", nodes[0], "--ignore-daemonsets", "--delete-emptydir-data")
-            eventually(lambda: nodes[0] not in server.pods(), "the replica to leave")
             self.cluster.off(nodes[0])
             time.sleep(8)
         yield Row("`kubectl drain`, then power off", "failed requests", len(load.failures), 0)

@@ -1332,6 +1332,17 @@ spec:
                 x-kubernetes-validations:
                 - message: 'set either tokenSecretName or anonymous: true, not both'
                   rule: '!(has(self.tokenSecretName) && has(self.anonymous) && self.anonymous)'
+              drainTimeout:
+                description: |-
+                  With replicas set, the longest that a node's drain waits for a replacement to serve, 5m by default.
+                  With 0s there are no guard pods, so drains and node autoscalers overlook the replicas.
+                maxLength: 32
+                nullable: true
+                type: string
+                x-kubernetes-validations:
+                - message: write whole numbers with the units h, m or s, such as 30s,
+                    5m or 1h30m
+                  rule: self.matches('^([0-9]{1,5}(h|m|s))+$')
               hostPort:
                 description: The port on which each node answers, in mode StaticPod.
                   The next port up serves status and metrics.
@@ -2265,8 +2276,8 @@ spec:
             nullable: true
             properties:
               conditions:
-                description: The conditions Ready, UpToDate, Reconciling, Stalled
-                  and Degraded.
+                description: The conditions Ready, UpToDate, Reconciling, Stalled,
+                  Degraded and Guarded.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
@@ -3357,7 +3368,7 @@ spec:
                     type: boolean
                 type: object
               selector:
-                description: The pods' label selector, for autoscalers.
+                description: Selects the pods that are in traffic, for autoscalers.
                 type: string
               servingRevision:
                 description: The last revision that reached every healthy replica.
@@ -3413,6 +3424,8 @@ rules:
   - {apiGroups: [""], resources: [configmaps, services], verbs: [get, list, watch, create, patch]}
   # Admission policies confine these patches to modelet's own labels and annotations.
   - {apiGroups: [""], resources: [nodes, pods], verbs: [list, watch, patch]}
+  # An admission policy confines these to guard pods and dry runs.
+  - {apiGroups: [""], resources: [pods], verbs: [create, delete]}
   - {apiGroups: [""], resources: [events], verbs: [list, watch]}
   - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
 ---
@@ -3521,6 +3534,7 @@ spec:
             - "--server-image=localhost/modelet:dev"
             - --static-port-min=1024
             - --static-port-max=29999
+            - "--guard-image=localhost/modelet:dev"
             - --server-image-pull-policy=IfNotPresent
             - --image-architecture=amd64
             - --image-architecture=arm64
@@ -3570,12 +3584,27 @@ metadata:
 spec:
   matchConstraints:
     resourceRules:
-      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE, UPDATE]}
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE, UPDATE, DELETE]}
   matchConditions:
     - {name: operator, expression: "request.userInfo.username == 'system:serviceaccount:modelet-system:modelet-operator'"}
   validations:
-    - message: modelet's operator may create a pod only as a dry run
-      expression: request.operation != 'CREATE' || request.dryRun
+    - message: modelet's operator may create a pod only as a dry run, unless it is a guard
+      expression: request.operation != 'CREATE' || request.dryRun || object.metadata.?labels[?'modelet.dev/guard'].hasValue()
+    # This sees the pod after mutating webhooks, which may name a mirror of the image or mount a CA bundle.
+    - message: a guard has one unprivileged container, and no token, Secret or access to its node; exempt pods labelled modelet.dev/guard from whatever adds these
+      expression: |-
+        request.operation != 'CREATE' || request.dryRun
+        || !object.spec.?automountServiceAccountToken.orValue(true)
+        && !object.spec.?hostNetwork.orValue(false) && !object.spec.?hostPID.orValue(false) && !object.spec.?hostIPC.orValue(false)
+        && object.spec.?securityContext.?runAsNonRoot.orValue(false)
+        && object.spec.?volumes.orValue([]).all(v, has(v.configMap) || has(v.emptyDir))
+        && !has(object.spec.initContainers) && size(object.spec.containers) == 1
+        && object.spec.containers.all(c, c.?args.orValue([]) == ['guard'] && !has(c.command) && !has(c.ports)
+          && !has(c.envFrom) && c.?env.orValue([]).all(e, !e.?valueFrom.?secretKeyRef.hasValue())
+          && !c.?securityContext.?allowPrivilegeEscalation.orValue(true)
+          && c.securityContext.?runAsNonRoot.orValue(true) && !c.securityContext.?capabilities.?add.hasValue())
+    - message: modelet's operator may delete no pod but a guard
+      expression: request.operation != 'DELETE' || oldObject.metadata.?labels[?'modelet.dev/guard'].hasValue()
     - message: modelet's operator may change only the traffic label and its own annotations on a model server's pod
       expression: |-
         request.operation != 'UPDATE'

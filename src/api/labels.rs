@@ -14,6 +14,8 @@ pub const TRAFFIC: &str = "modelet.dev/traffic";
 pub const TRAFFIC_ON: &str = "on";
 /// On pods: the hash of the settings that the pod was made from.
 pub const POD_HASH: &str = "modelet.dev/pod-hash";
+/// On guard pods, in place of [`SERVER`]: the ModelServer's name.
+pub const GUARD: &str = "modelet.dev/guard";
 pub const MANAGED_BY: (&str, &str) = ("app.kubernetes.io/managed-by", "modelet");
 
 /// A pod annotation with a config that wins over the ConfigMap's.

@@ -2,6 +2,7 @@
 
 mod cron;
 mod duration;
+mod guard;
 mod history;
 pub mod labels;
 mod model_replica;
@@ -23,6 +24,7 @@ mod static_policy;
 mod window;
 
 pub use duration::Period;
+pub use guard::{GuardImage, GuardSettings};
 pub use history::{HISTORY_FILE, HistoryEntry, KeptRevisions, Outcome, RevisionSpec};
 pub use model_replica::{
     AgentStatus, ModelReplica, ModelReplicaSpec, ModelReplicaStatus, Quarantine, ReplicaState,

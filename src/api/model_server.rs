@@ -140,6 +140,10 @@ pub struct ModelServerSpec {
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(range(min = 0, max = 100_000))]
     pub replicas: Option<i32>,
+    /// With replicas set, the longest that a node's drain waits for a replacement to serve, 5m by default.
+    /// With 0s there are no guard pods, so drains and node autoscalers overlook the replicas.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub drain_timeout: Option<Period>,
     /// The CPU and memory of each pod. The server runs one thread for each whole core of its CPU limit.
     #[serde(default, skip_serializing_if = "is_default")]
     pub resources: Resources,

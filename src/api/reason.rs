@@ -6,6 +6,7 @@ pub const UP_TO_DATE: &str = "UpToDate";
 pub const RECONCILING: &str = "Reconciling";
 pub const STALLED: &str = "Stalled";
 pub const DEGRADED: &str = "Degraded";
+pub const GUARDED: &str = "Guarded";
 
 // All is well, or on its way.
 pub const SERVING: &str = "Serving";
@@ -42,6 +43,7 @@ pub const SECRET_MISSING: &str = "SecretMissing";
 pub const POD_NOT_STARTED: &str = "PodNotStarted";
 pub const POD_RESTORED: &str = "PodRestored";
 pub const WAITING_FOR_AGENT: &str = "WaitingForAgent";
+pub const GUARD_MISSING: &str = "GuardMissing";
 
 // Rollouts.
 pub const HOLDING: &str = "Holding";

@@ -15,7 +15,7 @@ use crate::contract::{FailureReason, is_default};
 pub struct ModelServerStatus {
     /// The generation of the spec that this status describes.
     pub observed_generation: i64,
-    /// The conditions Ready, UpToDate, Reconciling, Stalled and Degraded.
+    /// The conditions Ready, UpToDate, Reconciling, Stalled, Degraded and Guarded.
     #[serde(skip_serializing_if = "is_default")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
@@ -30,7 +30,7 @@ pub struct ModelServerStatus {
     pub ready_replicas: i32,
     /// How many healthy replicas have both the models and the pod that the spec asks for.
     pub updated_replicas: i32,
-    /// The pods' label selector, for autoscalers.
+    /// Selects the pods that are in traffic, for autoscalers.
     #[serde(skip_serializing_if = "is_default")]
     pub selector: String,
     /// The last revision that reached every healthy replica.

@@ -6,6 +6,7 @@ mod cluster;
 mod completions;
 mod convert;
 mod crds;
+mod guard;
 mod infer;
 mod inspect;
 mod labelled_pictures;
@@ -44,6 +45,9 @@ enum Command {
     /// Compare a model's answers with recorded ones
     Check(Box<check::Arguments>),
     Agent(agent::Args),
+    /// Wait for SIGTERM. Guard pods run this.
+    #[command(hide = true)]
+    Guard,
     /// Fail if uninstalling would leave anything behind. The Helm chart runs this.
     #[command(hide = true)]
     UninstallCheck,
@@ -67,6 +71,7 @@ impl Command {
             Self::Inspect(arguments) => inspect::run(*arguments),
             Self::Check(arguments) => check::run(*arguments),
             Self::Agent(args) => agent::run(args),
+            Self::Guard => guard::run(),
             Self::UninstallCheck => uninstall_check::run(),
             Self::UpgradeCheck(args) => upgrade_check::run(args),
             Self::Completions(args) => completions::run(args),

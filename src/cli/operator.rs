@@ -10,7 +10,10 @@ pub struct Args {
     /// The image of the servers' pods.
     #[arg(long, value_name = "IMAGE")]
     server_image: String,
-    /// When the kubelet pulls that image.
+    /// The image of guard pods, which must be of this release [default: the servers' image].
+    #[arg(long, value_name = "IMAGE")]
+    guard_image: Option<String>,
+    /// When the kubelet pulls those images.
     #[arg(long, value_name = "POLICY", value_parser = ["Always", "IfNotPresent", "Never"])]
     server_image_pull_policy: Option<String>,
     /// A Secret, in each ModelServer's namespace, for pulling that image. May be repeated.
@@ -43,6 +46,7 @@ pub struct Args {
 pub async fn run(args: Args) -> Outcome {
     log::start(args.log_format);
     let policy = Policy {
+        guard_image: args.guard_image.unwrap_or_else(|| args.server_image.clone()),
         image: args.server_image,
         image_pull_policy: args.server_image_pull_policy,
         image_pull_secrets: args.image_pull_secrets,

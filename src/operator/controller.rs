@@ -114,6 +114,9 @@ impl<'a> Controller<'a> {
         let affected = std::mem::take(&mut store.affected);
         self.changed_at = None;
         let mut servers = affected.servers;
+        if affected.room && !servers.is_empty() {
+            servers.extend(store.servers_with_guards_on_full_nodes());
+        }
         if affected.node_labels {
             let orphans = store.orphaned_labels().into_iter().flat_map(|(_, labels)| labels);
             servers.extend(orphans.filter_map(|label| {

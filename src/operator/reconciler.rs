@@ -2,11 +2,11 @@
 //!
 //! No method here waits. Requests run as tasks, so a slow one delays only the writes that depend on it.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::Node;
 use parking_lot::Mutex;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
@@ -15,8 +15,8 @@ use super::apply::{
     self, Applied, Batch, Failure, MissingPods, Nudges, Outcome, Reply, Sender, Step, Write, Writer,
 };
 use super::observe::{Key, Store};
-use super::plan::observed::{Admission, Policy};
-use super::plan::{Plan, plan};
+use super::plan::observed::{Admission, GuardRefusal, Policy};
+use super::plan::{Plan, PodRef, plan};
 use super::probe::Prober;
 use super::schedule::{Schedule, Urgency};
 use crate::api::{Cause, PodSettings, labels};
@@ -37,7 +37,7 @@ pub struct Context<'a> {
 
 pub enum Response {
     Write(Step, Result<Reply, Failure>),
-    LabelsRemoved(Vec<Result<Node, Failure>>),
+    CleanedUp(Vec<Result<Reply, Failure>>),
 }
 
 /// All of this is lost with the lease. It saves work, and a new leader rebuilds it.
@@ -51,6 +51,8 @@ pub struct Reconciler {
     nudges: Nudges,
     /// Why the API server refused a write of the last pass.
     obstacle: Option<Cause>,
+    /// By the guard's name.
+    guard_refusals: BTreeMap<String, GuardRefusal>,
     /// A finished dry run, for the next pass.
     dry_run: Option<DryRun>,
 }
@@ -58,9 +60,9 @@ pub struct Reconciler {
 enum State {
     Idle,
     Writing(Box<Pass>),
-    /// The server was deleted, and its labels are being removed from nodes. A new server of the same name
-    /// waits, or its labels could be removed too.
-    RemovingLabels,
+    /// The server was deleted, and its node labels and guards are being removed. A new server of the same
+    /// name waits, or its labels could be removed too.
+    CleaningUp,
 }
 
 struct Pass {
@@ -92,6 +94,7 @@ impl Reconciler {
             applied: Arc::default(),
             nudges: Nudges::default(),
             obstacle: None,
+            guard_refusals: BTreeMap::new(),
             dry_run: None,
         }
     }
@@ -103,7 +106,7 @@ impl Reconciler {
             State::Writing(pass) if !pass.batch.is_moving_traffic() => {
                 self.schedule.traffic_check_due(pass.began)
             }
-            State::Writing(_) | State::RemovingLabels => None,
+            State::Writing(_) | State::CleaningUp => None,
         }
     }
 
@@ -116,7 +119,7 @@ impl Reconciler {
         match self.state {
             State::Idle => self.begin_pass(context),
             State::Writing(_) => self.check_traffic(context),
-            State::RemovingLabels => {}
+            State::CleaningUp => {}
         }
         self.advance(context);
     }
@@ -133,7 +136,7 @@ impl Reconciler {
                 self.advance(context);
             }
             (Response::Write(..), _) => {}
-            (Response::LabelsRemoved(results), _) => self.end_label_removal(results, context),
+            (Response::CleanedUp(results), _) => self.end_clean_up(results, context),
         }
     }
 
@@ -175,6 +178,7 @@ impl Reconciler {
 
         self.set_probes_and_timers(&plan, context);
         context.store.set_claims(&key, &plan.changes.replicas);
+        self.guard_refusals.retain(|name, _| plan.guards.postponed.contains(name));
         let missing = plan.daemon_set.as_ref().and_then(|_| MissingPods::find(&context.store, &key));
         pass.batch = Batch::new(plan, pass.sender.server.status.as_ref());
         if self.nudges.update(missing, began) {
@@ -208,6 +212,7 @@ impl Reconciler {
         let mut observed = context.store.observed(&self.key, context.policy)?;
         context.store.subtract_claims(&self.key, &mut observed);
         observed.admission = admission;
+        observed.guard_refusals = Some(&self.guard_refusals);
         observed.obstacle.clone_from(&self.obstacle);
         context.writer.metrics.passes.inc();
         Some(plan(&observed, Timestamp::now()))
@@ -246,7 +251,11 @@ impl Reconciler {
 
     fn end_pass(&mut self, pass: Pass, context: &mut Context) {
         let (key, now) = (&self.key, Instant::now());
-        let Outcome { failures, abandoned } = pass.batch.into_outcome();
+        let Outcome { failures, refused_guards, abandoned } = pass.batch.into_outcome();
+        for (name, message) in refused_guards {
+            self.guard_refusals.insert(name, GuardRefusal { message, at: Timestamp::now() });
+            self.schedule.note_change(Urgency::Routine, now);
+        }
         // A refusal is reported in the status rather than the log, unless the pass was abandoned.
         let is_unreported = |failure: &&Failure| {
             matches!(failure, Failure::Unavailable(_)) || (abandoned && failure.refusal().is_some())
@@ -281,7 +290,8 @@ impl Reconciler {
         metrics.pass_time.observe((now - pass.began).as_secs_f64());
     }
 
-    /// The garbage collector removes a deleted server's objects, but not its labels on nodes.
+    /// The garbage collector removes a deleted server's objects, but not its labels on nodes. It would
+    /// leave each guard for its whole grace period.
     fn clean_up(&mut self, context: &mut Context) {
         let key = self.key.clone();
         *self = Self { schedule: std::mem::take(&mut self.schedule), ..Self::new(key.clone()) };
@@ -292,26 +302,28 @@ impl Reconciler {
         let label = labels::placement(&key.namespace, &key.name);
         let labelled = context.store.nodes.iter().filter(|(_, node)| node.labels.contains_key(&label));
         let nodes: Vec<_> = labelled.map(|(node, _)| node.name.clone()).collect();
-        if !nodes.is_empty() {
-            self.state = State::RemovingLabels;
+        let guards: Vec<_> = context.store.guards_of(&key).map(PodRef::from).collect();
+        if !nodes.is_empty() || !guards.is_empty() {
+            self.state = State::CleaningUp;
             let writer = context.writer.clone();
             context.requests.spawn(async move {
-                let results = apply::remove_node_labels(&writer, &key, nodes).await;
-                (key, Response::LabelsRemoved(results))
+                let results = apply::remove_leftovers(&writer, &key, nodes, guards).await;
+                (key, Response::CleanedUp(results))
             });
         }
     }
 
-    fn end_label_removal(&mut self, results: Vec<Result<Node, Failure>>, context: &mut Context) {
+    fn end_clean_up(&mut self, results: Vec<Result<Reply, Failure>>, context: &mut Context) {
         let mut last_failure = None;
         for result in results {
             match result {
-                Ok(node) => context.store.record(node),
+                Ok(Reply::Written(update)) => update(&mut context.store),
+                Ok(_) => {}
                 Err(failure) => last_failure = Some(failure),
             }
         }
         if let Some(failure) = &last_failure {
-            tracing::warn!(server = %self.key, %failure, "cannot remove a deleted ModelServer's label from a node");
+            tracing::warn!(server = %self.key, %failure, "cannot remove a deleted ModelServer's node label or guard");
         }
         self.schedule.end_pass(last_failure.is_some(), Instant::now());
         self.state = State::Idle;

@@ -259,6 +259,7 @@ def test_no_answer_is_wrong_and_only_a_lost_node_fails_requests(
     eventually(
         lambda: not any(server.owned(kind) for server in soak.servers for kind in kinds), "objects to go"
     )
+    eventually(lambda: not daemon.guards(), "the guards to go")
     eventually(lambda: not any(NodeFiles(static, node).present() for node in cluster.nodes), "files to go")
     eventually(
         lambda: (

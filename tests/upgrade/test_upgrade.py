@@ -79,6 +79,8 @@ def test_an_upgrade_fails_no_request_and_keeps_all_that_was_stored(cluster, stor
         check_that_released_servers_take_a_new_model(namespace, store)
         for server in servers:
             server.settle(HEALTHY)
+            server.wait("Guarded", timeout=SLOW)
+            assert tags(server.guards()) == {NEW_TAG}
         steadily(is_unchanged, 3)
         assert [server.containers() for server in servers] == containers, "a held server was restarted"
 

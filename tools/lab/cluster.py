@@ -29,9 +29,11 @@ CONTROL_PLANE = "cp"
 CLONE_NEWNET = 0x40000000
 
 API_GROUPS = {
+    "apiservices": "apiregistration.k8s.io/v1",
     "daemonsets": "apps/v1",
     "deployments": "apps/v1",
     "endpointslices": "discovery.k8s.io/v1",
+    "horizontalpodautoscalers": "autoscaling/v2",
     "leases": "coordination.k8s.io/v1",
     "modelreplicas": "modelet.dev/v1alpha1",
     "modelservers": "modelet.dev/v1alpha1",

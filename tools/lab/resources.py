@@ -14,6 +14,7 @@ from lab.cluster import Cluster, Json, condition
 from lab.waiting import LONGEST_WAIT, eventually
 
 SERVER_LABEL = "modelet.dev/server"
+GUARD_LABEL = "modelet.dev/guard"
 
 
 class Namespace:
@@ -124,6 +125,10 @@ class ModelServer:
             for pod in pods
             if "nodeName" in pod["spec"] and "deletionTimestamp" not in pod["metadata"]
         }
+
+    def guards(self) -> list[Json]:
+        """The guard pods, which `owned` and `pods` leave out."""
+        return self.namespace.items("pods", f"{GUARD_LABEL}={self.name}")
 
     def replicas(self) -> dict[str, Json]:
         return {replica["spec"]["node"]: replica for replica in self.owned("modelreplicas")}

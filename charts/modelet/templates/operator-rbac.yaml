@@ -6,6 +6,8 @@
 - {apiGroups: [""], resources: [configmaps, services], verbs: [get, list, watch, create, patch]}
 # Admission policies confine these patches to modelet's own labels and annotations.
 - {apiGroups: [""], resources: [nodes, pods], verbs: [list, watch, patch]}
+# An admission policy confines these to guard pods and dry runs.
+- {apiGroups: [""], resources: [pods], verbs: [create, delete]}
 - {apiGroups: [""], resources: [events], verbs: [list, watch]}
 - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
 {{- end }}
@@ -16,8 +18,6 @@
 {{- end }}
 
 {{- define "modelet.dryRunRules" }}
-# An admission policy confines this to dry runs.
-- {apiGroups: [""], resources: [pods], verbs: [create]}
 - {apiGroups: [""], resources: [resourcequotas], verbs: [list]}
 # OpenShift asks this of whoever creates or labels a pod with host folders, such as a mirror.
 - {apiGroups: [security.openshift.io], resources: [securitycontextconstraints], resourceNames: [privileged], verbs: [use]}

@@ -39,6 +39,7 @@ spec:
           args:
             - operator
             {{- include "modelet.commonArgs" . | nindent 12 }}
+            - {{ print "--guard-image=" (include "modelet.image" .) | quote }}
             - --server-image-pull-policy={{ .Values.image.pullPolicy }}
             {{- range include "modelet.architectures" . | fromJsonArray }}
             - --image-architecture={{ . }}

@@ -38,12 +38,27 @@ metadata:
 spec:
   matchConstraints:
     resourceRules:
-      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE, UPDATE]}
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE, UPDATE, DELETE]}
   matchConditions:
     - {name: operator, expression: "request.userInfo.username == {{ $operator }}"}
   validations:
-    - message: modelet's operator may create a pod only as a dry run
-      expression: request.operation != 'CREATE' || request.dryRun
+    - message: modelet's operator may create a pod only as a dry run, unless it is a guard
+      expression: request.operation != 'CREATE' || request.dryRun || object.metadata.?labels[?'modelet.dev/guard'].hasValue()
+    # This sees the pod after mutating webhooks, which may name a mirror of the image or mount a CA bundle.
+    - message: a guard has one unprivileged container, and no token, Secret or access to its node; exempt pods labelled modelet.dev/guard from whatever adds these
+      expression: |-
+        request.operation != 'CREATE' || request.dryRun
+        || !object.spec.?automountServiceAccountToken.orValue(true)
+        && !object.spec.?hostNetwork.orValue(false) && !object.spec.?hostPID.orValue(false) && !object.spec.?hostIPC.orValue(false)
+        && object.spec.?securityContext.?runAsNonRoot.orValue(false)
+        && object.spec.?volumes.orValue([]).all(v, has(v.configMap) || has(v.emptyDir))
+        && !has(object.spec.initContainers) && size(object.spec.containers) == 1
+        && object.spec.containers.all(c, c.?args.orValue([]) == ['guard'] && !has(c.command) && !has(c.ports)
+          && !has(c.envFrom) && c.?env.orValue([]).all(e, !e.?valueFrom.?secretKeyRef.hasValue())
+          && !c.?securityContext.?allowPrivilegeEscalation.orValue(true)
+          && c.securityContext.?runAsNonRoot.orValue(true) && !c.securityContext.?capabilities.?add.hasValue())
+    - message: modelet's operator may delete no pod but a guard
+      expression: request.operation != 'DELETE' || oldObject.metadata.?labels[?'modelet.dev/guard'].hasValue()
     - message: modelet's operator may change only the traffic label and its own annotations on a model server's pod
       expression: |-
         request.operation != 'UPDATE'

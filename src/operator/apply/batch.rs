@@ -10,7 +10,9 @@ use crate::api::{
     KeptRevisions, ModelReplicaSpec, ModelReplicaStatus, ModelServerStatus, PodSettings, reason,
 };
 use crate::contract::Config;
-use crate::operator::plan::{Changes, Notice, Plan, PodRef, ReplicaChange, ReplicaWrite, ServicePlan};
+use crate::operator::plan::{
+    Changes, NewGuard, Notice, Plan, PodRef, ReplicaChange, ReplicaWrite, ServicePlan,
+};
 
 /// A larger change takes several plans, so that no write is based on a very old plan. The writes that were
 /// made trigger the next one.
@@ -58,6 +60,8 @@ pub enum Write {
     /// Makes Kubernetes look at the DaemonSet again.
     NudgeDaemonSet,
     Event(Notice),
+    RemoveGuard(PodRef),
+    CreateGuard(Box<NewGuard>),
 }
 
 /// The order of writes. A write starts only when every write of an earlier group has finished.
@@ -77,6 +81,8 @@ enum WriteGroup {
     Annotations,
     Nudge,
     Events,
+    RemoveGuards,
+    CreateGuards,
 }
 
 impl Write {
@@ -96,6 +102,8 @@ impl Write {
             Self::Annotations { .. } => WriteGroup::Annotations,
             Self::NudgeDaemonSet => WriteGroup::Nudge,
             Self::Event(_) => WriteGroup::Events,
+            Self::RemoveGuard(_) => WriteGroup::RemoveGuards,
+            Self::CreateGuard(_) => WriteGroup::CreateGuards,
         }
     }
 }
@@ -125,12 +133,15 @@ pub struct Batch {
     /// Traffic writes that were planned and have not succeeded.
     pending_traffic: Vec<Write>,
     failures: Vec<Failure>,
+    refused_guards: Vec<(String, String)>,
     abandoned: bool,
 }
 
 #[derive(Debug)]
 pub struct Outcome {
     pub failures: Vec<Failure>,
+    /// Each name with the API server's message. These are not failures, as a server works without guards.
+    pub refused_guards: Vec<(String, String)>,
     /// Whether some writes were dropped untried. If so, a lack of failures does not show that all is well.
     pub abandoned: bool,
 }
@@ -156,6 +167,8 @@ impl Batch {
         for (pod, edits) in plan.changes.annotations {
             batch.add(Write::Annotations { pod, edits });
         }
+        plan.guards.remove.into_iter().for_each(|guard| batch.add(Write::RemoveGuard(guard)));
+        plan.guards.create.into_iter().for_each(|guard| batch.add(Write::CreateGuard(Box::new(guard))));
         batch
     }
 
@@ -207,6 +220,10 @@ impl Batch {
             }
             return;
         };
+        if let (Write::CreateGuard(guard), Some(cause)) = (&step.write, failure.refusal()) {
+            self.refused_guards.push((guard.name.clone(), cause.message.clone()));
+            return;
+        }
         match group {
             // The pods that would leave may be the only ones in the Service.
             WriteGroup::JoinService => drop(self.waiting.remove(&WriteGroup::LeaveService)),
@@ -261,7 +278,7 @@ impl Batch {
     }
 
     pub fn into_outcome(self) -> Outcome {
-        Outcome { failures: self.failures, abandoned: self.abandoned }
+        Outcome { failures: self.failures, refused_guards: self.refused_guards, abandoned: self.abandoned }
     }
 }
 

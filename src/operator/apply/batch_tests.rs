@@ -19,6 +19,7 @@ fn plan() -> Plan {
     let notice = |reason| Notice { cause: Cause::new(reason, ""), kind: NoticeKind::Normal };
     let write = ReplicaWrite::Update { spec: Some(Box::default()), status: Some(Box::default()) };
     Plan {
+        guards: Default::default(),
         status: ModelServerStatus::default(),
         notices: vec![notice("server")],
         config: Default::default(),

@@ -5,6 +5,7 @@ mod batch;
 #[cfg(test)]
 mod batch_tests;
 mod dry_run;
+mod guard;
 mod nudge;
 mod objects;
 mod owned;
@@ -14,5 +15,5 @@ mod writer;
 pub use batch::{Batch, Outcome, Step, Write};
 pub use nudge::{MissingPods, Nudges};
 pub use owned::Applied;
-pub use sender::{Reply, Sender, remove_node_labels};
+pub use sender::{Reply, Sender, remove_leftovers};
 pub use writer::{Failure, Writer};

@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use super::batch::{MAX_IN_FLIGHT, MAX_WRITES_PER_GROUP, Write};
+use super::guard::remove_guard;
 use super::objects::{self, object};
 use super::owned::Applied;
 use super::writer::{Failure, Writer, forced, merged};
@@ -103,6 +104,8 @@ impl Sender {
                 self.announce(notice).await;
                 Ok(Reply::Nothing)
             }
+            Write::RemoveGuard(guard) => remove_guard(&self.writer, &self.key.namespace, guard).await,
+            Write::CreateGuard(guard) => self.create_guard(guard).await,
         }
     }
 
@@ -146,18 +149,21 @@ impl Sender {
 
 const REPLICA: &str = "ModelReplica";
 
-/// Takes a deleted server's placement label off the nodes, at most `MAX_WRITES_PER_GROUP` of them at a
-/// call.
-pub async fn remove_node_labels(
+/// Takes a deleted server's placement label off the nodes and removes its guards, at most
+/// `MAX_WRITES_PER_GROUP` of each at a call.
+pub async fn remove_leftovers(
     writer: &Writer,
     server: &Key,
     nodes: Vec<String>,
-) -> Vec<Result<Node, Failure>> {
-    futures::stream::iter(nodes.into_iter().take(MAX_WRITES_PER_GROUP))
-        .map(|node| async move { label_node(writer, server, &node, false).await })
-        .buffer_unordered(MAX_IN_FLIGHT)
-        .collect()
-        .await
+    guards: Vec<PodRef>,
+) -> Vec<Result<Reply, Failure>> {
+    let labels = futures::stream::iter(nodes.into_iter().take(MAX_WRITES_PER_GROUP))
+        .map(|node| async move { label_node(writer, server, &node, false).await.map(Reply::written) })
+        .buffer_unordered(MAX_IN_FLIGHT);
+    let guards = futures::stream::iter(guards.into_iter().take(MAX_WRITES_PER_GROUP))
+        .map(|guard| async move { remove_guard(writer, &server.namespace, &guard).await })
+        .buffer_unordered(MAX_IN_FLIGHT);
+    labels.chain(guards).collect().await
 }
 
 /// This is a merge patch, because a server-side apply would recreate a node that has just been deleted.

@@ -73,7 +73,7 @@ mod tests {
     use serde_json::{from_value, json};
 
     use super::*;
-    use crate::api::{ModelReplica, ModelServer, StaticPolicy};
+    use crate::api::{ModelReplica, ModelServer};
     use crate::operator::Policy;
 
     #[test]
@@ -85,20 +85,7 @@ mod tests {
         [&first, &second]
             .into_iter()
             .for_each(|key| store.record(ModelServer::new(&key.name, Default::default())));
-        let policy = Policy {
-            image: String::new(),
-            image_pull_policy: None,
-            image_pull_secrets: Vec::new(),
-            architectures: Vec::new(),
-            static_pods: StaticPolicy {
-                namespaces: Vec::new(),
-                secret_names: Vec::new(),
-                port_min: 0,
-                port_max: 0,
-                ..Default::default()
-            },
-            own_node: None,
-        };
+        let policy = Policy::default();
         let free_pods = |store: &Store| {
             [&first, &second].map(|key| {
                 let mut observed = store.observed(key, &policy).unwrap();

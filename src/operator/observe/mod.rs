@@ -5,6 +5,7 @@
 
 mod claims;
 mod event;
+mod guard;
 mod node;
 mod owned;
 mod pod;

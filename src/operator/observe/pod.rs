@@ -6,10 +6,11 @@ use std::net::SocketAddr;
 use k8s_openapi::api::core::v1::{Container, ContainerStatus, Pod, PodSpec, PodStatus};
 use kube::ResourceExt;
 
+use super::guard::guard_pod;
 use super::{Affected, Key, Store, Table, Watched};
 use crate::api::pod::{CONTAINER_NAME, STATUS_PORT_NAME};
 use crate::api::{Cause, Footprint, Mode, labels, platform, reason};
-use crate::operator::plan::observed::{Crash, ServerPod, abridged};
+use crate::operator::plan::observed::{Crash, GuardPod, ServerPod, abridged};
 
 /// Its value is the UID of the static pod that the mirror stands for.
 const MIRROR_ANNOTATION: &str = "kubernetes.io/config.mirror";
@@ -22,6 +23,8 @@ pub struct PodRecord {
     pub host_ports: Vec<i32>,
     /// The ModelServer's name and the pod's state.
     pub of_server: Option<Box<(String, ServerPod)>>,
+    /// The same, for a guard.
+    pub guard: Option<Box<(String, GuardPod)>>,
 }
 
 impl Watched for Pod {
@@ -39,6 +42,7 @@ impl Watched for Pod {
             node: spec.node_name.clone().or_else(|| Some(of_server.as_ref()?.1.node.clone()))?,
             footprint,
             host_ports: ports.filter_map(|port| port.host_port).collect(),
+            guard: guard_pod(&self).map(Box::new),
             of_server,
         })
     }
@@ -49,9 +53,9 @@ impl Watched for Pod {
 
     fn note_change(key: &Key, record: &PodRecord, affected: &mut Affected) {
         affected.room = true;
-        affected
-            .servers
-            .extend(record.of_server.as_deref().map(|(server, _)| Key::new(&key.namespace, server)));
+        let server = record.of_server.as_deref().map(|(server, _)| server);
+        let server = server.or(record.guard.as_deref().map(|(server, _)| server));
+        affected.servers.extend(server.map(|server| Key::new(&key.namespace, server)));
     }
 }
 
@@ -130,7 +134,7 @@ fn status_address(spec: &PodSpec, status: &PodStatus) -> Option<SocketAddr> {
     Some(SocketAddr::new(status.pod_ip.as_ref()?.parse().ok()?, port.container_port.try_into().ok()?))
 }
 
-fn blocked(status: &PodStatus, container: Option<&ContainerStatus>, mode: Mode) -> Option<Cause> {
+pub(super) fn blocked(status: &PodStatus, container: Option<&ContainerStatus>, mode: Mode) -> Option<Cause> {
     let because = |reason, lead: &str, message: &Option<String>| {
         let message = format!("{lead}: {}", message.as_deref().unwrap_or("no reason given"));
         Some(Cause::new(reason, abridged(platform::with_remedy(message))))

@@ -2,6 +2,7 @@
 
 use kube::api::ObjectMeta;
 
+use super::guard::lacks_quota;
 use super::{Affected, Key, Store, Table, Watched};
 use crate::api::{ModelReplica, ModelServer, labels};
 
@@ -23,8 +24,10 @@ impl Watched for ModelServer {
         &mut store.servers
     }
 
-    fn note_change(key: &Key, _: &Self, affected: &mut Affected) {
+    fn note_change(key: &Key, server: &Self, affected: &mut Affected) {
         affected.servers.insert(key.clone());
+        // Other servers' guards give way to it.
+        affected.all_servers |= lacks_quota(server);
     }
 
     /// Any change but one to the status, which the operator itself writes.

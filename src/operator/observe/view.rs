@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use kube::ResourceExt;
 
 use super::event::Subject;
+use super::guard::lacks_quota;
 use super::{Key, Store};
 use crate::api::{Footprint, ModelReplica, ModelServer, labels};
 use crate::operator::plan::observed::{NodeView, Observed, PodView, Policy, Probe, Warning};
@@ -20,6 +21,10 @@ impl Store {
             nodes: self.node_views(key),
             replicas: self.replicas_of(key, server).collect(),
             pods: self.pods_of(key).collect(),
+            guards: self.guards_of(key).collect(),
+            guard_refusals: None,
+            replica_lacks_quota: (self.servers.iter())
+                .any(|(at, other)| at.namespace == key.namespace && lacks_quota(other)),
             warnings: self.warnings_about(key),
             stored_config: self.config_maps.get(key).and_then(|owned| owned.config.clone()),
             stored_revisions: self.config_maps.get(key).and_then(|owned| owned.revisions.as_ref()),
@@ -74,6 +79,7 @@ impl Store {
             .map(|(_, node)| NodeView {
                 node,
                 free: node.allocatable,
+                guards: 0,
                 taken_ports: Vec::new(),
                 warnings: Vec::new(),
             })
@@ -88,6 +94,14 @@ impl Store {
             }
         }
 
+        for (_, record) in self.pods.iter() {
+            if let Some((_, guard)) = record.guard.as_deref()
+                && let Some(&i) = index.get(guard.node.as_str())
+            {
+                views[i].guards += usize::from(!guard.failed);
+            }
+        }
+
         let mut take = |node: &str, footprint: Footprint, ports: &[i32]| {
             if let Some(view) = index.get(node).map(|&i| &mut views[i]) {
                 view.free = view.free - footprint;
@@ -99,7 +113,7 @@ impl Store {
         for (at, record) in self.pods.iter() {
             let owner =
                 record.of_server.as_deref().map(|(server, _)| (at.namespace.as_str(), server.as_str()));
-            if owner != Some(own) {
+            if owner != Some(own) && record.guard.is_none() {
                 take(&record.node, record.footprint, &record.host_ports);
                 with_pod.extend(owner.map(|owner| (owner, record.node.as_str())));
             }

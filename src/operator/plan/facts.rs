@@ -25,6 +25,10 @@ const DERIVED_TAINTS: [&str; 7] = [
     "node.kubernetes.io/network-unavailable",
 ];
 
+/// Karpenter and cluster-autoscaler put these on a node that they are about to delete. They count even if
+/// the spec tolerates every taint.
+const REMOVAL_TAINTS: [&str; 2] = ["karpenter.sh/disrupted", "ToBeDeletedByClusterAutoscaler"];
+
 pub struct Facts<'a> {
     pub view: &'a NodeView<'a>,
     /// Its ModelReplica.
@@ -101,7 +105,10 @@ fn untolerated<'a>(taints: &'a [Taint], tolerations: &[Toleration]) -> Option<&'
     taints
         .iter()
         .filter(|taint| taint.effect != "PreferNoSchedule" && !DERIVED_TAINTS.contains(&taint.key.as_str()))
-        .filter(|taint| !tolerations.iter().any(|toleration| tolerates(toleration, taint)))
+        .filter(|taint| {
+            REMOVAL_TAINTS.contains(&taint.key.as_str())
+                || !tolerations.iter().any(|toleration| tolerates(toleration, taint))
+        })
         .max_by_key(|taint| taint.effect == "NoExecute")
 }
 

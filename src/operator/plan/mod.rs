@@ -9,6 +9,7 @@ mod clock;
 mod crash;
 mod decision;
 mod facts;
+mod guards;
 mod health;
 mod notices;
 pub mod observed;
@@ -32,6 +33,7 @@ mod trouble;
 use jiff::Timestamp;
 
 pub use changes::{Changes, PodRef, ReplicaChange, ReplicaWrite};
+pub use guards::{GuardChanges, NewGuard};
 pub use notices::{Notice, NoticeKind};
 pub use service::ServicePlan;
 pub use signals::KERNEL_EVENTS;
@@ -54,6 +56,7 @@ pub struct Plan {
     pub service: ServicePlan,
     pub daemon_set: Option<PodSettings>,
     pub changes: Changes,
+    pub guards: GuardChanges,
     /// A static pod that would be started if the namespace admitted its mirror.
     pub wants_dry_run: Option<PodSettings>,
     /// Whether other people's pods coming and going could change the plan.
@@ -93,9 +96,12 @@ pub fn plan(observed: &Observed, now: Timestamp) -> Plan {
 
     // 7. Which replicas are behind the Service.
     let traffic = traffic::route(replicas, &swaps.assignments);
+    let decisions = decision::gather(&nodes, replicas, swaps.assignments, traffic, &pod_rollout.no_room);
+
+    // 8. Which nodes have a guard, to make their drains wait.
+    let guards = guards::plan(observed, &decisions, counts, pods, clock);
 
     // The rest only writes the decisions down.
-    let decisions = decision::gather(&nodes, replicas, swaps.assignments, traffic, &pod_rollout.no_room);
     let revisions = rollout::kept_revisions(&rollout, observed, wanted);
     let record = RolloutRecord {
         phase: Some(rollout.phase),
@@ -113,7 +119,8 @@ pub fn plan(observed: &Observed, now: Timestamp) -> Plan {
     };
     let changes = changes::between(observed, &decisions, &goal.settled, &record, clock);
     let service = service::plan(observed, &record, &pods.wanted);
-    let short_of_room = placement.shortfall.is_some() || pods.settled.as_ref() != Some(&pods.wanted);
+    let short_of_room =
+        guards.short_of_room || placement.shortfall.is_some() || pods.settled.as_ref() != Some(&pods.wanted);
     let pod_stall = pods.stall.as_ref().map(|stall| {
         let message = format!("the new pod failed, so the last good one stays: {}", stall.cause.message);
         Cause::new(&stall.cause.reason, message)
@@ -132,6 +139,7 @@ pub fn plan(observed: &Observed, now: Timestamp) -> Plan {
             .into_iter()
             .find_map(|cause| cause),
         too_many_bad,
+        guarded: guards.guarded,
         record,
         clock,
     };
@@ -149,6 +157,7 @@ pub fn plan(observed: &Observed, now: Timestamp) -> Plan {
         status,
         service,
         changes,
+        guards: guards.changes,
         short_of_room,
     }
 }

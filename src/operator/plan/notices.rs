@@ -101,6 +101,13 @@ pub fn of_server(old: &ModelServerStatus, new: &ModelServerStatus) -> Vec<Notice
             notices.push(Notice { cause, kind });
         }
     }
+    let missing_guard = |status: &ModelServerStatus| {
+        let condition = status.condition(reason::GUARDED)?;
+        (condition.reason == reason::GUARD_MISSING).then(|| condition.message.clone())
+    };
+    if let (None, Some(message)) = (missing_guard(old), missing_guard(new)) {
+        notices.extend(notice(NoticeKind::Warning, reason::GUARD_MISSING, message));
+    }
     notices
 }
 

@@ -5,7 +5,9 @@ use std::net::SocketAddr;
 
 use jiff::Timestamp;
 
-use crate::api::{Cause, Footprint, KeptRevisions, Mode, ModelReplica, ModelServer, StaticPolicy};
+use crate::api::{
+    Cause, Footprint, GuardImage, KeptRevisions, Mode, ModelReplica, ModelServer, StaticPolicy,
+};
 use crate::contract::{Config, FailureReason, Progress, Status};
 
 pub const NETWORK_UNAVAILABLE: &str = "NetworkUnavailable";
@@ -29,6 +31,11 @@ pub struct Observed<'a> {
     pub nodes: Vec<NodeView<'a>>,
     pub replicas: Vec<&'a ModelReplica>,
     pub pods: Vec<PodView<'a>>,
+    pub guards: Vec<&'a GuardPod>,
+    /// The guards that the API server refused, by name.
+    pub guard_refusals: Option<&'a BTreeMap<String, GuardRefusal>>,
+    /// Whether a quota refuses a replica of any server in the namespace, for lack of what guards use.
+    pub replica_lacks_quota: bool,
     /// Warnings about this server's pods by name, and about its DaemonSet under the empty name.
     pub warnings: BTreeMap<&'a str, &'a Warning>,
     /// What the ConfigMap holds, which someone may have edited.
@@ -43,9 +50,11 @@ pub struct Observed<'a> {
 }
 
 /// What the administrator set for every ModelServer.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Policy {
     pub image: String,
+    /// The operator's own image, since the servers' may be of a release that has no guards.
+    pub guard_image: String,
     pub image_pull_policy: Option<String>,
     pub image_pull_secrets: Vec<String>,
     /// Those that the image was built for. Empty means any.
@@ -53,6 +62,16 @@ pub struct Policy {
     pub static_pods: StaticPolicy,
     /// The node that the operator runs on. A probe answered there does not show that the network works.
     pub own_node: Option<String>,
+}
+
+impl Policy {
+    pub fn guard_image(&self) -> GuardImage {
+        GuardImage {
+            name: self.guard_image.clone(),
+            pull_policy: self.image_pull_policy.clone(),
+            pull_secrets: self.image_pull_secrets.clone(),
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -114,8 +133,10 @@ pub struct Warning {
 
 pub struct NodeView<'a> {
     pub node: &'a Node,
-    /// The room that other pods leave. This server's own pods are not subtracted.
+    /// The room that other pods leave. This server's own pods are not subtracted, and nor is any guard.
     pub free: Footprint,
+    /// How many guards of all servers are there.
+    pub guards: usize,
     pub taken_ports: Vec<i32>,
     pub warnings: Vec<&'a Warning>,
 }
@@ -153,6 +174,27 @@ pub struct Crash {
     pub at: Timestamp,
 }
 
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct GuardPod {
+    pub name: String,
+    pub uid: String,
+    pub node: String,
+    pub created: Timestamp,
+    /// When it was evicted or deleted. It runs on until its grace period ends.
+    pub evicted: Option<Timestamp>,
+    pub running: bool,
+    /// The kubelet refused or ended it, and will not start it again.
+    pub failed: bool,
+    /// Why it does not start.
+    pub blocked: Option<Cause>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct GuardRefusal {
+    pub message: String,
+    pub at: Timestamp,
+}
+
 pub struct PodView<'a> {
     pub pod: &'a ServerPod,
     pub probe: &'a Probe,
@@ -168,6 +210,8 @@ pub struct Probe {
     pub failure_since: Timestamp,
     /// When the report's progress last changed.
     pub progress_since: Timestamp,
+    /// When the report last changed from in traffic to out of it, or back.
+    pub traffic_since: Timestamp,
 }
 
 impl Probe {
@@ -192,6 +236,10 @@ impl Probe {
         }
         if progress(&report) != progress(&self.report) {
             self.progress_since = at;
+        }
+        let in_traffic = |report: &Option<Status>| report.as_ref().map(|report| report.in_traffic);
+        if in_traffic(&report) != in_traffic(&self.report) {
+            self.traffic_since = at;
         }
         (self.contact, self.report) = (contact, report);
         true

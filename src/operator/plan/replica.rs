@@ -75,6 +75,11 @@ impl ReplicaCounts {
         counts
     }
 
+    /// Whether some replica serves, and none is still to start.
+    pub fn all_serve(self) -> bool {
+        self.serving > 0 && self.serving == self.fit
+    }
+
     pub fn has_others(self, replica: Replica) -> bool {
         self.fit > Self::of([replica]).fit
     }

@@ -34,6 +34,8 @@ pub struct Findings<'a> {
     pub waiting: Option<Cause>,
     /// What a rollout of models waits for, as the spec tells it to.
     pub hold: Option<Cause>,
+    /// Whether every replica has a guard, or why not. `None` if none is wanted.
+    pub guarded: Option<Result<(), Cause>>,
     pub record: RolloutRecord,
     pub clock: &'a Clock,
 }
@@ -98,7 +100,12 @@ impl Findings<'_> {
         };
         let reconciling = (!up_to_date && stalled.is_none()).then_some(activity);
         let behind = stalled.clone().or(reconciling.clone());
-        let message = behind.as_ref().or(degraded.as_ref()).unwrap_or(&serving).message.clone();
+        let mut message = behind.as_ref().or(degraded.as_ref()).unwrap_or(&serving).message.clone();
+        if let Some(Err(cause)) = &self.guarded
+            && cause.reason == reason::GUARD_MISSING
+        {
+            message = format!("{message}; {}", cause.message);
+        }
         // A Service that is not ours does not lead to the replicas.
         let unreachable = stalled.clone().filter(|cause| cause.reason == reason::NAME_TAKEN);
 
@@ -109,18 +116,25 @@ impl Findings<'_> {
             (reason::STALLED, stalled.is_some(), stalled),
             (reason::DEGRADED, degraded.is_some(), degraded),
         ];
+        let guarded = self.guarded.clone().map(|guarded| (reason::GUARDED, guarded.is_ok(), guarded.err()));
         let as_i32 = |count: usize| i32::try_from(count).unwrap_or(i32::MAX);
         ModelServerStatus {
             observed_generation: server.metadata.generation.unwrap_or_default(),
-            conditions: conditions
+            conditions: (conditions.into_iter().chain(guarded))
                 .map(|(kind, holds, cause)| condition(server, kind, holds, cause, self.clock))
-                .into(),
+                .collect(),
             message,
             replicas: as_i32(count(&|decision| decision.is_placed())),
             wanted_replicas: as_i32(wanted),
             ready_replicas: as_i32(ready),
             updated_replicas: as_i32(updated),
-            selector: format!("{}={}", labels::SERVER, server.name_any()),
+            selector: format!(
+                "{}={},{}={}",
+                labels::SERVER,
+                server.name_any(),
+                labels::TRAFFIC,
+                labels::TRAFFIC_ON
+            ),
             serving_revision: settled,
             wanted_revision: Some(self.wanted_revision.to_owned()),
             wanted_image: Some(self.wanted_pod.image.clone()),

@@ -79,6 +79,16 @@ spec:
                 x-kubernetes-validations:
                 - message: 'set either tokenSecretName or anonymous: true, not both'
                   rule: '!(has(self.tokenSecretName) && has(self.anonymous) && self.anonymous)'
+              drainTimeout:
+                description: |-
+                  With replicas set, the longest that a node's drain waits for a replacement to serve, 5m by default.
+                  With 0s there are no guard pods, so drains and node autoscalers overlook the replicas.
+                maxLength: 32
+                nullable: true
+                type: string
+                x-kubernetes-validations:
+                - message: write whole numbers with the units h, m or s, such as 30s, 5m or 1h30m
+                  rule: self.matches('^([0-9]{1,5}(h|m|s))+$')
               hostPort:
                 description: The port on which each node answers, in mode StaticPod. The next port up serves status and metrics.
                 format: int32
@@ -869,7 +879,7 @@ spec:
             nullable: true
             properties:
               conditions:
-                description: The conditions Ready, UpToDate, Reconciling, Stalled and Degraded.
+                description: The conditions Ready, UpToDate, Reconciling, Stalled, Degraded and Guarded.
                 items:
                   description: Condition contains details for one aspect of the current state of this API Resource.
                   properties:
@@ -1846,7 +1856,7 @@ spec:
                     type: boolean
                 type: object
               selector:
-                description: The pods' label selector, for autoscalers.
+                description: Selects the pods that are in traffic, for autoscalers.
                 type: string
               servingRevision:
                 description: The last revision that reached every healthy replica.

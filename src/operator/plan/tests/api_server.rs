@@ -1,11 +1,11 @@
 //! The operator's writes, in the order and with the limits of the real applier, made on the simulated cluster.
 
 use super::world::{NAME, World};
-use crate::api::{ModelReplica, labels};
+use crate::api::{Cause, ModelReplica, labels, reason};
 use crate::contract::Peers;
 use crate::operator::apply::{Batch, Failure, Write};
 use crate::operator::plan::Plan;
-use crate::operator::plan::observed::ServerPod;
+use crate::operator::plan::observed::{GuardRefusal, ServerPod};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Applied {
@@ -19,6 +19,7 @@ impl World {
     pub(super) fn apply(&mut self, plan: Plan) -> Applied {
         let planned =
             [plan.changes.replicas.len(), plan.changes.annotations.len(), plan.changes.node_labels.len()];
+        self.guards.refusals.retain(|name, _| plan.guards.postponed.contains(name));
         let (mut batch, mut made) = (Batch::new(plan, self.server.status.as_ref()), 0);
         while let Some(step) = batch.next_write() {
             let mut result = Ok(());
@@ -34,13 +35,20 @@ impl World {
                 }
                 self.failing_writes >>= 1;
             }
+            if let (Write::CreateGuard(_), Some(message)) = (&step.write, self.guards.refused_with) {
+                result = Err(Failure::Refused(Cause::new(reason::WRITE_REFUSED, message)));
+            }
             if result.is_ok() {
                 self.write(step.write.clone());
             }
             batch.finish(step, result);
         }
         assert!(batch.is_done());
-        let is_whole = batch.into_outcome().failures.is_empty() && made >= planned.iter().sum::<usize>();
+        let outcome = batch.into_outcome();
+        for (name, message) in outcome.refused_guards {
+            self.guards.refusals.insert(name, GuardRefusal { message, at: self.now });
+        }
+        let is_whole = outcome.failures.is_empty() && made >= planned.iter().sum::<usize>();
         if is_whole { Applied::Whole } else { Applied::InPart }
     }
 
@@ -101,6 +109,8 @@ impl World {
                 }
             }
             Write::Event(notice) => self.notices.push(notice),
+            Write::CreateGuard(guard) => self.guards.create(*guard, self.now),
+            Write::RemoveGuard(guard) => self.remove_guard(&guard.uid),
             Write::Service(_) | Write::DryRun(_) | Write::NudgeDaemonSet => {}
         }
     }

@@ -21,6 +21,9 @@ enum Event {
     NetworkDown(usize, bool),
     Power(usize, bool),
     Cordon(usize, bool),
+    Drain(usize),
+    DeleteGuard(usize),
+    RefuseGuards(bool),
     DiskFull(usize, bool),
     DeletePods(usize),
     BlockProbes(bool),
@@ -49,6 +52,9 @@ fn event() -> impl Strategy<Value = Event> {
         3 => switch().prop_map(|(node, on)| Event::Deadlock(node, on)),
         3 => switch().prop_map(|(node, on)| Event::Power(node, on)),
         1 => switch().prop_map(|(node, on)| Event::Cordon(node, on)),
+        3 => (0..MOST_NODES).prop_map(Event::Drain),
+        1 => (0..MOST_NODES).prop_map(Event::DeleteGuard),
+        1 => any::<bool>().prop_map(Event::RefuseGuards),
         1 => switch().prop_map(|(node, on)| Event::DiskFull(node, on)),
         1 => (0..MOST_NODES).prop_map(Event::DeletePods),
         1 => any::<bool>().prop_map(Event::BlockProbes),
@@ -86,6 +92,9 @@ fn happen(world: &mut World, event: &Event) {
         }
         Event::Power(node, on) => world.set_power(&name(node), on),
         Event::Cordon(node, on) => world.host(&name(node)).node.cordoned = on,
+        Event::Drain(node) => world.drain(&name(node)),
+        Event::DeleteGuard(node) => world.guards.evict(&name(node), world.now),
+        Event::RefuseGuards(on) => world.guards.refused_with = on.then_some("no guards here"),
         Event::DiskFull(node, on) => world.host(&name(node)).disk_full = on,
         Event::DeletePods(node) => {
             let doomed = world
@@ -133,6 +142,7 @@ fn heal(world: &mut World) {
     let cures =
         [Event::BlockProbes(false), Event::SourceDown(false), Event::Image("v2"), Event::Model("last")];
     cures.iter().for_each(|cure| happen(world, cure));
+    happen(world, &Event::RefuseGuards(false));
     happen(world, &Event::Promote);
     let most = world.hosts.len() as i32;
     world.edit(|spec| spec.replicas = spec.replicas.map(|count| count.clamp(1, most)));
@@ -153,6 +163,7 @@ fn live_through(world: &mut World, history: &[(Event, i64)]) {
             && world.phase() == Phase::Settled
             && world.holds(reason::UP_TO_DATE)
             && !world.holds(reason::DEGRADED)
+            && (world.server.spec.replicas.is_none() || world.holds(reason::GUARDED))
     };
     for _ in 0..LONGEST_QUARANTINE / 10 {
         world.run(10);
@@ -164,6 +175,8 @@ fn live_through(world: &mut World, history: &[(Event, i64)]) {
     assert!(is_quiet(world), "it did not converge: {}", world.status().message);
     let wanted = world.server.spec.replicas.map_or(world.hosts.len(), |count| count as usize);
     assert_eq!((world.answering().len(), world.pods.len()), (wanted, wanted));
+    let guarded = if world.server.spec.replicas.is_some() { world.answering() } else { Vec::new() };
+    assert_eq!((world.guards.working(), world.guards.pods.len()), (guarded.clone(), guarded.len()));
     let revision = world.server.wanted_config().revision;
     for pod in &world.pods {
         assert_eq!(pod.process.status.serving.as_ref().map(|serving| &serving.revision), Some(&revision));

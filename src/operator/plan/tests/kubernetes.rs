@@ -28,6 +28,7 @@ impl World {
             if self.hosts[index].off_since.is_none() {
                 self.run_agent(index);
                 self.run_kubelet(index);
+                self.guards.run_kubelet(&self.hosts[index].node.name, self.now);
             }
         }
     }

@@ -2,6 +2,8 @@
 //! every test.
 
 mod api_server;
+mod drains;
+mod guards;
 mod histories;
 mod kubernetes;
 mod node_problems;

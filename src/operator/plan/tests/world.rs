@@ -6,6 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 
 use super::api_server::Applied;
+use super::guards::Guards;
 use super::rules;
 use super::server::Process;
 use crate::api::{
@@ -51,7 +52,7 @@ pub struct Pod {
     pub ends: Option<Timestamp>,
 }
 
-type Inputs = (ModelServer, Vec<Node>, Vec<ModelReplica>, Vec<(ServerPod, Probe)>, String, usize);
+type Inputs = (ModelServer, Vec<Node>, Vec<ModelReplica>, Vec<(ServerPod, Probe)>, String, usize, Guards);
 
 pub struct World {
     pub now: Timestamp,
@@ -60,6 +61,7 @@ pub struct World {
     pub hosts: Vec<Host>,
     pub pods: Vec<Pod>,
     pub pods_made: u16,
+    pub guards: Guards,
     pub replicas: BTreeMap<String, ModelReplica>,
     pub config_map: Option<Config>,
     pub revisions: KeptRevisions,
@@ -121,18 +123,12 @@ impl World {
         };
         let mut world = Self {
             now: Timestamp::from_second(1_000_000).unwrap(),
-            policy: Policy {
-                image: "v1".into(),
-                image_pull_policy: None,
-                image_pull_secrets: Vec::new(),
-                architectures: Vec::new(),
-                static_pods,
-                own_node: None,
-            },
+            policy: Policy { image: "v1".into(), static_pods, ..Default::default() },
             server: ModelServer::new(NAME, spec),
             hosts: (0..nodes).map(host).collect(),
             pods: Vec::new(),
             pods_made: 0,
+            guards: Guards::default(),
             replicas: BTreeMap::new(),
             config_map: None,
             revisions: KeptRevisions::default(),
@@ -289,6 +285,7 @@ impl World {
 
     pub fn restart_operator(&mut self) {
         self.pods.iter_mut().for_each(|pod| pod.probe = Probe::default());
+        self.guards.refusals.clear();
         self.planned_for = None;
         // The new leader plans before its first probe is answered.
         self.pass();
@@ -375,6 +372,7 @@ impl World {
         let nodes = self.hosts.iter().map(|host| NodeView {
             node: &host.node,
             free: host.node.allocatable,
+            guards: self.guards.on(&host.node.name).filter(|guard| !guard.failed).count(),
             taken_ports: Vec::new(),
             warnings: host.warnings.iter().collect(),
         });
@@ -384,6 +382,9 @@ impl World {
             nodes: nodes.collect(),
             replicas: self.replicas.values().collect(),
             pods: self.pods.iter().map(|pod| PodView { pod: &pod.view, probe: &pod.probe }).collect(),
+            guards: self.guards.pods.iter().map(|(guard, _)| guard).collect(),
+            guard_refusals: Some(&self.guards.refusals),
+            replica_lacks_quota: self.guards.replica_lacks_quota,
             warnings: BTreeMap::new(),
             stored_config: self.config_map.clone(),
             stored_revisions: Some(&self.revisions),
@@ -403,6 +404,7 @@ impl World {
             self.pods.iter().map(|pod| (pod.view.clone(), pod.probe.clone())).collect(),
             self.policy.image.clone(),
             self.hosts.iter().map(|host| host.warnings.len()).sum(),
+            self.guards.clone(),
         );
         rules::note_bad_nodes(self);
         if self
