@@ -17,6 +17,7 @@ mod onnx;
 mod operator;
 mod panics;
 mod picture;
+mod quantize;
 mod server;
 mod source;
 mod status_client;

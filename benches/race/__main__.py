@@ -11,7 +11,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from . import chart, endurance, latency, pictures, text, throughput
+from . import chart, endurance, latency, pictures, quantizers, text, throughput
 from .report import Figures, markdown
 from .servers import TOOLS
 from .throughput import CORES, Bench
@@ -29,6 +29,7 @@ PARTS: dict[str, tuple[Callable[[Bench, str], Any], list[str]]] = {
     "engines": (throughput.compare_engines, list(WORKLOADS)),
     "text": (text.race, ["minilm"]),
     "pictures": (pictures.race, ["mobilenet"]),
+    "quantizers": (quantizers.race, ["resnet50", "mobilenet", "minilm"]),
 }
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from .endurance import SWAPS, Overload
 from .latency import AfterSwap, Tail
 from .pictures import LOOP
+from .quantizers import FLOAT, OURS, RIVALS, Outcome
 from .text import BARE, TextResult
 from .throughput import Result
 from .workloads import WORKLOADS
@@ -28,6 +29,7 @@ class Figures:
     swaps: dict[str, list[float]] = field(default_factory=dict)
     conversions: dict[str, float] = field(default_factory=dict)
     pictures: dict[str, dict[str, float]] = field(default_factory=dict)
+    quantizers: dict[str, dict[str, Outcome]] = field(default_factory=dict)
     text: dict[str, TextResult] = field(default_factory=dict)
 
 
@@ -92,6 +94,11 @@ def goals(figures: Figures) -> Iterator[list[Cell]]:
         )
     for raced in figures.text.values():
         yield from text_goals(raced)
+    for name, by in figures.quantizers.items():
+        error = by[OURS].error / min(by[who].error for who in RIVALS)
+        share = by[OURS].per_second / max(by[who].per_second for who in RIVALS)
+        yield goal(f"{name} in int8: error over that of ONNX Runtime's quantizer", error, 1, at_least=False)
+        yield goal(f"{name} in int8: rate over that of ONNX Runtime's quantizer", share, 0.9, at_least=True)
 
 
 def text_goals(result: TextResult) -> Iterator[list[Cell]]:
@@ -115,6 +122,13 @@ def texts(figures: Figures) -> Iterator[list[Cell]]:
 def pictures(figures: Figures) -> Iterator[list[Cell]]:
     for name, rate in figures.pictures.items():
         yield [name, rate["modelet"], rate[LOOP]]
+
+
+def quantizers(figures: Figures) -> Iterator[list[Cell]]:
+    for name, by in figures.quantizers.items():
+        for who, outcome in by.items():
+            gain = outcome.per_second / by[FLOAT].per_second
+            yield [name, who, outcome.error * 100, outcome.per_second, gain, outcome.megabytes]
 
 
 def rates(figures: Figures) -> Iterator[list[Cell]]:
@@ -195,6 +209,7 @@ def markdown(figures: Figures) -> str:
             texts(figures),
         ),
         table("Full HD JPEGs a second", ["Workload", "modelet", LOOP], pictures(figures)),
+        table("Quantizers", ["Workload", "Quantizer", "Error, %", "A second", "Over float", "MB"], quantizers(figures)),
         table("gRPC, one connection and two cores", ["Workload", "Variation", *versus], variations(figures)),
         table("Two cores at one rate", ["Workload", "Offered a second", *versus[2:]], tails(figures)),
         table("After a swap", ["Workload", "First request, ms", "Median, ms"], after_swaps(figures)),

@@ -10,7 +10,7 @@ use super::{Outcome, labelled_pictures};
 use crate::contract::{EngineChoice, ModelConfig, TaskName};
 use crate::engine::Run;
 use crate::model::agreement::percent;
-use crate::model::check::{Criteria, DEFAULT_TOLERANCE, verify, verify_arrays};
+use crate::model::check::{Criteria, verify, verify_arrays};
 use crate::model::{Model, names, npy};
 
 #[derive(clap::Args)]
@@ -20,9 +20,10 @@ pub(super) struct Arguments {
     /// An .npz file with an in/NAME array for each input, and the out/NAME arrays to reproduce. Or a folder
     /// with one subfolder of pictures for each label
     check: PathBuf,
-    /// How far a number may be off, as a share of its output's largest recorded magnitude
-    #[arg(long, default_value_t = DEFAULT_TOLERANCE)]
-    tolerance: f64,
+    /// How far a number may be off, as a share of its output's largest recorded magnitude [default: the
+    /// file's own, or 0.001]
+    #[arg(long)]
+    tolerance: Option<f64>,
     /// Pass if this share of rows agrees, such as 0.97. The file may then hold true labels
     #[arg(long, value_name = "SHARE")]
     min_agreement: Option<f64>,
@@ -47,7 +48,7 @@ pub(super) fn run(arguments: Arguments) -> Outcome {
         return Err(format!("--to saves a folder of pictures, and {} is no folder", check.display()).into());
     }
     let model = model_arguments::fetch(&config)?.open(&config, 1)?;
-    let criteria = Criteria { tolerance: Some(tolerance), min_agreement };
+    let criteria = Criteria { tolerance, min_agreement };
     let (out, run) = (&mut io::stdout(), &Run::for_load());
     if !check.is_dir() {
         let report = verify(&model, &check, criteria, run)?;

@@ -5,10 +5,9 @@ use std::path::{Path, PathBuf};
 
 use super::Outcome;
 use crate::model::{names, npy};
+use crate::picture::folder::{is_picture, name, visible_entries};
 use crate::tensor::Tensor;
 
-/// What the server decodes. File managers leave other files among pictures, such as Thumbs.db.
-const EXTENSIONS: [&str; 7] = ["jpg", "jpeg", "png", "bmp", "tif", "tiff", "webp"];
 const LABELS_SHOWN: usize = 10;
 /// Leaves room for the arrays' headers and the labels.
 const MOST_BYTES: u64 = npy::LIMIT_BYTES / 10 * 9;
@@ -50,22 +49,12 @@ pub(super) fn read(folder: &Path, labels: &[String]) -> Outcome<Vec<(String, Ten
     Ok(arrays)
 }
 
-/// In order, and without hidden ones.
+/// In order.
 fn entries(folder: &Path) -> Outcome<Vec<PathBuf>> {
-    let listed = fs::read_dir(folder).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
+    let listed = visible_entries(folder).and_then(Iterator::collect);
     let mut paths: Vec<PathBuf> = listed.map_err(|error| unreadable(folder, &error))?;
-    paths.retain(|path| !name(path).starts_with('.') && name(path) != "__MACOSX");
     paths.sort();
     Ok(paths)
-}
-
-fn name(path: &Path) -> String {
-    path.file_name().unwrap_or_default().to_string_lossy().into_owned()
-}
-
-fn is_picture(path: &Path) -> bool {
-    path.is_file()
-        && path.extension().is_some_and(|own| EXTENSIONS.iter().any(|known| own.eq_ignore_ascii_case(known)))
 }
 
 fn unreadable(path: &Path, error: &std::io::Error) -> String {

@@ -14,6 +14,7 @@ mod log;
 mod model_arguments;
 mod operator;
 mod proxy;
+mod quantize;
 mod rollout;
 mod serve;
 mod status;
@@ -37,6 +38,8 @@ enum Command {
     Infer(infer::Args),
     /// Convert a TFLite, TensorFlow or transformers model to an ONNX file
     Convert(convert::Args),
+    /// Turn a float model into an int8 ONNX model, and check that it still agrees
+    Quantize(Box<quantize::Arguments>),
     /// List the operators that tract runs, and those of TFLite and TensorFlow that can be converted
     SupportedOperators,
     Crds(crds::Args),
@@ -66,6 +69,7 @@ impl Command {
             Self::Serve(args) => serve::run(*args),
             Self::Infer(args) => infer::run(args),
             Self::Convert(args) => convert::run(args),
+            Self::Quantize(arguments) => quantize::run(*arguments),
             Self::SupportedOperators => supported_operators::run(),
             Self::Crds(args) => crds::run(args),
             Self::Inspect(arguments) => inspect::run(*arguments),

@@ -30,6 +30,9 @@ use crate::onnx::{ROW_BY_ROW_KEY, are_independent_with_declared_shapes, pb};
 /// Raised whenever a model would convert differently, so that cached conversions are made again.
 pub const VERSION: u32 = 2;
 
+/// The key under which an ONNX model keeps the [`TfliteMetadata`] of the file that it was made from.
+pub const TFLITE_METADATA_KEY: &str = "modelet.tflite";
+
 pub const DEFAULT_SIGNATURE: &str = "serving_default";
 
 #[derive(Clone, Debug, Default)]

@@ -7,6 +7,9 @@ use super::task_agreement;
 use crate::contract::TaskName;
 use crate::tensor::{Data, DataType, Quantization, Tensor, TensorSpec};
 
+/// How far a number may be off, as a share of the largest magnitude in its output. It allows for a change
+/// of engine or precision.
+pub const TOLERANCE: f64 = 0.01;
 /// Engines round differently, so a quantized output may always be this many steps off.
 pub const QUANTIZED_STEPS: f64 = 2.0;
 /// Rows of at least this many numbers are taken for class scores, unless something says otherwise.

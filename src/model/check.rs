@@ -13,6 +13,9 @@ use crate::tensor::{Data, DataType, Tensor, TensorSpec};
 
 /// The share of an output's largest recorded magnitude by which any of its elements may differ.
 pub const DEFAULT_TOLERANCE: f64 = 1e-3;
+/// The arrays in which a check file may state its own [`Criteria`].
+pub const TOLERANCE_ARRAY: &str = "tolerance";
+pub const MIN_AGREEMENT_ARRAY: &str = "minAgreement";
 
 #[derive(Debug, thiserror::Error)]
 pub enum CheckError {
@@ -34,6 +37,21 @@ pub struct Criteria {
     pub tolerance: Option<f64>,
     /// The share of rows that must agree. Without it, every value must be within the tolerance.
     pub min_agreement: Option<f64>,
+}
+
+impl Criteria {
+    /// Takes the file's own criteria out of its arrays. Those of the spec or the command line override them.
+    fn or_stated_in(self, arrays: &mut Vec<(String, Tensor)>) -> Result<Self, CheckError> {
+        let mut take = |name: &str| match arrays.extract_if(.., |(own, _)| own == name).last() {
+            None => Ok(None),
+            Some((_, array)) if array.data().len() == 1 => Ok(Some(agreement::number_at(array.data(), 0))),
+            Some(_) => Err(CheckError::Unfit(format!("its array {name:?} must hold one number"))),
+        };
+        Ok(Self {
+            tolerance: self.tolerance.or(take(TOLERANCE_ARRAY)?),
+            min_agreement: self.min_agreement.or(take(MIN_AGREEMENT_ARRAY)?),
+        })
+    }
 }
 
 #[derive(Debug)]
@@ -129,10 +147,11 @@ pub fn verify(model: &Model, npz: &Path, criteria: Criteria, run: &Run) -> Resul
 /// As [`verify`], for the arrays of a check file in the file's order.
 pub fn verify_arrays(
     model: &Model,
-    arrays: Vec<(String, Tensor)>,
+    mut arrays: Vec<(String, Tensor)>,
     criteria: Criteria,
     run: &Run,
 ) -> Result<Report, CheckError> {
+    let criteria = criteria.or_stated_in(&mut arrays)?;
     if let Some(share) = criteria.min_agreement.filter(|share| !(0.0..=1.0).contains(share)) {
         return Err(CheckError::Unfit(format!("the least agreement is {share}; use a share, such as 0.97")));
     }
@@ -314,7 +333,7 @@ fn compare_outputs(
 }
 
 /// Converts a 64-bit array to the 32-bit type that the model wants, since 64 bits are NumPy's default.
-fn narrowed(array: Tensor, wanted: DataType) -> Tensor {
+pub fn narrowed(array: Tensor, wanted: DataType) -> Tensor {
     let data = match (array.data(), wanted) {
         (Data::F64(wide), DataType::F32) => Some(Data::F32(wide.iter().map(|&value| value as f32).collect())),
         (Data::I64(wide), DataType::I32) => {

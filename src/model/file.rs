@@ -45,7 +45,7 @@ pub fn read_graph(path: &Path, options: &Options) -> Result<Graph, LoadError> {
 }
 
 /// The size of a model's file, or of all the files in its folder.
-pub(super) fn size_on_disk(path: &Path) -> usize {
+pub fn size_on_disk(path: &Path) -> usize {
     let Ok(entries) = std::fs::read_dir(path) else {
         return std::fs::metadata(path).map_or(0, |file| file.len() as usize);
     };

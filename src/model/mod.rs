@@ -18,7 +18,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 pub use crate::engine::rows::join;
-pub use file::read_graph;
+pub use file::{read_graph, size_on_disk};
 pub use task::{Aggregation, Network, Setting, Side, Task, TaskOptions};
 pub use warm_up::WarmUp;
 
@@ -203,6 +203,11 @@ impl Model {
         Self { task: Some(task), ..self }
     }
 
+    /// Shows `observe` the inputs of each call of the graph, as the task has prepared them.
+    pub fn observed(self, observe: impl Fn(&[Tensor]) + Send + Sync + 'static) -> Self {
+        Self { engine: Box::new(Observed { engine: self.engine, observe }), ..self }
+    }
+
     pub fn task(&self) -> Option<&dyn Task> {
         self.task.as_deref()
     }
@@ -350,6 +355,18 @@ impl Model {
             tensor.datatype(),
             tensor.shape()
         )))
+    }
+}
+
+struct Observed<F> {
+    engine: Box<dyn Engine>,
+    observe: F,
+}
+
+impl<F: Fn(&[Tensor]) + Send + Sync> Engine for Observed<F> {
+    fn run(&self, inputs: &[Tensor], state: &[Tensor], run: &Run) -> Result<Vec<Tensor>, EngineError> {
+        (self.observe)(inputs);
+        self.engine.run(inputs, state, run)
     }
 }
 

@@ -3,9 +3,10 @@
 use std::io::{self, Read, Seek, Write};
 use std::path::{Path, PathBuf};
 
-use npyz::{DType, NpyFile, NpyHeader, Order, TypeChar, WriteOptions, WriterBuilder};
+use npyz::{DType, NpyHeader, Order, TypeChar, TypeRead, TypeStr, WriteOptions, WriterBuilder};
 
 use crate::engine::elements::with_elements;
+use crate::engine::rows::slice;
 use crate::tensor::{Data, Tensor, element_count};
 
 /// The most that one file may hold once it is decompressed.
@@ -47,7 +48,7 @@ pub fn read_npz(path: &Path) -> Result<Vec<(String, Tensor)>, NpyError> {
     read().map_err(|source| NpyError { path: path.to_owned(), source })
 }
 
-/// Writes arrays of UINT8 or of text as `numpy.savez` does.
+/// Writes arrays as `numpy.savez` does. NumPy has no BF16, and BYTES are written as text.
 pub fn write_npz(file: impl Write + Seek, arrays: &[(String, Tensor)]) -> io::Result<()> {
     let mut archive = zip::ZipWriter::new(file);
     let stored = zip::write::SimpleFileOptions::default().compression_method(zip::CompressionMethod::Stored);
@@ -55,15 +56,18 @@ pub fn write_npz(file: impl Write + Seek, arrays: &[(String, Tensor)]) -> io::Re
         archive.start_file(format!("{name}.npy"), stored)?;
         let shape: Vec<_> = array.shape().iter().map(|&extent| extent as u64).collect();
         match array.data() {
-            Data::U8(bytes) => {
-                let mut writer = WriteOptions::<u8>::new()
-                    .default_dtype()
-                    .shape(&shape)
-                    .writer(&mut archive)
-                    .begin_nd()?;
-                writer.extend(bytes.iter().copied())?;
-                writer.finish()?;
-            }
+            Data::Bool(numbers) => write_numbers(&mut archive, &shape, numbers)?,
+            Data::U8(numbers) => write_numbers(&mut archive, &shape, numbers)?,
+            Data::U16(numbers) => write_numbers(&mut archive, &shape, numbers)?,
+            Data::U32(numbers) => write_numbers(&mut archive, &shape, numbers)?,
+            Data::U64(numbers) => write_numbers(&mut archive, &shape, numbers)?,
+            Data::I8(numbers) => write_numbers(&mut archive, &shape, numbers)?,
+            Data::I16(numbers) => write_numbers(&mut archive, &shape, numbers)?,
+            Data::I32(numbers) => write_numbers(&mut archive, &shape, numbers)?,
+            Data::I64(numbers) => write_numbers(&mut archive, &shape, numbers)?,
+            Data::F16(numbers) => write_numbers(&mut archive, &shape, numbers)?,
+            Data::F32(numbers) => write_numbers(&mut archive, &shape, numbers)?,
+            Data::F64(numbers) => write_numbers(&mut archive, &shape, numbers)?,
             Data::Bytes(texts) => {
                 let texts: Vec<_> = texts.iter().map(|text| String::from_utf8_lossy(text)).collect();
                 let longest = texts.iter().map(|text| text.chars().count()).fold(1, usize::max);
@@ -77,6 +81,54 @@ pub fn write_npz(file: impl Write + Seek, arrays: &[(String, Tensor)]) -> io::Re
         }
     }
     archive.finish()?.flush()
+}
+
+fn write_numbers<T: npyz::AutoSerialize>(file: impl Write, shape: &[u64], numbers: &[T]) -> io::Result<()> {
+    // The archive computes a checksum at each write.
+    let mut file = io::BufWriter::new(file);
+    let mut writer = WriteOptions::<T>::new().default_dtype().shape(shape).writer(&mut file).begin_nd()?;
+    numbers.iter().try_for_each(|number| writer.push(number))?;
+    writer.finish()?;
+    file.flush()
+}
+
+/// An .npy file that is read a few rows at a time, so that it may be larger than memory.
+pub struct Rows<R> {
+    reader: R,
+    header: NpyHeader,
+    /// A column-major array has no row in one piece, so it is read whole.
+    whole: Option<Tensor>,
+    next: usize,
+}
+
+impl<R: Read> Rows<R> {
+    pub fn new(mut reader: R) -> io::Result<Self> {
+        let header = NpyHeader::from_reader(&mut reader)?;
+        element_type(&header)?;
+        let mut whole = None;
+        if header.order() == Order::Fortran {
+            whole = Some(decode(&header, shape_of(&header), &read_within(&mut reader, LIMIT_BYTES)?)?);
+        }
+        Ok(Self { reader, header, whole, next: 0 })
+    }
+
+    pub fn shape(&self) -> Vec<usize> {
+        shape_of(&self.header)
+    }
+
+    /// The next `count` rows, unless fewer are left.
+    pub fn read(&mut self, count: usize) -> io::Result<Option<Tensor>> {
+        let (mut shape, rows) = (self.shape(), self.next..self.next + count);
+        let Some(total) = shape.first().copied().filter(|&total| rows.end <= total) else { return Ok(None) };
+        self.next = rows.end;
+        if let Some(whole) = &self.whole {
+            return Ok(slice(std::slice::from_ref(whole), total, rows).and_then(|mut part| part.pop()));
+        }
+        shape[0] = count;
+        let length = length(&element_type(&self.header)?, &shape).ok_or_else(too_large)?;
+        let bytes = read_within(self.reader.by_ref().take(length as u64), LIMIT_BYTES)?;
+        decode(&self.header, shape, &bytes).map(Some)
+    }
 }
 
 fn invalid(why: impl Into<String>) -> io::Error {
@@ -94,41 +146,60 @@ fn read_within(reader: impl Read, room: u64) -> io::Result<Vec<u8>> {
 
 fn parse(mut bytes: &[u8]) -> io::Result<Tensor> {
     let header = NpyHeader::from_reader(&mut bytes)?;
+    decode(&header, shape_of(&header), bytes)
+}
+
+fn shape_of(header: &NpyHeader) -> Vec<usize> {
+    header.shape().iter().map(|&extent| extent as usize).collect()
+}
+
+fn element_type(header: &NpyHeader) -> io::Result<TypeStr> {
     if header.uses_pickled_array() {
         return Err(invalid("it holds pickled objects; save strings with .astype(str)"));
     }
     let DType::Plain(kind) = header.dtype() else {
         return Err(invalid("it holds records, not a plain array"));
     };
-    let shape: Vec<usize> = header.shape().iter().map(|&extent| extent as usize).collect();
-    let needed = element_count(&shape)
-        .zip(kind.num_bytes())
-        .and_then(|(count, width)| count.checked_mul(width.max(1)));
-    if needed.is_none_or(|needed| needed > bytes.len()) {
-        return Err(invalid(format!("it is too short for its shape {shape:?}")));
-    }
-    let order = header.order();
-    let file = NpyFile::with_header(header, bytes);
+    Ok(kind)
+}
+
+/// In bytes.
+fn length(kind: &TypeStr, shape: &[usize]) -> Option<usize> {
+    element_count(shape)?.checked_mul(kind.num_bytes()?.max(1))
+}
+
+fn elements<T: npyz::Deserialize>(header: &NpyHeader, count: usize, mut bytes: &[u8]) -> io::Result<Vec<T>> {
+    let reader = T::reader(&header.dtype()).map_err(io::Error::other)?;
+    (0..count).map(|_| reader.read_one(&mut bytes)).collect()
+}
+
+/// `shape` is the header's, or that of some of its rows.
+fn decode(header: &NpyHeader, shape: Vec<usize>, bytes: &[u8]) -> io::Result<Tensor> {
+    let kind = element_type(header)?;
+    let fits = length(&kind, &shape).is_some_and(|needed| needed <= bytes.len());
+    let Some(count) = element_count(&shape).filter(|_| fits) else {
+        return Err(invalid(format!("it is too short for its shape {:?}", header.shape())));
+    };
     let mut data = match (kind.type_char(), kind.size_field()) {
-        (TypeChar::Bool, _) => Data::Bool(file.into_vec()?),
-        (TypeChar::Uint, 1) => Data::U8(file.into_vec()?),
-        (TypeChar::Uint, 2) => Data::U16(file.into_vec()?),
-        (TypeChar::Uint, 4) => Data::U32(file.into_vec()?),
-        (TypeChar::Uint, 8) => Data::U64(file.into_vec()?),
-        (TypeChar::Int, 1) => Data::I8(file.into_vec()?),
-        (TypeChar::Int, 2) => Data::I16(file.into_vec()?),
-        (TypeChar::Int, 4) => Data::I32(file.into_vec()?),
-        (TypeChar::Int, 8) => Data::I64(file.into_vec()?),
-        (TypeChar::Float, 2) => Data::F16(file.into_vec()?),
-        (TypeChar::Float, 4) => Data::F32(file.into_vec()?),
-        (TypeChar::Float, 8) => Data::F64(file.into_vec()?),
-        (TypeChar::ByteStr, _) => Data::Bytes(file.into_vec()?),
-        (TypeChar::UnicodeStr, _) => {
-            Data::Bytes(file.into_vec::<String>()?.into_iter().map(String::into_bytes).collect())
-        }
+        (TypeChar::Bool, _) => Data::Bool(elements(header, count, bytes)?),
+        (TypeChar::Uint, 1) => Data::U8(elements(header, count, bytes)?),
+        (TypeChar::Uint, 2) => Data::U16(elements(header, count, bytes)?),
+        (TypeChar::Uint, 4) => Data::U32(elements(header, count, bytes)?),
+        (TypeChar::Uint, 8) => Data::U64(elements(header, count, bytes)?),
+        (TypeChar::Int, 1) => Data::I8(elements(header, count, bytes)?),
+        (TypeChar::Int, 2) => Data::I16(elements(header, count, bytes)?),
+        (TypeChar::Int, 4) => Data::I32(elements(header, count, bytes)?),
+        (TypeChar::Int, 8) => Data::I64(elements(header, count, bytes)?),
+        (TypeChar::Float, 2) => Data::F16(elements(header, count, bytes)?),
+        (TypeChar::Float, 4) => Data::F32(elements(header, count, bytes)?),
+        (TypeChar::Float, 8) => Data::F64(elements(header, count, bytes)?),
+        (TypeChar::ByteStr, _) => Data::Bytes(elements(header, count, bytes)?),
+        (TypeChar::UnicodeStr, _) => Data::Bytes(
+            elements::<String>(header, count, bytes)?.into_iter().map(String::into_bytes).collect(),
+        ),
         _ => return Err(invalid(format!("no model takes its element type, {kind}"))),
     };
-    if order == Order::Fortran {
+    if header.order() == Order::Fortran {
         with_elements!(&mut data, elements => *elements = to_row_major(elements, &shape));
     }
     Tensor::new(shape, data).map_err(io::Error::other)

@@ -18,13 +18,13 @@ use super::pb::{
 #[derive(Clone, PartialEq, Message)]
 pub struct Model {
     #[prost(int64, tag = "1")]
-    ir_version: i64,
+    pub ir_version: i64,
     #[prost(message, required, tag = "7")]
     pub graph: Graph,
     #[prost(message, repeated, tag = "8")]
     pub opset_import: Vec<OperatorSetIdProto>,
     #[prost(bytes, repeated, tag = "14")]
-    metadata_props: Vec<Vec<u8>>,
+    pub metadata_props: Vec<Vec<u8>>,
     #[prost(message, repeated, tag = "25")]
     pub functions: Vec<Function>,
 }
@@ -102,7 +102,7 @@ pub struct Attribute {
     #[prost(string, tag = "1")]
     pub name: String,
     #[prost(float, optional, tag = "2")]
-    f: Option<f32>,
+    pub f: Option<f32>,
     #[prost(int64, optional, tag = "3")]
     pub i: Option<i64>,
     #[prost(bytes, optional, tag = "4")]
@@ -114,7 +114,7 @@ pub struct Attribute {
     #[prost(float, repeated, tag = "7")]
     floats: Vec<f32>,
     #[prost(int64, repeated, tag = "8")]
-    ints: Vec<i64>,
+    pub ints: Vec<i64>,
     #[prost(bytes, repeated, tag = "9")]
     pub strings: Vec<Vec<u8>>,
     #[prost(message, repeated, tag = "10")]
@@ -199,9 +199,13 @@ impl ValueInfo {
     pub fn of(tensor: &TensorProto) -> Self {
         let dimension = |&extent| Dimension { value: Some(DimValue(extent)), ..Default::default() };
         let shape = Some(TensorShapeProto { dim: tensor.dims.iter().map(dimension).collect() });
-        let value = type_proto::Value::TensorType(type_proto::Tensor { elem_type: tensor.data_type, shape });
+        Self::new(&tensor.name, tensor.data_type, shape)
+    }
+
+    pub fn new(name: &str, elem_type: i32, shape: Option<TensorShapeProto>) -> Self {
+        let value = type_proto::Value::TensorType(type_proto::Tensor { elem_type, shape });
         let declared = TypeProto { value: Some(value), ..Default::default() };
-        Self { name: tensor.name.clone(), r#type: Some(declared.encode_to_vec()) }
+        Self { name: name.to_owned(), r#type: Some(declared.encode_to_vec()) }
     }
 
     /// ONNX's number for the type of the elements, if the value is declared as a tensor.
@@ -230,6 +234,12 @@ impl Node {
             r#type,
             ..Default::default()
         });
+        self
+    }
+
+    pub fn with_ints(mut self, name: &str, values: &[i64]) -> Self {
+        let (ints, r#type) = (values.to_vec(), AttributeType::Ints as i32);
+        self.attribute.push(Attribute { name: name.to_owned(), ints, r#type, ..Default::default() });
         self
     }
 

@@ -28,7 +28,7 @@ pub use profile::Profile;
 pub use rows::are_independent_with_declared_shapes;
 pub use scan::external_locations;
 pub use signature::{NO_NAN_KEY, QUANTIZATION_KEY, ROW_BY_ROW_KEY, STATE_KEY, Signature};
-pub use tensor::stored_length;
+pub use tensor::{read as read_tensor, stored_length};
 
 /// The domain of scikit-learn's operators: trees, linear models, scalers and encoders.
 pub(crate) const ML_DOMAIN: &str = "ai.onnx.ml";

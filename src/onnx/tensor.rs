@@ -13,7 +13,7 @@ use super::pb::tensor_proto::{DataLocation, DataType as OnnxType};
 use crate::tensor::{Data, DataType, Tensor, element_count};
 
 /// `folder` is where external data lies.
-pub(super) fn read(stored: &TensorProto, folder: Option<&Path>) -> io::Result<Tensor> {
+pub fn read(stored: &TensorProto, folder: Option<&Path>) -> io::Result<Tensor> {
     let datatype = datatype(stored.data_type).ok_or_else(|| invalid("its element type is not supported"))?;
     let bytes = || bytes(stored, folder);
     let data = match datatype {

@@ -4,6 +4,7 @@
 //! the header, and [`Encoded::decode`] the rest.
 
 mod container;
+pub mod folder;
 #[cfg(test)]
 mod fuzz;
 mod jpeg;

@@ -4,6 +4,8 @@
 
 use std::io::{Cursor, Read};
 
+use serde::{Deserialize, Serialize};
+
 use super::flatbuffer::{File, Table};
 use super::flexbuffer::Attributes;
 use super::model::{Model, Node, inline_or_appended};
@@ -14,7 +16,9 @@ use crate::convert::graph::Lowered;
 /// Far more than the labels of ImageNet's 21,000 classes take.
 const MAX_APPENDED_BYTES: u64 = 16 << 20;
 
-#[derive(Debug, Default)]
+/// Quantized models store it as JSON, so a new field needs a default.
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Metadata {
     /// Of the first input.
     pub input: Option<TensorMetadata>,
@@ -23,7 +27,8 @@ pub struct Metadata {
     pub post_process: Option<PostProcess>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct TensorMetadata {
     /// The tensor's name in the converted model.
     pub tensor: String,
@@ -39,7 +44,8 @@ pub struct TensorMetadata {
     pub box_order: Option<Vec<u32>>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct ScoreCalibration {
     /// 0 for none, 1 for the logarithm, and 2 for the inverse of the sigmoid.
     pub transformation: u8,
@@ -49,7 +55,8 @@ pub struct ScoreCalibration {
 }
 
 /// How a MediaPipe detector's raw outputs become boxes.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Anchors {
     /// The x and y of each anchor's centre, and its width and height.
     pub boxes: Vec<[f32; 4]>,
@@ -60,7 +67,8 @@ pub struct Anchors {
 }
 
 /// The operator that ends an SSD detector.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct PostProcess {
     /// The names of the boxes, the classes, the scores and the count, if the graph returns them as they are.
     pub outputs: Option<[String; 4]>,

@@ -28,9 +28,13 @@ pub(super) fn apply<'a>(node: &pb::NodeProto, operands: &[Option<&Value<'a>>]) -
     if let Some(&Some(Value::Constant { shape, .. })) =
         operands.first().filter(|_| step.constant_from(0).is_some())
     {
-        let keeps_shape = matches!(name, "Cast" | "DequantizeLinear" | "Identity");
-        require(keeps_shape || FOLDABLE.contains(&name) || ELEMENTWISE.contains(&name))?;
-        return Some(vec![Value::Constant { shape: shape.clone().filter(|_| keeps_shape), tensor: None }]);
+        let shape = match name {
+            "Cast" | "DequantizeLinear" | "Identity" => shape.clone(),
+            "Mul" if shape.as_ref().is_some_and(Vec::is_empty) => step.shape(1).map(<[usize]>::to_vec),
+            _ if FOLDABLE.contains(&name) || ELEMENTWISE.contains(&name) => None,
+            _ => return None,
+        };
+        return Some(vec![Value::Constant { shape, tensor: None }]);
     }
     let row = match name {
         "Shape" => return step.row(0).filter(|_| node.attribute.is_empty()).map(|_| vec![Value::Extents]),

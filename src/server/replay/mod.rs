@@ -14,11 +14,8 @@ use super::inference::{ENOUGH_REQUESTS, KeptRequest, Runner};
 use super::wire::held_bytes;
 use crate::contract::Replay;
 use crate::model::Model;
-use crate::model::agreement::{self, Agreement, Output};
+use crate::model::agreement::{self, Agreement, Output, TOLERANCE};
 
-/// How far a number may be off, as a share of the largest magnitude in its output. It allows for a change
-/// of engine or precision.
-const TOLERANCE: f64 = 0.01;
 /// A slow model is tried on as much of the sample as fits in this time.
 const REPLAY_TIME: Duration = Duration::from_secs(30);
 /// The old model is not asked to spend longer on one request.

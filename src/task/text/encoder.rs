@@ -55,6 +55,7 @@ pub(super) struct Tokens<'a> {
 }
 
 /// One row of a model's input.
+#[derive(Clone)]
 pub(super) struct Sequence {
     pub ids: Vec<u32>,
     pub type_ids: Vec<u32>,

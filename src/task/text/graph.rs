@@ -36,6 +36,9 @@ pub(super) struct Feeder {
     pub fixed_length: Option<usize>,
     pad_id: u32,
     padding: Padding,
+    /// Padding changes the last bits of attention's sums. In a graph that rounds to bytes, those can tip a
+    /// whole step, so only texts of one length share a call.
+    rounds_to_bytes: bool,
     /// Whether texts may share a call, because neither other rows nor padding change an answer.
     pub may_share_calls: bool,
 }
@@ -78,7 +81,16 @@ impl Feeder {
         let quantizes =
             network.operators().any(|name| DYNAMIC_QUANTIZERS.iter().any(|end| name.ends_with(end)));
         let may_share_calls = has(Input::Mask) && !quantizes;
-        Ok(Self { fixed_rows: fixed(0), fixed_length: fixed(1), pad_id, padding, may_share_calls, inputs })
+        let rounds_to_bytes = network.operators().any(|name| name.ends_with("QuantizeLinear"));
+        Ok(Self {
+            fixed_rows: fixed(0),
+            fixed_length: fixed(1),
+            pad_id,
+            padding,
+            rounds_to_bytes,
+            may_share_calls,
+            inputs,
+        })
     }
 
     /// Calls `read` with each sequence's index and its part of the output, without padding.
@@ -97,7 +109,8 @@ impl Feeder {
             (true, Some(rows)) => group(&lengths, self.padding, |_| rows),
             (true, None) => group(&lengths, self.padding, |longest| TOKENS_PER_CALL / longest.max(1)),
         };
-        for call in calls {
+        let may_join = |&a: &usize, &b: &usize| !self.rounds_to_bytes || lengths[a] == lengths[b];
+        for call in calls.iter().flat_map(|call| call.chunk_by(may_join)) {
             let rows: Vec<_> = call.iter().map(|&index| &sequences[index]).collect();
             let outputs = self.call(network, &rows, run)?;
             let (row_count, length) = self.shape(&rows);
@@ -166,8 +179,13 @@ impl Feeder {
             Ok(values.iter().copied().take(used).collect())
         };
         let alone = first_row(&[short]).map_err(failed_on_example)?;
+        let mut other = long.clone();
+        if self.rounds_to_bytes {
+            other.ids.truncate(short.ids.len());
+            other.type_ids.truncate(short.ids.len());
+        }
         // Some graphs declare that they take any number of rows, and fail on more than one.
-        self.may_share_calls = first_row(&[short, long]).is_ok_and(|shared| agree(&alone, &shared));
+        self.may_share_calls = first_row(&[short, &other]).is_ok_and(|shared| agree(&alone, &shared));
         Ok(())
     }
 }

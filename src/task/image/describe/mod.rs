@@ -18,7 +18,7 @@ use super::ImageError;
 use super::calibration::Calibration;
 use super::detect::SsdOutputs;
 use crate::contract::ImageSettings;
-use crate::convert::{self, Anchors, Format};
+use crate::convert::{self, Anchors, Format, TFLITE_METADATA_KEY};
 use crate::model::Network;
 use crate::picture::Order;
 use crate::task::Wanted;
@@ -59,6 +59,9 @@ impl Description {
         description.add(SPEC, wanted.image.clone());
         if convert::recognise(wanted.model)? == Format::Tflite {
             tflite::read(convert::tflite_metadata(wanted.model, signature)?, &mut description)?;
+        } else if let Some(kept) = network.metadata().get(TFLITE_METADATA_KEY) {
+            let unreadable = |why: serde_json::Error| ImageError::unreadable(TFLITE_METADATA_KEY, why);
+            tflite::read(serde_json::from_str(kept).map_err(unreadable)?, &mut description)?;
         }
         ultralytics::read(network.metadata(), &mut description)?;
         if let Some(folder) = wanted.folder {
