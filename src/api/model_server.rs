@@ -17,7 +17,8 @@ use super::{
     ModelServerStatus, NodeExpression, Period, PodOptions, Resources, RolloutSpec, fingerprint, labels,
 };
 use crate::contract::{
-    Check, Config, EngineChoice, ImageSettings, Labels, ModelConfig, TaskName, TextSettings, is_default,
+    Check, Config, Convolutions, EngineChoice, ImageSettings, Labels, ModelConfig, TaskName, TextSettings,
+    is_default,
 };
 
 pub(super) fn rule(rule: &str, message: &str) -> Value {
@@ -218,6 +219,10 @@ pub struct ModelSpec {
     /// model's size and operators.
     #[serde(default, skip_serializing_if = "is_default")]
     pub engine: EngineChoice,
+    /// The instructions that modelet's own convolutions use: auto (the default), avx2, or none to leave every
+    /// convolution to the engine.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub convolutions: Convolutions,
     /// Which signature to serve, if a TensorFlow or TFLite model has several.
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(length(max = 253))]
@@ -444,6 +449,7 @@ impl ModelSpec {
                 sha256: None,
             }),
             engine: spec.engine,
+            convolutions: spec.convolutions,
             signature: spec.signature,
             outputs: spec.outputs,
             task: spec.task,

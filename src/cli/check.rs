@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use super::model_arguments::{self, ModelArguments};
 use super::task_arguments::TaskArguments;
 use super::{Outcome, labelled_pictures};
-use crate::contract::{EngineChoice, ModelConfig, TaskName};
+use crate::contract::{Convolutions, EngineChoice, ModelConfig, TaskName};
 use crate::engine::Run;
 use crate::model::agreement::percent;
 use crate::model::check::{Criteria, verify, verify_arrays};
@@ -33,14 +33,18 @@ pub(super) struct Arguments {
     /// The engine to run it on
     #[arg(long, value_enum, default_value_t)]
     engine: EngineChoice,
+    /// The instructions that modelet's own convolutions use
+    #[arg(long, value_enum, default_value_t)]
+    convolutions: Convolutions,
     #[command(flatten)]
     task: TaskArguments,
 }
 
 pub(super) fn run(arguments: Arguments) -> Outcome {
     super::log::start_if_asked();
-    let Arguments { model, check, tolerance, min_agreement, destination, engine, task } = arguments;
-    let config = task.add_to(ModelConfig { engine, ..model.config() })?;
+    let Arguments { model, check, tolerance, min_agreement, destination, engine, convolutions, task } =
+        arguments;
+    let config = task.add_to(ModelConfig { engine, convolutions, ..model.config() })?;
     if check.is_dir() && config.task != Some(TaskName::ImageClassification) {
         return Err("a folder of labelled pictures needs --task image-classification".into());
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::task_arguments::TaskArguments;
 use super::{Outcome, log};
-use crate::contract::{EngineChoice, ModelConfig};
+use crate::contract::{Convolutions, EngineChoice, ModelConfig};
 use crate::server::{self, Limits, ListenAddress, Models, Settings};
 use crate::{memory, source};
 
@@ -58,6 +58,9 @@ struct ModelArgs {
     /// The engine that runs the model.
     #[arg(long, value_enum, default_value_t)]
     engine: EngineChoice,
+    /// The instructions that modelet's own convolutions use.
+    #[arg(long, value_enum, default_value_t)]
+    convolutions: Convolutions,
     /// Which of its signatures to serve.
     #[arg(long)]
     signature: Option<String>,
@@ -215,6 +218,7 @@ impl ModelArgs {
             path,
             sha256,
             engine,
+            convolutions: self.convolutions,
             signature,
             outputs,
             plain_http,

@@ -110,6 +110,8 @@ pub struct ModelConfig {
     #[serde(default, skip_serializing_if = "is_default")]
     pub engine: EngineChoice,
     #[serde(default, skip_serializing_if = "is_default")]
+    pub convolutions: Convolutions,
+    #[serde(default, skip_serializing_if = "is_default")]
     pub signature: Option<String>,
     /// The nodes of a frozen graph to answer with.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -201,4 +203,16 @@ pub enum EngineChoice {
     Auto,
     Tract,
     Onnxruntime,
+}
+
+/// The instructions that modelet's own convolutions may use. With none, ONNX Runtime's run in their place.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema, clap::ValueEnum,
+)]
+#[serde(rename_all = "lowercase")]
+pub enum Convolutions {
+    #[default]
+    Auto,
+    Avx2,
+    None,
 }

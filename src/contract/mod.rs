@@ -8,7 +8,7 @@ mod status;
 mod task;
 
 pub use baseline::{Baseline, TensorSummary, Unlisted};
-pub use config::{Check, Config, EngineChoice, Labels, ModelConfig, Prefetch, Replay};
+pub use config::{Check, Config, Convolutions, EngineChoice, Labels, ModelConfig, Prefetch, Replay};
 pub use peers::{Peer, Peers};
 pub use status::{Failure, FailureReason, Fault, Prefetched, Progress, ServedModel, Serving, Status};
 pub use task::{

@@ -15,6 +15,7 @@ pub use run::Run;
 pub use stop::{Stage, StopSignal, has_stuck_run};
 pub use tract::tract_operators;
 
+use crate::contract::Convolutions;
 use crate::memory::Shortage;
 use crate::onnx::Graph;
 use crate::panics::contain;
@@ -67,12 +68,17 @@ impl Kind {
     }
 
     /// Takes the graph so that its weights are freed as early as each engine allows.
-    pub fn load(self, graph: Graph, threads: usize) -> Result<Box<dyn Engine>, EngineError> {
+    pub fn load(
+        self,
+        graph: Graph,
+        threads: usize,
+        convolutions: Convolutions,
+    ) -> Result<Box<dyn Engine>, EngineError> {
         let signature = graph.signature.clone();
         let load = || -> Result<Box<dyn Engine>, EngineError> {
             Ok(match self {
                 Self::Tract => Box::new(tract::Tract::load(graph)?),
-                Self::OnnxRuntime => Box::new(onnxruntime::Session::load(graph, threads)?),
+                Self::OnnxRuntime => Box::new(onnxruntime::Session::load(graph, threads, convolutions)?),
             })
         };
         let engine = no_nan::NoNan::around(contain(load, EngineError::Failed)?, &signature);

@@ -24,7 +24,7 @@ pub use warm_up::WarmUp;
 
 use self::layout::{Layout, LayoutError};
 use self::runs::Runs;
-use crate::contract::{EngineChoice, TaskName};
+use crate::contract::{Convolutions, EngineChoice, TaskName};
 use crate::convert::ConvertError;
 use crate::engine::{Engine, EngineError, Kind, Run, candidates};
 use crate::memory::{self, Shortage};
@@ -35,6 +35,7 @@ use crate::tensor::{Interface, Tensor, TensorSpec};
 #[derive(Clone, Debug, Default)]
 pub struct Options {
     pub engine: EngineChoice,
+    pub convolutions: Convolutions,
     pub signature: Option<String>,
     /// The nodes of a frozen graph to answer with.
     pub outputs: Vec<String>,
@@ -151,25 +152,25 @@ impl Model {
     pub fn on(kind: Kind, mut graph: Graph, path: &Path, options: &Options) -> Result<Self, EngineError> {
         graph.take_defaults();
         let has_defaults = !graph.signature.defaults.specs.is_empty();
-        match Self::load(kind, graph, options.threads) {
+        match Self::load(kind, graph, options) {
             // An engine may need a stored value as a constant, as tract does a list of axes.
             Err(why) if has_defaults => {
                 tracing::info!("keeping the inputs' defaults constant, because of {}: {why}", kind.name());
-                Self::load(kind, read_graph(path, options).map_err(|_| why)?, options.threads)
+                Self::load(kind, read_graph(path, options).map_err(|_| why)?, options)
             }
             outcome => outcome,
         }
     }
 
     /// Also tries the model, since some gaps show only when it runs.
-    fn load(kind: Kind, graph: Graph, threads: usize) -> Result<Self, EngineError> {
+    fn load(kind: Kind, graph: Graph, options: &Options) -> Result<Self, EngineError> {
         let model = Self {
             signature: graph.signature.clone(),
             profile: graph.profile(),
             version: layout::DEFAULT_VERSION.to_string(),
             parameters: ultralytics::parameter(&graph.proto).into_iter().collect(),
             kind,
-            engine: kind.load(graph, threads)?,
+            engine: kind.load(graph, options.threads, options.convolutions)?,
             task: None,
             has_answered: AtomicBool::new(false),
             runs: Runs::default(),

@@ -114,6 +114,7 @@ impl Fetched {
     pub fn options(&self, config: &ModelConfig, threads: usize) -> model::Options {
         model::Options {
             engine: config.engine,
+            convolutions: config.convolutions,
             signature: self.signature(config),
             layout: self.layout.clone(),
             outputs: config.outputs.clone(),

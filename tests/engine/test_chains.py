@@ -1,18 +1,26 @@
 """modelet's own convolutions, against ONNX Runtime's.
 
-They need AVX-512 VNNI. Without it a test still checks the answers that the library gives in their place,
-and then ends as skipped, saying that the chains did not run.
+Tests of their answers run once for each kind of vector that the processor has.
 """
 
+import json
+import re
 from contextlib import contextmanager
 
 import numpy as np
 import pytest
-from onnx import helper
+from onnx import TensorProto, helper
 
-from support.graphs import build, declared, reference, save
-from support.processor import HAS_AVX512_VNNI, needs
-from support.serving import Server
+from support.graphs import build, declared, modelet, record, reference, save
+from support.processor import FLAGS, HAS_AVX512_VNNI, HAS_VNNI, needs
+from support.serving import Server, replace
+
+HAS_AVX2 = {"avx2", "fma"} <= FLAGS
+# For each kind of vector: the setting that chooses it, and whether this processor has it.
+VECTORS = {"avx512": ("auto", HAS_AVX512_VNNI), "avx2": ("avx2", HAS_AVX2)}
+DEBUG = ["env", "MODELET_LOG=modelet=debug"]
+
+on_each = pytest.mark.parametrize("vectors", VECTORS)
 
 
 class Network:
@@ -89,13 +97,20 @@ class QuantizedNetwork(Network):
         return self.chance.integers(0, 256, (count, 3, height, width)).astype("uint8")
 
 
+def chains_in(log: str) -> list[str]:
+    """The kind of vector of each set of chains that was installed."""
+    return re.findall(r"in chains, with (\w+)", log)
+
+
 @contextmanager
-def serve(folder, model, threads=1, is_about_chains=True):
-    flags = ["--name=m", "--engine=onnxruntime", f"--threads={threads}"]
-    with Server(save(folder, model), *flags, prefix=["env", "MODELET_LOG=modelet=debug"]) as server:
-        yield server.serving()
-    if is_about_chains:
-        needs(HAS_AVX512_VNNI, "AVX-512 VNNI, so the chains did not run")
+def serve(folder, model, vectors, threads=1, in_chains=True):
+    setting, is_present = VECTORS[vectors]
+    needs(is_present, f"{vectors}, so those chains did not run")
+    flags = ["--name=m", "--engine=onnxruntime", f"--convolutions={setting}", f"--threads={threads}"]
+    with Server(save(folder, model), *flags, prefix=DEBUG) as server:
+        server.serving()
+        assert set(chains_in(server.log)) == ({vectors} if in_chains else set())
+        yield server
 
 
 def ask(server, x):
@@ -104,19 +119,19 @@ def ask(server, x):
     return server.infer("m", {"inputs": [tensor]})
 
 
-def assert_same(server, model, x, in_chains=True):
+def assert_same(server, model, x):
     """Floats may differ by rounding, and bytes not at all."""
     reply, expected = ask(server, x), reference(model, {"x": x})
     assert reply.status == 200, reply.body
-    assert ("in chains" in server.log) == (in_chains and HAS_AVX512_VNNI)
     for output, wanted in zip(reply.json["outputs"], expected.values(), strict=True):
         got = np.array(output["data"], x.dtype).reshape(output["shape"])
         np.testing.assert_allclose(got, wanted, rtol=0, atol=2e-5 * np.nanmax(np.abs(wanted)), strict=True)
 
 
+@on_each
 @pytest.mark.parametrize("seed", range(12))
 @pytest.mark.parametrize("kind", [Network, QuantizedNetwork])
-def test_networks_of_any_kernels_strides_pads_and_channels(kind, seed, tmp_path):
+def test_networks_of_any_kernels_strides_pads_and_channels(kind, seed, vectors, tmp_path):
     net = kind(seed)
 
     def window():
@@ -138,23 +153,25 @@ def test_networks_of_any_kernels_strides_pads_and_channels(kind, seed, tmp_path)
         value = net.conv(value, channels(), **(window() if seed % 2 else {}))
         outputs.append(value)
     model = net.model(*outputs)
-    with serve(tmp_path, model, threads=1 + seed % 4) as server:
+    with serve(tmp_path, model, vectors, threads=1 + seed % 4) as server:
         for count, height, width in (1, 61, 47), (3, 9, 14), (1, 1, 1), (1, 23, 5):
             assert_same(server, model, net.images(count, height, width))
 
 
+@on_each
 @pytest.mark.parametrize("threads", [1, 3])
-def test_residual_blocks_over_an_image_of_many_bands(threads, tmp_path):
+def test_residual_blocks_over_an_image_of_many_bands(threads, vectors, tmp_path):
     net = Network()
     stem = net.conv("x", 24, (3, 3), strides=[2, 2], pads=[0, 0, 1, 1])
     summed = net.add("Relu", net.add("Add", net.block(stem, 144, 24, (5, 5)), stem))
     model = net.model(net.conv(net.blocks(summed), 2))
-    with serve(tmp_path, model, threads) as server:
+    with serve(tmp_path, model, vectors, threads) as server:
         assert_same(server, model, net.images(1, 90, 130))
         assert_same(server, model, net.images(2, 6, 700))
 
 
-def test_what_only_looks_like_a_part_of_a_chain_is_left_alone(tmp_path):
+@on_each
+def test_what_only_looks_like_a_part_of_a_chain_is_left_alone(vectors, tmp_path):
     net = Network()
     value = net.blocks(net.conv("x", 8), 16)
     clipped_first = net.add("Add", value, net.add("Relu", net.block(value, 16, 8)))
@@ -167,14 +184,15 @@ def test_what_only_looks_like_a_part_of_a_chain_is_left_alone(tmp_path):
     inner = net.conv(value, 16)
     ends = [clipped_first, broadcast, shrunk, twice, after_sum, clipped_twice, dilated]
     model = net.model(*ends, inner, net.add("Relu", inner))
-    with serve(tmp_path, model) as server:
+    with serve(tmp_path, model, vectors) as server:
         assert_same(server, model, net.images(1, 3, 10))
 
 
-def test_nan_spreads_as_far_as_in_the_library_and_a_misfit_is_refused(tmp_path):
+@on_each
+def test_nan_spreads_as_far_as_in_the_library_and_a_misfit_is_refused(vectors, tmp_path):
     net = Network()
     model = net.model(net.blocks(net.conv("x", 8, (3, 3), pads=[0] * 4)))
-    with serve(tmp_path, model) as server:
+    with serve(tmp_path, model, vectors) as server:
         x = net.images(1, 16, 16)
         x[0, 1, 2, 3] = np.nan
         assert_same(server, model, x)
@@ -183,14 +201,15 @@ def test_nan_spreads_as_far_as_in_the_library_and_a_misfit_is_refused(tmp_path):
         assert_same(server, model, net.images(1, 16, 16))
 
 
-def test_the_library_keeps_a_network_whose_chains_would_be_short(tmp_path):
+@on_each
+def test_the_library_keeps_a_network_whose_chains_would_be_short(vectors, tmp_path):
     net = Network()
     value = net.conv("x", 8)
     for _ in range(4):
         value = net.add("Sigmoid", net.block(value, 16, 8))
     model = net.model(value)
-    with serve(tmp_path, model) as server:
-        assert_same(server, model, net.images(1, 8, 8), in_chains=False)
+    with serve(tmp_path, model, vectors, in_chains=False) as server:
+        assert_same(server, model, net.images(1, 8, 8))
 
 
 @pytest.mark.parametrize("axes", [[2, 3, 0, 1], [-2, -1]])
@@ -204,5 +223,92 @@ def test_no_transpose_is_moved_past_an_operator_that_names_its_axes(operator, ax
     else:
         value = net.add("Resize", value, "", [2, 3, 1, 1][: len(axes)], axes=axes)
     model = net.model(net.blocks(net.add("Transpose", value, perm=[0, 1, 3, 2])))
-    with serve(tmp_path, model, is_about_chains=False) as server:
-        assert_same(server, model, net.images(1, 8, 8), in_chains=False)
+    with Server(save(tmp_path, model), "--name=m", "--engine=onnxruntime", prefix=DEBUG) as server:
+        assert_same(server.serving(), model, net.images(1, 8, 8))
+        assert not chains_in(server.log)
+
+
+def uniform_network(weight):
+    """Quantized blocks in which every weight is `weight`."""
+    net = QuantizedNetwork()
+
+    def convolution(shape):
+        scale = 0.75 / np.prod(shape[1:]) / abs(weight)
+        zeros = np.uint8(0), np.int8(0), np.uint8(255 if weight < 0 else 0)
+        operands = [1, zeros[0], np.full(shape, weight, "int8"), scale, zeros[1], 1, zeros[2]]
+        return "QLinearConv", *operands, np.zeros(shape[0], "int32")
+
+    net.convolution = convolution
+    return net, net.conv(net.conv(net.conv("x", 32), None, (3, 3)), 8)
+
+
+@on_each
+@pytest.mark.parametrize("weight", [-128, 127])
+def test_the_largest_products_do_not_saturate(weight, vectors, tmp_path):
+    net, output = uniform_network(weight)
+    model = net.model(output)
+    with serve(tmp_path, model, vectors) as server:
+        assert_same(server, model, np.full((1, 3, 5, 5), 255, "uint8"))
+
+
+@on_each
+def test_a_type_that_only_the_models_hints_give_is_still_known_beside_chains(vectors, tmp_path):
+    net, value = uniform_network(127)
+    weights = net.add("SequenceConstruct", net.constant(np.full((4, 2), 127, "int8")), channels=1)
+    weights = net.add("SequenceAt", weights, np.int64(0))
+    product = net.add("MatMulInteger", value, weights)
+    model = net.model(net.add("Cast", net.add("Div", product, np.int32(512)), to=TensorProto.UINT8))
+    model.graph.value_info.append(helper.make_tensor_value_info(weights, TensorProto.INT8, [4, 2]))
+    with serve(tmp_path, model, vectors) as server:
+        assert_same(server, model, net.images(1, 4, 4))
+
+
+def clipped_blocks():
+    net = Network()
+    return net, net.blocks(net.conv("x", 8))
+
+
+def relu_blocks():
+    net, output = clipped_blocks()
+    for node in net.nodes:
+        if node.op_type == "Clip":
+            node.CopyFrom(helper.make_node("Relu", node.input[:1], node.output))
+    return net, output
+
+
+@pytest.mark.parametrize(
+    ("network", "gains_with_avx2"),
+    [
+        pytest.param(clipped_blocks, True, id="clip"),
+        pytest.param(relu_blocks, False, id="relu"),
+        pytest.param(lambda: uniform_network(65), not HAS_VNNI, id="8 bits"),
+        pytest.param(lambda: uniform_network(64), False, id="7 bits"),
+    ],
+)
+def test_auto_uses_chains_only_where_they_gain_and_none_never_does(network, gains_with_avx2, tmp_path):
+    net, output = network()
+    model, inputs = net.model(output), {"x": net.images(1, 8, 8)}
+    uses_avx2 = gains_with_avx2 and HAS_AVX2 and "avx512f" not in FLAGS
+    by_default = {"avx512"} if HAS_AVX512_VNNI else {"avx2"} if uses_avx2 else set()
+    case = save(tmp_path, model), record(tmp_path, inputs, reference(model, inputs))
+    for flags, expected in ([], by_default), (["--convolutions=none"], set()):
+        done = modelet("check", *case, "--engine=onnxruntime", *flags, prefix=DEBUG)
+        assert done.returncode == 0, done.stderr
+        assert set(chains_in(done.stderr)) == expected
+
+
+def test_a_config_that_changes_only_the_setting_loads_the_model_again(tmp_path):
+    needs(HAS_AVX2, "avx2")
+    net, output = clipped_blocks()
+    model, config = net.model(output), tmp_path / "config.json"
+    entry = {"name": "m", "uri": str(save(tmp_path, model)), "engine": "onnxruntime"}
+
+    def want(setting):
+        replace(config, json.dumps({"revision": setting, "models": [entry | {"convolutions": setting}]}))
+
+    want("none")
+    with Server(f"--config={config}", f"--cache-dir={tmp_path}/cache", "--threads=1", prefix=DEBUG) as server:
+        assert not chains_in(server.serving("none").log)
+        want("avx2")
+        assert set(chains_in(server.serving("avx2").log)) == {"avx2"}
+        assert_same(server, model, net.images(1, 8, 8))

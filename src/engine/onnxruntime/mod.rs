@@ -25,6 +25,7 @@ use ort::{AsPointer, ErrorCode};
 pub use library::disable_usage_reports;
 
 use super::{Engine, EngineError, Run, StopSignal};
+use crate::contract::Convolutions;
 use crate::onnx::{Graph, check_message};
 use crate::tensor::{DataType, Tensor};
 use values::{Value, call};
@@ -37,7 +38,11 @@ pub(super) struct Session {
 }
 
 impl Session {
-    pub(super) fn load(graph: Graph, threads: usize) -> Result<Self, EngineError> {
+    pub(super) fn load(
+        graph: Graph,
+        threads: usize,
+        convolutions: Convolutions,
+    ) -> Result<Self, EngineError> {
         let environment = library::environment().map_err(EngineError::Failed)?;
         let c_string = |name: &str| {
             CString::new(name).map_err(|_| EngineError::Failed(format!("the name {name:?} holds a NUL")))
@@ -48,7 +53,7 @@ impl Session {
             output_types: graph.signature.output_types().collect(),
             session: ort::session::Session::builder(environment)
                 .and_then(|builder| Ok(builder.with_env_allocators()?))
-                .and_then(|builder| open::open(builder, graph, threads))
+                .and_then(|builder| open::open(builder, graph, threads, convolutions))
                 .map_err(|error| EngineError::Failed(error.to_string()))?,
         })
     }

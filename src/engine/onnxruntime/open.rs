@@ -9,10 +9,16 @@ use super::chains;
 use super::optimizers::Optimizers;
 use super::unsigned::{self, Fusion};
 use super::{guards, tensorflow, text_case, tune, weights};
+use crate::contract::Convolutions;
 use crate::onnx::pb::NodeProto;
 use crate::onnx::{Graph, all_nodes, attribute, qualified_name};
 
-pub(super) fn open(builder: SessionBuilder, mut graph: Graph, threads: usize) -> ort::Result<Session> {
+pub(super) fn open(
+    builder: SessionBuilder,
+    mut graph: Graph,
+    threads: usize,
+    #[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))] convolutions: Convolutions,
+) -> ort::Result<Session> {
     let threads = if all_nodes(&graph.proto).into_iter().any(races) { 1 } else { threads.max(1) };
     let optimizers = Optimizers::for_model(&graph.proto);
     let mut builder = builder
@@ -31,7 +37,7 @@ pub(super) fn open(builder: SessionBuilder, mut graph: Graph, threads: usize) ->
     }
     #[cfg(target_arch = "x86_64")]
     if optimizers.may_move_transposes
-        && let Some(operators) = chains::install(&mut graph.proto, threads)?
+        && let Some(operators) = chains::install(&mut graph.proto, threads, convolutions)?
     {
         builder = builder.with_operators(operators)?;
         graph.file = None;

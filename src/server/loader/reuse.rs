@@ -30,7 +30,8 @@ impl<'a> Digests<'a> {
 
 /// Whether the same bytes would give the same model under both entries.
 pub fn load_alike(a: &ModelConfig, b: &ModelConfig) -> bool {
-    (a.engine, &a.signature, &a.outputs) == (b.engine, &b.signature, &b.outputs)
+    (a.engine, a.convolutions, &a.signature, &a.outputs)
+        == (b.engine, b.convolutions, &b.signature, &b.outputs)
         && (a.task, &a.text, &a.image, a.labels.is_some()) == (b.task, &b.text, &b.image, b.labels.is_some())
 }
 
@@ -77,7 +78,7 @@ impl ModelRequest {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::contract::{Check, EngineChoice, Labels, TaskName};
+    use crate::contract::{Check, Convolutions, EngineChoice, Labels, TaskName};
 
     fn is_covered_after(edit: fn(&mut ModelRequest)) -> bool {
         let check = Some(Check { path: Some("check.npz".to_owned()), ..Check::default() });
@@ -114,6 +115,7 @@ mod tests {
         assert!(!is_covered_after(|wanted| wanted.model.uri.push('b')));
         assert!(!is_covered_after(|wanted| wanted.model.sha256 = Some("bb".to_owned())));
         assert!(!is_covered_after(|wanted| wanted.model.engine = EngineChoice::Tract));
+        assert!(!is_covered_after(|wanted| wanted.model.convolutions = Convolutions::None));
         assert!(!is_covered_after(|wanted| wanted.model.task = Some(TaskName::Image)));
         assert!(!is_covered_after(|wanted| wanted.model.text.normalize = Some(false)));
         assert!(!is_covered_after(|wanted| wanted.model.image.mean = vec![0.5]));

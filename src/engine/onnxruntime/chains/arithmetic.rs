@@ -1,181 +1,152 @@
-//! The two kinds of sums that a layer can make, as AVX-512 instructions.
+//! The two kinds of sums that a layer can make.
 
-use std::arch::x86_64::{
-    __m512, __m512i, __mmask16, _mm_loadu_si128, _mm512_add_epi32, _mm512_add_ps, _mm512_castps_si512,
-    _mm512_castsi512_ps, _mm512_cvtepi32_ps, _mm512_cvtepu8_epi32, _mm512_cvtps_epi32, _mm512_dpbusd_epi32,
-    _mm512_fmadd_ps, _mm512_load_si512, _mm512_loadu_si512, _mm512_mask_cvtepi32_storeu_epi8,
-    _mm512_mask_storeu_ps, _mm512_maskz_loadu_ps, _mm512_mul_ps, _mm512_set1_epi32,
-};
+use bytemuck::Pod;
 
-use bytemuck::{Pod, Zeroable};
-use ort::value::PrimitiveTensorElementType;
-
-use crate::onnx::pb::tensor_proto::DataType;
-
-pub(super) const LANES: usize = 16;
-
-pub(super) fn is_available() -> bool {
-    is_x86_feature_detected!("avx512f") && is_x86_feature_detected!("avx512vnni")
-}
-
-/// A register's bits. Each lane belongs to one channel.
-#[derive(Clone, Copy, Default)]
-#[repr(C, align(64))]
-pub(super) struct Vector(pub [u32; LANES]);
-
-// SAFETY: it is sixteen integers, which fill its 64 bytes.
-unsafe impl Zeroable for Vector {}
-// SAFETY: the same.
-unsafe impl Pod for Vector {}
-
-impl Vector {
-    /// One for each sixteen channels, with zeros past the last.
-    pub(super) fn all(channels: impl Iterator<Item = u32>) -> Vec<Self> {
-        let channels: Vec<_> = channels.collect();
-        let vector = |lanes: &[u32]| Self(std::array::from_fn(|lane| *lanes.get(lane).unwrap_or(&0)));
-        channels.chunks(LANES).map(vector).collect()
-    }
-
-    #[inline]
-    #[target_feature(enable = "avx512f")]
-    pub(super) fn load(&self) -> __m512i {
-        // SAFETY: the type has the register's size and alignment.
-        unsafe { _mm512_load_si512(self.0.as_ptr().cast()) }
-    }
-}
+use super::vector::{MOST_LANES, Vector};
 
 /// # Safety
-/// The unsafe functions need a processor for which [`is_available`] holds, and pointers to as many
-/// elements as they name.
+/// The unsafe functions ask what those of [`Vector`] do.
 pub(super) trait Arithmetic: Send + Sync + 'static {
-    type Element: Pod + Send + Sync + PrimitiveTensorElementType;
-    type Finish: Copy;
-    const DATATYPE: DataType;
-    const OPERATOR: &str;
-    /// How many elements fill a lane. One instruction multiplies and sums them all.
-    const GROUP: usize = size_of::<u32>() / size_of::<Self::Element>();
+    /// What a chain takes and gives.
+    type Element: Pod + Send + Sync;
+    /// What an element is held as between layers.
+    type Operand<V: Vector>: Pod + From<Self::Element>;
+    type Weight: Copy;
+    type Finish<V: Vector>: Copy;
 
     fn padding(&self) -> Self::Element;
 
-    /// [`LANES`] elements, one in each lane.
-    unsafe fn spread(elements: *const Self::Element) -> __m512i;
+    /// A weight as a lane. Where several share a lane, each keeps its low bits.
+    fn bits(weight: Self::Weight) -> u32;
 
-    unsafe fn multiply_add(sums: __m512i, values: __m512i, weights: __m512i) -> __m512i;
+    /// `LANES` operands, one in each lane.
+    unsafe fn load<V: Vector>(operands: *const Self::Operand<V>) -> V;
 
-    /// What the next two need for that vector of channels, fetched once so that it stays in registers.
-    unsafe fn finish(&self, vector: usize) -> Self::Finish;
+    /// Each lane of `values` holds as many operands as fit, and all their products are added.
+    unsafe fn multiply_add<V: Vector>(sums: V, values: V, weights: V) -> V;
 
-    /// The sums as the numbers to clip, plus the masked elements of `addend`.
-    unsafe fn numbers(
-        finish: Self::Finish,
-        sums: __m512i,
+    /// What the next two need for the vector that starts at `channel`, fetched once for all pixels.
+    unsafe fn finish<V: Vector>(&self, channel: usize) -> Self::Finish<V>;
+
+    /// The sums as the floats to clip, plus `count` elements of `addend`.
+    unsafe fn numbers<V: Vector>(
+        finish: Self::Finish<V>,
+        sums: V,
         addend: Option<*const Self::Element>,
-        mask: __mmask16,
-    ) -> __m512;
+        count: usize,
+    ) -> V;
 
-    /// Writes the masked elements.
-    unsafe fn store(finish: Self::Finish, numbers: __m512, target: *mut Self::Element, mask: __mmask16);
+    /// The clipped floats as the lanes to store.
+    unsafe fn results<V: Vector>(finish: Self::Finish<V>, numbers: V) -> V;
 }
 
 pub(super) struct Float;
 
 impl Arithmetic for Float {
     type Element = f32;
-    type Finish = ();
-    const DATATYPE: DataType = DataType::Float;
-    const OPERATOR: &str = "FloatChain";
+    type Operand<V: Vector> = f32;
+    type Weight = f32;
+    type Finish<V: Vector> = ();
 
     fn padding(&self) -> f32 {
         0.0
     }
 
-    #[inline]
-    #[target_feature(enable = "avx512f")]
-    unsafe fn spread(elements: *const f32) -> __m512i {
-        // SAFETY: the caller promises that many elements.
-        unsafe { _mm512_loadu_si512(elements.cast()) }
+    fn bits(weight: f32) -> u32 {
+        weight.to_bits()
     }
 
-    #[inline]
-    #[target_feature(enable = "avx512f")]
-    unsafe fn multiply_add(sums: __m512i, values: __m512i, weights: __m512i) -> __m512i {
-        let (values, weights) = (_mm512_castsi512_ps(values), _mm512_castsi512_ps(weights));
-        _mm512_castps_si512(_mm512_fmadd_ps(values, weights, _mm512_castsi512_ps(sums)))
+    #[inline(always)]
+    unsafe fn load<V: Vector>(operands: *const f32) -> V {
+        // SAFETY: the caller promises the same.
+        unsafe { V::load(operands) }
     }
 
-    unsafe fn finish(&self, _: usize) {}
-
-    #[inline]
-    #[target_feature(enable = "avx512f")]
-    unsafe fn numbers((): (), sums: __m512i, addend: Option<*const f32>, mask: __mmask16) -> __m512 {
-        let sums = _mm512_castsi512_ps(sums);
-        // SAFETY: the caller promises the masked elements.
-        addend.map_or(sums, |addend| _mm512_add_ps(sums, unsafe { _mm512_maskz_loadu_ps(mask, addend) }))
+    #[inline(always)]
+    unsafe fn multiply_add<V: Vector>(sums: V, values: V, weights: V) -> V {
+        // SAFETY: the caller promises the same.
+        unsafe { sums.multiply_add(values, weights) }
     }
 
-    #[inline]
-    #[target_feature(enable = "avx512f")]
-    unsafe fn store((): (), numbers: __m512, target: *mut f32, mask: __mmask16) {
-        // SAFETY: the caller promises the masked elements.
-        unsafe { _mm512_mask_storeu_ps(target, mask, numbers) }
+    #[inline(always)]
+    unsafe fn finish<V: Vector>(&self, _: usize) {}
+
+    #[inline(always)]
+    unsafe fn numbers<V: Vector>((): (), sums: V, addend: Option<*const f32>, count: usize) -> V {
+        let Some(addend) = addend else { return sums };
+        // SAFETY: the caller promises the same.
+        unsafe { sums.add(V::load_first(addend, count)) }
+    }
+
+    #[inline(always)]
+    unsafe fn results<V: Vector>((): (), numbers: V) -> V {
+        numbers
     }
 }
 
 /// Unsigned values and signed weights. It rounds where the library does, so it gives the same bytes.
 pub(super) struct Quantized {
-    pub input_zero: u8,
-    pub output_zero: u8,
-    /// From a channel's sum to steps of the output.
-    pub scales: Vec<Vector>,
+    input_zero: u8,
+    output_zero: u8,
+    /// From a channel's sum to steps of the output, with zeros to fill the last vector.
+    scales: Vec<f32>,
+}
+
+impl Quantized {
+    pub(super) fn new(input_zero: u8, output_zero: u8, mut scales: Vec<f32>) -> Self {
+        scales.resize(scales.len().next_multiple_of(MOST_LANES), 0.0);
+        Self { input_zero, output_zero, scales }
+    }
+
+    /// The steps from the zero point that a byte can hold.
+    pub(super) fn limits(&self) -> [f32; 2] {
+        [u8::MIN, u8::MAX].map(|end| f32::from(end) - f32::from(self.output_zero))
+    }
 }
 
 impl Arithmetic for Quantized {
     type Element = u8;
+    type Operand<V: Vector> = V::Level;
+    type Weight = i8;
     /// The scales and the zero point.
-    type Finish = (__m512, __m512i);
-    const DATATYPE: DataType = DataType::Uint8;
-    const OPERATOR: &str = "QuantizedChain";
+    type Finish<V: Vector> = (V, V);
 
     fn padding(&self) -> u8 {
         self.input_zero
     }
 
-    #[inline]
-    #[target_feature(enable = "avx512f")]
-    unsafe fn spread(elements: *const u8) -> __m512i {
-        // SAFETY: the caller promises that many elements.
-        _mm512_cvtepu8_epi32(unsafe { _mm_loadu_si128(elements.cast()) })
+    fn bits(weight: i8) -> u32 {
+        i32::from(weight) as u32
     }
 
-    #[inline]
-    #[target_feature(enable = "avx512f,avx512vnni")]
-    unsafe fn multiply_add(sums: __m512i, values: __m512i, weights: __m512i) -> __m512i {
-        _mm512_dpbusd_epi32(sums, values, weights)
+    #[inline(always)]
+    unsafe fn load<V: Vector>(operands: *const V::Level) -> V {
+        // SAFETY: the caller promises the same.
+        unsafe { V::load_levels(operands) }
     }
 
-    #[inline]
-    #[target_feature(enable = "avx512f")]
-    unsafe fn finish(&self, vector: usize) -> Self::Finish {
-        (_mm512_castsi512_ps(self.scales[vector].load()), _mm512_set1_epi32(self.output_zero.into()))
+    #[inline(always)]
+    unsafe fn multiply_add<V: Vector>(sums: V, values: V, weights: V) -> V {
+        // SAFETY: the caller promises the same.
+        unsafe { sums.dot_add(values, weights) }
+    }
+
+    #[inline(always)]
+    unsafe fn finish<V: Vector>(&self, channel: usize) -> (V, V) {
+        // SAFETY: the caller promises the processor, and the slice fills a vector.
+        unsafe { (V::load(self.scales[channel..][..V::LANES].as_ptr()), V::splat(self.output_zero.into())) }
     }
 
     /// A quantized chain takes in no sum, which has scales of its own.
-    #[inline]
-    #[target_feature(enable = "avx512f")]
-    unsafe fn numbers(
-        (scales, _): Self::Finish,
-        sums: __m512i,
-        _: Option<*const u8>,
-        _: __mmask16,
-    ) -> __m512 {
-        _mm512_mul_ps(_mm512_cvtepi32_ps(sums), scales)
+    #[inline(always)]
+    unsafe fn numbers<V: Vector>((scales, _): (V, V), sums: V, _: Option<*const u8>, _: usize) -> V {
+        // SAFETY: the caller promises the same.
+        unsafe { sums.to_floats().multiply(scales) }
     }
 
-    #[inline]
-    #[target_feature(enable = "avx512f")]
-    unsafe fn store((_, zero): Self::Finish, numbers: __m512, target: *mut u8, mask: __mmask16) {
-        let steps = _mm512_add_epi32(_mm512_cvtps_epi32(numbers), zero);
-        // SAFETY: the caller promises the masked elements.
-        unsafe { _mm512_mask_cvtepi32_storeu_epi8(target.cast(), mask, steps) }
+    #[inline(always)]
+    unsafe fn results<V: Vector>((_, zero): (V, V), numbers: V) -> V {
+        // SAFETY: the caller promises the same.
+        unsafe { numbers.to_integers().add_integers(zero) }
     }
 }

@@ -4,43 +4,36 @@ use std::cell::Cell;
 use std::collections::TryReserveError;
 use std::ops::Range;
 
-use parking_lot::Mutex;
+use super::arithmetic::Arithmetic;
+use super::layer::{Convolution, Layer, Rows};
+use super::vector::{CacheLine, Vector};
 
-use super::arithmetic::{Arithmetic, Vector};
-use super::layer::{Layer, Rows};
-
-/// The most that a band's buffers may take. Each band reads all the weights again, so a chain whose
-/// weights are larger than this may use as much as they take.
-const BAND_BYTES: usize = 512 << 10;
 /// Callers choose the image's width, so a thread keeps no more than this between requests.
 const MOST_KEPT_BYTES: usize = 4 << 20;
 
 thread_local! {
-    static SCRATCH: Cell<Vec<Vector>> = const { Cell::new(Vec::new()) };
+    static SCRATCH: Cell<Vec<CacheLine>> = const { Cell::new(Vec::new()) };
 }
 
-pub(super) struct Chain<A> {
-    pub layers: Vec<Layer<A>>,
+pub(super) struct Chain<A, V> {
+    layers: Vec<Layer<A, V>>,
     /// The input is added to the last layer's sums.
-    pub adds_input: bool,
-    /// The last input's height and width, with the answer of `tallest_band` for them.
-    last_band: Mutex<Option<([usize; 2], usize)>>,
+    adds_input: bool,
+    /// The most that a band's buffers may take.
+    band_bytes: usize,
 }
 
-impl<A: Arithmetic> Chain<A> {
-    pub(super) fn new(first: Layer<A>) -> Self {
-        Self { layers: vec![first], adds_input: false, last_band: Mutex::new(None) }
+impl<A: Arithmetic, V: Vector> Chain<A, V> {
+    pub(super) fn pack(convolutions: Vec<Convolution<A>>, adds_input: bool) -> Self {
+        let layers: Vec<_> = convolutions.into_iter().map(Layer::pack).collect();
+        // Each band reads all the weights again, so a chain with large weights may use as much as they take.
+        let band_bytes = V::BAND_BYTES.max(layers.iter().map(Layer::weight_bytes).sum());
+        Self { layers, adds_input, band_bytes }
     }
 
     /// The channels of the input and of the output.
     pub(super) fn channels(&self) -> [usize; 2] {
         [self.layers[0].shape().inputs, self.layers[self.layers.len() - 1].shape().outputs]
-    }
-
-    pub(super) fn keeps_shape(&self) -> bool {
-        let mut axes = self.layers.iter().flat_map(|layer| [layer.shape().down, layer.shape().across]);
-        self.channels()[0] == self.channels()[1]
-            && axes.all(|axis| axis.stride == 1 && axis.padded(1) == axis.kernel)
     }
 
     /// The height and width before each layer and after the last. None if the image is too small.
@@ -67,7 +60,7 @@ impl<A: Arithmetic> Chain<A> {
         let mut scratch = SCRATCH.take();
         let lacking = sizes.iter().sum::<usize>().saturating_sub(scratch.len());
         scratch.try_reserve_exact(lacking)?;
-        scratch.resize(scratch.len() + lacking, Vector::default());
+        scratch.resize(scratch.len() + lacking, CacheLine::default());
 
         let mut free = &mut scratch[..];
         let mut stages: Vec<_> = (self.layers.iter().zip(extents.windows(2)).zip(sizes))
@@ -100,31 +93,30 @@ impl<A: Arithmetic> Chain<A> {
     /// The most memory that [`Self::run`] takes for this many rows of the output.
     pub(super) fn scratch_bytes(&self, extents: &[[usize; 2]], rows: usize) -> usize {
         let sizes = self.buffer_sizes(extents, rows.min(self.tallest_band(extents)));
-        sizes.iter().sum::<usize>().saturating_mul(size_of::<Vector>())
+        sizes.iter().sum::<usize>().saturating_mul(size_of::<CacheLine>())
     }
 
-    /// The most rows of the output that can be made at once within `BAND_BYTES`, and at least one.
+    /// The most rows of the output that can be made at once within `band_bytes`, and at least one.
     fn tallest_band(&self, extents: &[[usize; 2]]) -> usize {
-        let last = *self.last_band.lock();
-        if let Some((_, tallest)) = last.filter(|&(input, _)| input == extents[0]) {
-            return tallest;
+        // What the buffers take for a band's first row, and for each further row.
+        let (mut first, mut further) = (0, 0);
+        let (mut rows, mut stride) = (1, 1);
+        for (shape, [_, width]) in self.layers.iter().map(Layer::shape).zip(extents).rev() {
+            let row_bytes = shape.across.padded(*width) * shape.inputs * size_of::<A::Operand<V>>();
+            (rows, stride) = (shape.down.reach(rows), stride * shape.down.stride);
+            (first, further) = (first + rows * row_bytes, further + stride * row_bytes);
         }
-        let room = BAND_BYTES.max(self.layers.iter().map(Layer::weight_bytes).sum()) / size_of::<Vector>();
-        let fits = |&band: &usize| self.buffer_sizes(extents, band).iter().sum::<usize>() <= room;
-        let [height, _] = extents[self.layers.len()];
-        let tallest = (2..=height).take_while(fits).last().unwrap_or(1);
-        *self.last_band.lock() = Some((extents[0], tallest));
-        tallest
+        1 + self.band_bytes.saturating_sub(first) / further
     }
 
-    /// How many vectors each layer's input takes while the last layer makes `band` rows.
+    /// How many cache lines each layer's input takes while the last layer makes `band` rows, with one to spare.
     fn buffer_sizes(&self, extents: &[[usize; 2]], band: usize) -> Vec<usize> {
         let (mut sizes, mut rows) = (vec![0; self.layers.len()], band);
         for (index, shape) in self.layers.iter().map(Layer::shape).enumerate().rev() {
             let [height, width] = extents[index];
             rows = shape.down.reach(rows);
             sizes[index] = (rows * shape.across.padded(width) * shape.inputs)
-                .div_ceil(size_of::<Vector>() / size_of::<A::Element>())
+                .div_ceil(size_of::<CacheLine>() / size_of::<A::Operand<V>>())
                 + 1;
             rows = rows.min(height);
         }
@@ -132,26 +124,30 @@ impl<A: Arithmetic> Chain<A> {
     }
 }
 
-struct Stage<'a, A: Arithmetic> {
-    layer: &'a Layer<A>,
+struct Stage<'a, A: Arithmetic, V: Vector> {
+    layer: &'a Layer<A, V>,
     input: [usize; 2],
     output_width: usize,
-    buffer: &'a mut [A::Element],
+    buffer: &'a mut [A::Operand<V>],
     /// The rows of the padded input that are in the buffer.
     held: Range<usize>,
 }
 
 /// Writes those rows of the last stage's output. Each call must ask for later rows than the one before.
-fn produce<A: Arithmetic>(
-    stages: &mut [Stage<A>],
+fn produce<A: Arithmetic, V: Vector, T: From<A::Element>>(
+    stages: &mut [Stage<A, V>],
     image: &Rows<&[A::Element]>,
     rows: Range<usize>,
-    target: Rows<&mut [A::Element]>,
+    target: Rows<&mut [T]>,
     addend: Option<&[A::Element]>,
 ) {
     let Some((stage, earlier)) = stages.split_last_mut() else {
         for (row, line) in rows.zip(target.elements.chunks_mut(target.pitch)) {
-            line[..image.pitch].copy_from_slice(&image.elements[row * image.pitch..][..image.pitch]);
+            for (operand, &element) in
+                line.iter_mut().zip(&image.elements[row * image.pitch..][..image.pitch])
+            {
+                *operand = element.into();
+            }
         }
         return;
     };

@@ -3,8 +3,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::chain::Chain;
-use super::layer::{Layer, UNLIMITED};
+use super::layer::{Convolution, UNLIMITED};
 use super::read::{Constants, Read, is};
 use crate::onnx::pb::{GraphProto, ModelProto, NodeProto};
 use crate::onnx::{all_nodes, int_attribute};
@@ -12,8 +11,10 @@ use crate::onnx::{all_nodes, int_attribute};
 /// With fewer depthwise layers than one in this many, the library's kernels are as good.
 const LAYERS_PER_DEPTHWISE: usize = 4;
 
-pub(super) struct Found<A> {
-    pub chain: Chain<A>,
+pub(super) struct Found<A: Read> {
+    pub layers: Vec<Convolution<A>>,
+    /// The input is added to the last layer's sums.
+    pub adds_input: bool,
     /// In the graph's order.
     pub nodes: Vec<usize>,
     pub input: String,
@@ -34,8 +35,8 @@ pub(super) fn chains<A: Read>(model: &ModelProto) -> Vec<Found<A>> {
         }
     }
 
-    let layers = || found.iter().flat_map(|found| &found.chain.layers);
-    let depthwise = layers().filter(|layer| layer.shape().depthwise).count();
+    let layers = || found.iter().flat_map(|found| &found.layers);
+    let depthwise = layers().filter(|layer| layer.shape.depthwise).count();
     let outputs: HashSet<_> = found.iter().map(|found| &found.output).collect();
     let entries = found.iter().filter(|found| !outputs.contains(&found.input)).count();
     let gains =
@@ -74,7 +75,8 @@ impl<'a> Search<'a> {
     fn chain_from<A: Read>(&self, first: usize) -> Option<Found<A>> {
         let node = &self.nodes[first];
         let mut found = Found {
-            chain: Chain::new(self.layer(node)?),
+            layers: vec![self.layer(node)?],
+            adds_input: false,
             nodes: vec![first],
             input: node.input[0].clone(),
             output: node.output[0].clone(),
@@ -92,26 +94,29 @@ impl<'a> Search<'a> {
     /// Adds the node that reads the chain's output to the chain, if it can.
     fn extend<A: Read>(
         &self,
-        Found { chain, input, output, .. }: &mut Found<A>,
+        Found { layers, adds_input, input, output, .. }: &mut Found<A>,
         node: &NodeProto,
     ) -> Option<()> {
-        let last = chain.layers.len() - 1;
+        let last = layers.len() - 1;
         // A quantized layer is always clipped, so neither a sum nor another clip can join it.
-        let is_clipped = chain.layers[last].limits != UNLIMITED;
+        let is_clipped = layers[last].limits != UNLIMITED;
         if is(node, "Add") {
-            let adds_input = node.input == [input.as_str(), output] || node.input == [output.as_str(), input];
-            let fits = node.attribute.is_empty() && !is_clipped && !chain.adds_input && chain.keeps_shape();
-            return (adds_input && fits).then(|| chain.adds_input = true);
+            let is_residual =
+                node.input == [input.as_str(), output] || node.input == [output.as_str(), input];
+            let keeps_shape = layers[0].shape.inputs == layers[last].shape.outputs
+                && layers.iter().all(|layer| layer.shape.keeps_extents());
+            let fits = node.attribute.is_empty() && !is_clipped && !*adds_input && keeps_shape;
+            return (is_residual && fits).then(|| *adds_input = true);
         }
         if let Some(limits) = self.limits(node) {
-            return (!is_clipped).then(|| chain.layers[last].limits = limits);
+            return (!is_clipped).then(|| layers[last].limits = limits);
         }
-        let (shape, before) = (A::shape(node, &self.constants)?, chain.layers[last].shape());
+        let (shape, before) = (A::shape(node, &self.constants)?, layers[last].shape);
         let may_follow = if shape.depthwise { last == 0 && !before.depthwise } else { before.depthwise };
-        if !may_follow || chain.adds_input || shape.inputs != before.outputs {
+        if !may_follow || *adds_input || shape.inputs != before.outputs {
             return None;
         }
-        chain.layers.push(self.layer(node)?);
+        layers.push(self.layer(node)?);
         Some(())
     }
 
@@ -125,7 +130,7 @@ impl<'a> Search<'a> {
         Some([self.constants.number(low)?, self.constants.number(high)?]).filter(|[low, high]| low <= high)
     }
 
-    fn layer<A: Read>(&self, node: &NodeProto) -> Option<Layer<A>> {
+    fn layer<A: Read>(&self, node: &NodeProto) -> Option<Convolution<A>> {
         is(node, A::CONVOLUTION).then(|| A::layer(node, &self.constants))?
     }
 }

@@ -1,4 +1,4 @@
-//! Our own operators for the convolutions of MobileNet and its kin, on processors with AVX-512.
+//! Our own operators for the convolutions of MobileNet and its kin, on x86.
 //!
 //! The library writes each layer's whole output to memory, and clips floats in a second pass. These
 //! networks do little arithmetic on each value, so those passes take much of their time. A chain is a
@@ -6,10 +6,16 @@
 
 mod arithmetic;
 mod chain;
+mod choice;
 mod find;
+mod kernel;
 mod layer;
 mod read;
 mod rewrite;
+mod shape;
+#[cfg(test)]
+mod tests;
+mod vector;
 
 use std::sync::Arc;
 
@@ -18,11 +24,15 @@ use ort::operator::{OperatorInput, OperatorOutput};
 use ort::value::IntoTensorElementType;
 use parking_lot::Mutex;
 
-use self::arithmetic::{Arithmetic, Float, Quantized};
+use self::arithmetic::{Float, Quantized};
 use self::chain::Chain;
+use self::choice::{Gain, Instructions, Processor, choose};
+use self::find::Found;
 use self::read::Read;
+use self::vector::{Avx2, Avx512, Vector};
 use super::allocator;
 use super::edit::is_rewritable;
+use crate::contract::Convolutions;
 use crate::engine::EngineError;
 use crate::onnx::pb::{ModelProto, OperatorSetIdProto};
 use crate::panics::contain;
@@ -35,35 +45,60 @@ const MOST_THREADS: usize = 4;
 
 /// Puts chains into the model if they make it faster, and returns the operators that the session needs.
 /// The library must be allowed to move transposes, or those around each chain would not cancel.
-pub(super) fn install(model: &mut ModelProto, threads: usize) -> ort::Result<Option<OperatorDomain>> {
-    if !arithmetic::is_available() || threads > MOST_THREADS || !is_rewritable(model) {
+pub(super) fn install(
+    model: &mut ModelProto,
+    threads: usize,
+    wanted: Convolutions,
+) -> ort::Result<Option<OperatorDomain>> {
+    if threads > MOST_THREADS || !is_rewritable(model) {
         return Ok(None);
     }
-    let (float, quantized) =
-        (Chains::<Float>::take(model, threads), Chains::<Quantized>::take(model, threads));
-    let count = float.chains.len() + quantized.chains.len();
-    if count == 0 {
-        return Ok(None);
-    }
-    tracing::debug!(count, "running convolutions in chains");
-    model.opset_import.push(OperatorSetIdProto { domain: DOMAIN.to_owned(), version: 1 });
-    OperatorDomain::new(DOMAIN)?.add(float)?.add(quantized).map(Some)
+    let mut installer = Installer { model, threads, wanted, operators: None };
+    installer.add::<Float>()?;
+    installer.add::<Quantized>()?;
+    Ok(installer.operators)
 }
 
-struct Chains<A> {
-    chains: Vec<Arc<Chain<A>>>,
+struct Installer<'a> {
+    model: &'a mut ModelProto,
+    threads: usize,
+    wanted: Convolutions,
+    operators: Option<OperatorDomain>,
+}
+
+impl Installer<'_> {
+    fn add<A: Gain>(&mut self) -> ort::Result<()> {
+        let (found, processor) = (find::chains::<A>(self.model), Processor::detect());
+        let Some(graph) = self.model.graph.as_ref().filter(|_| !found.is_empty()) else { return Ok(()) };
+        match choose(self.wanted, processor, A::gains_with_avx2(&found, graph, processor)) {
+            Some(Instructions::Avx512) => self.replace::<A, Avx512>(found),
+            Some(Instructions::Avx2) => self.replace::<A, Avx2>(found),
+            None => Ok(()),
+        }
+    }
+
+    fn replace<A: Read, V: Vector>(&mut self, found: Vec<Found<A>>) -> ort::Result<()> {
+        tracing::debug!(count = found.len(), "running convolutions in chains, with {}", V::NAME);
+        let chains = rewrite::replace::<A, V>(self.model, found).into_iter().map(Arc::new).collect();
+        let operators = match self.operators.take() {
+            Some(operators) => operators,
+            None => {
+                self.model.opset_import.push(OperatorSetIdProto { domain: DOMAIN.to_owned(), version: 1 });
+                OperatorDomain::new(DOMAIN)?
+            }
+        };
+        self.operators = Some(operators.add(Chains { chains, threads: self.threads })?);
+        Ok(())
+    }
+}
+
+/// Our operator. Each of its nodes names one of these chains.
+struct Chains<A, V> {
+    chains: Vec<Arc<Chain<A, V>>>,
     threads: usize,
 }
 
-impl<A: Read> Chains<A> {
-    fn take(model: &mut ModelProto, threads: usize) -> Self {
-        let found = find::chains(model);
-        let chains = if found.is_empty() { Vec::new() } else { rewrite::replace(model, found) };
-        Self { chains: chains.into_iter().map(Arc::new).collect(), threads }
-    }
-}
-
-impl<A: Arithmetic> Operator for Chains<A> {
+impl<A: Read, V: Vector> Operator for Chains<A, V> {
     type Kernel<'attr> = BoxedKernel<'attr>;
 
     fn name(&self) -> &str {
@@ -87,7 +122,11 @@ impl<A: Arithmetic> Operator for Chains<A> {
     }
 }
 
-fn compute<A: Arithmetic>(chain: &Chain<A>, threads: usize, call: &ComputeContext) -> ort::Result<()> {
+fn compute<A: Read, V: Vector>(
+    chain: &Chain<A, V>,
+    threads: usize,
+    call: &ComputeContext,
+) -> ort::Result<()> {
     let input = call.input(0)?.ok_or_else(|| ort::Error::new("a convolution has no input"))?;
     let (shape, images) = input.try_extract_tensor::<A::Element>()?;
     let [inputs, outputs] = chain.channels();
@@ -101,7 +140,7 @@ fn compute<A: Arithmetic>(chain: &Chain<A>, threads: usize, call: &ComputeContex
     let extents = chain.extents([height as usize, width as usize]).filter(|_| channels as usize == inputs);
     let extents = extents.ok_or_else(misfit)?;
 
-    let [height, width] = extents[chain.layers.len()];
+    let [height, width] = extents[extents.len() - 1];
     let output = call.output(0, [batch as usize, height, width, outputs])?;
     let mut output = output.ok_or_else(|| ort::Error::new("a convolution has no output"))?;
     if batch == 0 {

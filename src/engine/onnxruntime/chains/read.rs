@@ -2,16 +2,24 @@
 
 use std::collections::HashMap;
 
-use super::arithmetic::{Arithmetic, Float, Quantized, Vector};
-use super::layer::{Axis, Layer, Shape, UNLIMITED};
+use ort::value::PrimitiveTensorElementType;
+
+use super::arithmetic::{Arithmetic, Float, Quantized};
+use super::layer::{Convolution, UNLIMITED};
+use super::shape::{Axis, Shape};
 use crate::engine::onnxruntime::edit::is_raw;
+use crate::engine::onnxruntime::unsigned;
 use crate::onnx::pb::tensor_proto::DataType;
 use crate::onnx::pb::{GraphProto, NodeProto, TensorProto};
 use crate::onnx::{attribute, is_standard_domain};
 
 const LARGEST_KERNEL: i64 = 16;
 
-pub(super) trait Read: Arithmetic + Sized {
+pub(super) trait Read: Arithmetic<Element: PrimitiveTensorElementType> + Sized {
+    /// The name of our operator, and the type of its tensors.
+    const OPERATOR: &str;
+    const DATATYPE: DataType;
+    /// The operator that it stands for.
     const CONVOLUTION: &str;
     /// The position of the weights among that operator's inputs.
     const WEIGHTS: usize;
@@ -19,8 +27,8 @@ pub(super) trait Read: Arithmetic + Sized {
     /// to win that time back.
     const LAYERS_PER_ENTRY: usize;
 
-    /// Packs the weights, which is slow. `shape` tells sooner whether a layer is wanted.
-    fn layer(node: &NodeProto, constants: &Constants) -> Option<Layer<Self>>;
+    /// Copies the weights. `shape` tells sooner whether a layer is wanted.
+    fn layer(node: &NodeProto, constants: &Constants) -> Option<Convolution<Self>>;
 
     fn shape(node: &NodeProto, constants: &Constants) -> Option<Shape> {
         shape(node, constants.0.get(node.input.get(Self::WEIGHTS)?.as_str())?)
@@ -28,28 +36,33 @@ pub(super) trait Read: Arithmetic + Sized {
 }
 
 impl Read for Float {
+    const OPERATOR: &str = "FloatChain";
+    const DATATYPE: DataType = DataType::Float;
     const CONVOLUTION: &str = "Conv";
     const WEIGHTS: usize = 1;
     const LAYERS_PER_ENTRY: usize = 8;
 
-    fn layer(node: &NodeProto, constants: &Constants) -> Option<Layer<Self>> {
+    fn layer(node: &NodeProto, constants: &Constants) -> Option<Convolution<Self>> {
         let [_, weights, bias @ ..] = &node.input[..] else { return None };
         let shape = shape(node, constants.0.get(weights.as_str())?)?;
+        let weights: Vec<_> =
+            constants.words(weights, DataType::Float)?.into_iter().map(f32::from_bits).collect();
         // Padding is multiplied here, and would turn an infinite weight into NaN.
-        let weights = constants.words(weights, DataType::Float)?;
-        let is_finite = weights.iter().all(|&weight| f32::from_bits(weight).is_finite());
+        let is_finite = weights.iter().all(|weight| weight.is_finite());
         let bias = constants.bias(bias, DataType::Float, shape).filter(|_| is_finite)?;
-        Layer::new(shape, Self, &weights, &bias, UNLIMITED)
+        if_whole(Convolution { shape, arithmetic: Self, weights, bias, limits: UNLIMITED })
     }
 }
 
 impl Read for Quantized {
+    const OPERATOR: &str = "QuantizedChain";
+    const DATATYPE: DataType = DataType::Uint8;
     const CONVOLUTION: &str = "QLinearConv";
     const WEIGHTS: usize = 3;
     /// The library keeps quantized images with their channels last too, so nothing is transposed.
     const LAYERS_PER_ENTRY: usize = 0;
 
-    fn layer(node: &NodeProto, constants: &Constants) -> Option<Layer<Self>> {
+    fn layer(node: &NodeProto, constants: &Constants) -> Option<Convolution<Self>> {
         let [_, scale_in, zero_in, weights, scales, zeros, scale_out, zero_out, bias @ ..] = &node.input[..]
         else {
             return None;
@@ -61,7 +74,7 @@ impl Read for Quantized {
             .find(|&(datatype, _)| tensor.data_type == datatype as i32)?;
         constants.bytes(zeros, datatype).filter(|zeros| zeros.iter().all(|&zero| zero == middle))?;
         let weights: Vec<_> =
-            constants.bytes(weights, datatype)?.iter().map(|byte| u32::from(byte ^ middle)).collect();
+            constants.bytes(weights, datatype)?.iter().map(|byte| (byte ^ middle) as i8).collect();
 
         let zero = |name| Some(<[u8; 1]>::try_from(constants.bytes(name, DataType::Uint8)?).ok()?[0]);
         let (input_zero, output_zero) = (zero(zero_in)?, zero(zero_out)?);
@@ -72,17 +85,32 @@ impl Read for Quantized {
         if ![1, shape.outputs].contains(&scales.len()) || !scales.iter().all(|scale| scale.is_finite()) {
             return None;
         }
-        let scales = Vector::all(scales.into_iter().map(f32::to_bits).cycle().take(shape.outputs));
+        let scales = scales.into_iter().cycle().take(shape.outputs).collect();
 
         // The kernel multiplies values as they are, so the bias takes their zero point out.
         let mut bias = constants.bias(bias, DataType::Int32, shape)?;
         for (bias, filter) in bias.iter_mut().zip(weights.chunks(shape.terms())) {
-            let sum = filter.iter().fold(0u32, |sum, &weight| sum.wrapping_add_signed((weight as i8).into()));
+            let sum = filter.iter().fold(0u32, |sum, &weight| sum.wrapping_add_signed(weight.into()));
             *bias = bias.wrapping_sub(sum.wrapping_mul(input_zero.into()));
         }
-        let limits = [u8::MIN, u8::MAX].map(|end| f32::from(end) - f32::from(output_zero));
-        Layer::new(shape, Self { input_zero, output_zero, scales }, &weights, &bias, limits)
+        let arithmetic = Self::new(input_zero, output_zero, scales);
+        if_whole(Convolution { shape, limits: arithmetic.limits(), arithmetic, weights, bias })
     }
+}
+
+/// Whether the library can multiply every quantized convolution's weights as bytes, even without VNNI.
+pub(super) fn has_only_small_weights(graph: &GraphProto) -> bool {
+    let constants = Constants::of(graph);
+    graph.node.iter().filter(|node| is(node, Quantized::CONVOLUTION)).all(|node| {
+        let weights = node.input.get(Quantized::WEIGHTS).and_then(|name| constants.0.get(name.as_str()));
+        weights.is_some_and(|weights| unsigned::are_small(weights))
+    })
+}
+
+/// None if a tensor holds more or fewer numbers than the shape asks for.
+fn if_whole<A: Arithmetic>(layer: Convolution<A>) -> Option<Convolution<A>> {
+    let Convolution { shape, weights, bias, .. } = &layer;
+    (weights.len() == shape.terms() * shape.outputs && bias.len() == shape.outputs).then_some(layer)
 }
 
 pub(super) struct Constants<'a>(HashMap<&'a str, &'a TensorProto>);

@@ -51,6 +51,12 @@ pub(super) fn applies_to(model: &ModelProto) -> bool {
     })
 }
 
+/// Whether these weights are signed and too small to saturate, so that they keep the library's faster kernel.
+#[cfg(target_arch = "x86_64")]
+pub(super) fn are_small(weights: &TensorProto) -> bool {
+    Type::of_constant(weights) == Type::SmallSigned
+}
+
 /// The model's external data must have been read into it.
 pub(super) fn apply(model: &mut Model) -> Result<Fusion, Refusal> {
     // A function's types, and which of its inputs are constants, depend on each call.

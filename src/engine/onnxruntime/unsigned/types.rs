@@ -26,7 +26,7 @@ impl Type {
         }
     }
 
-    fn of_constant(tensor: &TensorProto) -> Self {
+    pub(super) fn of_constant(tensor: &TensorProto) -> Self {
         let raw = tensor.raw_data.iter().map(|&byte| i32::from(byte as i8));
         let mut elements = raw.chain(tensor.int32_data.iter().copied());
         match Self::of_code(tensor.data_type) {
