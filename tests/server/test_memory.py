@@ -210,9 +210,8 @@ def test_a_request_that_can_never_be_admitted_is_told_the_limit(serve):
     bounds = dict(zip(["zero", "length", "one"], np.float32([0, 40 << 20, 1]), strict=True))
     model = build(nodes, [floats("x", None)], [floats("y")], bounds)
     server = serve("onnxruntime", f"--max-request-bytes={LIMIT // 4}", m=model)
-    # The swap that brought the model ends a moment after the model serves.
-    server.until(lambda: ask(server, np.ones(15 << 20, "f")).status != 503)
-    assert_names_the_limit(ask(server, np.ones(15 << 20, "f")))
+    for _ in range(2):
+        assert_names_the_limit(ask(server, np.ones(15 << 20, "f")))
     assert server.metric("engine_errors_total", kind="memory") == 2
     assert answer(ask(server, [7])) == [7]
 

@@ -251,7 +251,7 @@ impl Loader {
             self.end_probation("superseded");
         }
         let plans = self.plan_comparisons(config, &candidates).await?;
-        let _swap = SwapGuard::begin();
+        let swap = SwapGuard::begin();
         if config.unload_first {
             self.unload_to_make_room(config, &candidates).await?;
         }
@@ -259,6 +259,9 @@ impl Loader {
         let crash_mark = kind.filter(|_| may_crash).and_then(|kind| self.journal.mark(kind, config));
 
         let prepared = self.prepare(config, candidates, plans).await?;
+        // With no old model to free, the swap ends before the first request. Otherwise a request that can
+        // never fit would be told to try again.
+        let _swap = (!self.loaded.is_empty()).then_some(swap);
         let active = self.activate(config, prepared, crash_mark)?;
         self.commit(active).await;
         Ok(())

@@ -240,3 +240,37 @@ impl Element for Vec<u8> {
         STRING_OVERHEAD + self.len()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read<T: Element>(text: &str) -> Option<T> {
+        T::read_json(&mut Reader::new(text.as_bytes()).unwrap()).ok()
+    }
+
+    #[test]
+    fn floats_are_read_as_the_standard_library_reads_them() {
+        let rng = &mut fastrand::Rng::with_seed(0);
+        for _ in 0..20_000 {
+            let digits =
+                |rng: &mut fastrand::Rng| (0..rng.u8(1..30)).map(|_| rng.digit(10)).collect::<String>();
+            // Halfway between two neighbours is where rounding twice goes wrong.
+            let bits = rng.u32(..f32::MAX.to_bits());
+            let halfway = f64::from(f32::from_bits(bits)).midpoint(f32::from_bits(bits + 1).into());
+            let any = format!("-{}.{}e{}", digits(rng), digits(rng), rng.i32(-70..20));
+            for word in [any, format!("{halfway:.40e}"), format!("{halfway:e}")] {
+                let (text, narrow) = (format!(" {word}]"), word.parse::<f32>().unwrap());
+                assert_eq!(read::<f32>(&text), narrow.is_finite().then_some(narrow), "{word}");
+                assert_eq!(read::<f64>(&text), word.parse().ok(), "{word}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_word_that_only_starts_as_a_number_is_refused() {
+        for word in ["1e", "1.5.2", "1-2", "0x10", "1f", "-", "1e39", "infinite"] {
+            assert_eq!(read::<f32>(word), None, "{word}");
+        }
+    }
+}
