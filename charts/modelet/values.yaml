@@ -12,7 +12,7 @@ serverImage:
   tag: ""
 
 # Such as [{name: registry-login}]. Each must exist in the release's namespace, and in every
-# namespace that has a ModelServer in mode DaemonSet.
+# namespace that has a ModelServer in mode DaemonSet or with `replicas` set.
 imagePullSecrets: []
 
 operator:

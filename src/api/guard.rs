@@ -12,10 +12,12 @@ use kube::{Resource, ResourceExt};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{ModelServer, NodeExpression, Period, PodSettings, labels};
+use super::{ModelServer, NodeExpression, Period, PodSettings, labels, parse_quantity, platform};
 
 const DEFAULT_DRAIN_TIMEOUT: Duration = Duration::from_secs(300);
 const CONTAINER_NAME: &str = "guard";
+const CPU_LIMIT: &str = "100m";
+const MEMORY_LIMIT: &str = "32Mi";
 
 /// All that a server's guards are made from. A change to any of it replaces them.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -55,6 +57,23 @@ impl GuardSettings {
             node_expressions: spec.node_expressions.clone(),
             drain_timeout,
         })
+    }
+
+    /// Keeps the guard to machines like the node with these labels. A guard requests nothing, so an
+    /// autoscaler would otherwise swap its node for the cheapest one, where the replica may not fit or run.
+    pub fn for_node(mut self, node_labels: &BTreeMap<String, String>) -> Self {
+        self.node_selector.extend(platform::machine_labels(node_labels));
+        self
+    }
+
+    /// How much one guard uses of a resource that a ResourceQuota names.
+    pub fn quota_share(resource: &str) -> Option<f64> {
+        match resource {
+            "pods" | "count/pods" => Some(1.0),
+            "limits.cpu" => parse_quantity(CPU_LIMIT),
+            "limits.memory" => parse_quantity(MEMORY_LIMIT),
+            _ => None,
+        }
     }
 
     pub fn pod(&self, server: &ModelServer, name: &str, node: &str) -> Value {
@@ -114,7 +133,10 @@ impl GuardSettings {
             // The kubelet waits, not the process. A process that ignored SIGTERM would also delay a shutdown.
             "lifecycle": {"preStop": {"sleep": {"seconds": self.drain_timeout.as_secs()}}},
             // It requests nothing, so that it takes no room from a replica. A quota may require all four.
-            "resources": {"requests": {"cpu": "0", "memory": "0"}, "limits": {"cpu": "100m", "memory": "32Mi"}},
+            "resources": {
+                "requests": {"cpu": "0", "memory": "0"},
+                "limits": {"cpu": CPU_LIMIT, "memory": MEMORY_LIMIT},
+            },
             "securityContext": {
                 "allowPrivilegeEscalation": false,
                 "readOnlyRootFilesystem": true,

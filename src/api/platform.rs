@@ -6,6 +6,7 @@ use super::{Cause, reason};
 
 const OS_LABEL: &str = "kubernetes.io/os";
 const ARCHITECTURE_LABEL: &str = "kubernetes.io/arch";
+const INSTANCE_TYPE_LABEL: &str = "node.kubernetes.io/instance-type";
 
 const WRONG_ARCHITECTURE: &str = "the image was not built for this node's architecture; an administrator can \
     list those that it was built for in the chart's image.architectures";
@@ -44,6 +45,14 @@ pub fn why_unsupported(labels: &BTreeMap<String, String>, architectures: &[Strin
         _ => return None,
     };
     Some(Cause::new(reason::UNSUPPORTED_PLATFORM, message))
+}
+
+/// Those of a node's labels that say what kind of machine it is.
+pub fn machine_labels(labels: &BTreeMap<String, String>) -> BTreeMap<String, String> {
+    [OS_LABEL, ARCHITECTURE_LABEL, INSTANCE_TYPE_LABEL]
+        .into_iter()
+        .filter_map(|key| Some((key.to_owned(), labels.get(key)?.clone())))
+        .collect()
 }
 
 /// Adds the remedy to a message that is a known refusal. The remedy goes first, because long messages are

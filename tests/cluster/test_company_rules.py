@@ -63,12 +63,13 @@ def test_pods_start_once_they_have_the_label_that_a_policy_requires(cluster, pol
     namespace, mode = policed
     node = cluster.nodes[-1]
     on_node = {"key": "kubernetes.io/hostname", "operator": "In", "values": [node]}
-    demo = namespace.model_server(models=[store.model(1)], nodeExpressions=[on_node], **mode)
+    demo = namespace.model_server(models=[store.model(1)], nodeExpressions=[on_node], replicas=1, **mode)
     eventually(lambda: RULE in json.dumps(demo.get()["status"]), "the status to name the rule")
     assert not demo.pods()
 
     demo.patch(pod={"labels": {"cost-center": "42"}}, service={"traffic": "OnlySameNode"})
     demo.settle([node])
+    demo.wait("Guarded")
     assert demo.pods()[node]["metadata"]["labels"]["cost-center"] == "42"
     assert namespace.get("services", demo.name)["spec"]["internalTrafficPolicy"] == "Local"
     assert eventually(lambda: demo.version_from(node), "the Service to answer") == 1

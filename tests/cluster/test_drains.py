@@ -162,4 +162,5 @@ def test_guards_cause_no_write_when_idle_and_do_not_hold_up_their_namespace(clus
     before = writes()
     time.sleep(35)
     assert before and writes() == before
-    cluster.kubectl("delete", "namespace", namespace.name, "--timeout=120s")
+    # The namespace controller may look again only after half of the guards' grace period.
+    cluster.kubectl("delete", "namespace", namespace.name, "--timeout=240s")

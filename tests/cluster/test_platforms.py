@@ -87,6 +87,7 @@ def test_a_server_runs_as_whichever_user_openshift_assigns(cluster, namespace, s
             models=[store.model(1)], replicas=1, access={"tokenSecretName": "token"}
         )
         [node] = server.settle(1)
+        server.wait("Guarded")
         assert server.version_on(node, "a-token") == 1
         status = process_status(cluster, server.pods()[node])
         assert re.search(rf"^Uid:\s{user}\s", status, re.MULTILINE), status
@@ -150,10 +151,11 @@ def restart_kubelet(cluster, node):
         with suppress(OSError):  # The process may have just ended.
             return (folder / "comm").read_text() == "kubelet\n"
 
-    for folder in list(filter(is_kubelet, cluster.file(node, "/proc").glob("[0-9]*"))):
-        cluster.on(node, "kill", folder.name)
-        eventually(lambda folder=folder: not is_kubelet(folder), "the kubelet to end")
     ended = datetime.now(UTC).replace(microsecond=0)
+    for folder in list(filter(is_kubelet, cluster.file(node, "/proc").glob("[0-9]*"))):
+        with suppress(CommandFailed):  # A child that the kubelet has just forked has its name for a moment.
+            cluster.on(node, "kill", folder.name)
+        eventually(lambda folder=folder: not is_kubelet(folder), "the kubelet to end")
 
     def has_reported():
         found = condition(cluster.get("nodes", node), "Ready")

@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 
 use super::{Key, Store};
-use crate::api::{Mode, ModelServer, labels, reason};
+use crate::api::{GuardSettings, Mode, ModelServer, labels, parse_quantity, reason};
 use crate::operator::plan::observed::GuardPod;
 
 /// The ModelServer's name and the guard's state, if the pod is a guard.
@@ -31,18 +31,35 @@ pub(super) fn guard_pod(pod: &Pod) -> Option<(String, GuardPod)> {
     Some((server.clone(), guard))
 }
 
-/// Whether a quota refuses one of the server's pods for lack of something that guards use.
-pub(super) fn lacks_quota(server: &ModelServer) -> bool {
-    // Kubernetes names only what is exceeded: "exceeded quota: q, requested: pods=1, used: pods=4, ...".
-    let names_guards_share = |message: &str| {
-        let resources = message.split_once("exceeded quota").map_or("", |(_, rest)| rest);
-        resources.contains("pods=") || resources.contains("limits.")
-    };
+/// How many guards would have to go for a quota to admit the server's pod. `None` if no quota refuses it,
+/// or if it lacks something that guards do not use.
+pub(super) fn guards_in_the_way(server: &ModelServer) -> Option<f64> {
     let mut conditions = server.status.iter().flat_map(|status| &status.conditions);
-    conditions.any(|found| found.reason == reason::POD_REFUSED && names_guards_share(&found.message))
+    let refusal = conditions.find(|found| found.reason == reason::POD_REFUSED)?;
+    // Kubernetes names only what is exceeded: "exceeded quota: q, requested: pods=1, used: pods=4, ...".
+    let (_, details) = refusal.message.split_once("exceeded quota")?;
+    let amounts = |heading: &str| -> Option<HashMap<&str, f64>> {
+        let list = details.split_once(heading)?.1.split([' ', ';']).next()?;
+        let pairs = list.split(',').filter_map(|pair| pair.split_once('='));
+        pairs.map(|(resource, amount)| Some((resource, parse_quantity(amount)?))).collect()
+    };
+    let (used, limited) = (amounts("used: ")?, amounts("limited: ")?);
+    amounts("requested: ")?.into_iter().try_fold(0.0, |most: f64, (resource, requested)| {
+        let excess = requested + used.get(resource)? - limited.get(resource)?;
+        // Rounded, because a sum of decimal fractions is not exact.
+        Some(most.max((excess / GuardSettings::quota_share(resource)?).round()))
+    })
 }
 
 impl Store {
+    /// Whether a quota refuses a replica in the namespace, and would admit it if there were no guards. This
+    /// counts the guards that are wanted, so that the answer stays the same once they have given way.
+    pub(super) fn replica_lacks_quota(&self, namespace: &str) -> bool {
+        let servers = || self.servers.iter().filter(|(at, _)| at.namespace == namespace);
+        let wanted = || servers().filter_map(|(_, server)| server.spec.replicas).map(f64::from).sum::<f64>();
+        servers().filter_map(|(_, server)| guards_in_the_way(server)).any(|guards| guards <= wanted())
+    }
+
     pub fn guards_of<'a>(&'a self, key: &Key) -> impl Iterator<Item = &'a GuardPod> {
         self.pods.iter().filter_map(move |(at, record)| {
             let (server, guard) = record.guard.as_deref()?;
@@ -104,19 +121,31 @@ mod tests {
 
     #[test]
     fn guards_give_way_only_where_that_could_help_a_replica() {
+        let exceeded = |requested: &str, used: &str, limited: &str| {
+            format!("exceeded quota: q, requested: {requested}, used: {used}, limited: {limited}")
+        };
         let cases = [
-            (reason::POD_REFUSED, "exceeded quota: q, requested: pods=1, used: pods=4", true),
-            (reason::POD_REFUSED, "exceeded quota: q, requested: limits.cpu=1, used: limits.cpu=4", true),
-            (reason::POD_REFUSED, "exceeded quota: q, requested: requests.cpu=1", false),
-            (reason::POD_REFUSED, "failed quota: q: must specify limits.cpu", false),
-            (reason::GUARD_MISSING, "exceeded quota: q, requested: pods=1, used: pods=4", false),
+            (reason::POD_REFUSED, exceeded("pods=1", "pods=4", "pods=4"), true),
+            (reason::POD_REFUSED, exceeded("limits.cpu=1", "limits.cpu=3200m", "limits.cpu=4"), true),
+            (reason::POD_REFUSED, exceeded("limits.cpu=1", "limits.cpu=4", "limits.cpu=4"), false),
+            (reason::POD_REFUSED, exceeded("requests.cpu=1", "requests.cpu=4", "requests.cpu=4"), false),
+            (
+                reason::POD_REFUSED,
+                exceeded("limits.memory=4Gi,pods=1", "limits.memory=64Mi,pods=4", "limits.memory=1Gi,pods=4"),
+                false,
+            ),
+            (reason::POD_REFUSED, "failed quota: q: must specify limits.cpu".into(), false),
+            (reason::GUARD_MISSING, exceeded("pods=1", "pods=4", "pods=4"), false),
         ];
         for (reason, message, expected) in cases {
             let time = "2020-01-01T00:00:00Z";
             let condition = json!({"type": "Degraded", "status": "True", "reason": reason, "message": message, "lastTransitionTime": time});
             let mut server = ModelServer::new("m", Default::default());
+            server.spec.replicas = Some(2);
             server.status = Some(from_value(json!({"conditions": [condition]})).unwrap());
-            assert_eq!(lacks_quota(&server), expected, "{reason}: {message}");
+            let mut store = Store::default();
+            store.record(server);
+            assert_eq!(store.replica_lacks_quota(""), expected, "{reason}: {message}");
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use kube::api::ObjectMeta;
 
-use super::guard::lacks_quota;
+use super::guard::guards_in_the_way;
 use super::{Affected, Key, Store, Table, Watched};
 use crate::api::{ModelReplica, ModelServer, labels};
 
@@ -27,7 +27,7 @@ impl Watched for ModelServer {
     fn note_change(key: &Key, server: &Self, affected: &mut Affected) {
         affected.servers.insert(key.clone());
         // Other servers' guards give way to it.
-        affected.all_servers |= lacks_quota(server);
+        affected.all_servers |= guards_in_the_way(server).is_some();
     }
 
     /// Any change but one to the status, which the operator itself writes.

@@ -5,7 +5,6 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use kube::ResourceExt;
 
 use super::event::Subject;
-use super::guard::lacks_quota;
 use super::{Key, Store};
 use crate::api::{Footprint, ModelReplica, ModelServer, labels};
 use crate::operator::plan::observed::{NodeView, Observed, PodView, Policy, Probe, Warning};
@@ -23,8 +22,7 @@ impl Store {
             pods: self.pods_of(key).collect(),
             guards: self.guards_of(key).collect(),
             guard_refusals: None,
-            replica_lacks_quota: (self.servers.iter())
-                .any(|(at, other)| at.namespace == key.namespace && lacks_quota(other)),
+            replica_lacks_quota: self.replica_lacks_quota(&key.namespace),
             warnings: self.warnings_about(key),
             stored_config: self.config_maps.get(key).and_then(|owned| owned.config.clone()),
             stored_revisions: self.config_maps.get(key).and_then(|owned| owned.revisions.as_ref()),

@@ -120,6 +120,13 @@ impl Planner<'_> {
             gaps.extend(gap.filter(|_| !guards.iter().any(|guard| is_working(guard))).map(|gap| (node, gap)));
         }
 
+        for (decision, guards) in &nodes {
+            if guards.is_empty() && decision.traffic && !decision.node.down && is_being_emptied(decision) {
+                let why = "the node is cordoned or tainted, and gets no new guard".into();
+                gaps.push((decision.node.name(), Gap::Problem(why)));
+            }
+        }
+
         // The replacement's node may be the next to be drained.
         let a_guard_is_starting = gaps.iter().any(|(_, gap)| matches!(gap, Gap::Starting));
         for (decision, guards) in &nodes {
@@ -159,8 +166,8 @@ impl Planner<'_> {
         }
         // The status keeps a refusal during the retry, or it would change twice each time.
         let gap = self.refusal(&name).map_or(Gap::Starting, |(_, gap)| gap);
-        let (node, settings) = (decision.node.name().into(), self.settings.clone());
-        changes.create.push(NewGuard { name, node, settings });
+        let settings = self.settings.clone().for_node(&decision.node.view.node.labels);
+        changes.create.push(NewGuard { name, node: decision.node.name().into(), settings });
         gap
     }
 

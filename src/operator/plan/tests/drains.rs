@@ -53,8 +53,9 @@ fn the_only_replica_holds_a_drain_until_the_timeout_and_is_guarded_again_after_t
     assert!(world.drain_waits("n0"));
     world.run(20);
     assert_eq!((world.guards.pods.len(), world.outage), (0, 0));
+    assert_eq!(world.condition(reason::GUARDED).reason, reason::GUARD_MISSING);
     world.host("n0").node.cordoned = false;
-    world.run_until(|world| world.guards.working() == ["n0"]);
+    world.run_until(|world| world.guards.working() == ["n0"] && world.holds(reason::GUARDED));
 }
 
 #[test]
@@ -198,6 +199,7 @@ fn an_upgrade_replaces_the_guards_with_no_gap_and_leaves_the_replicas_alone() {
 fn a_guard_follows_the_spec_and_is_not_selected_as_a_replica() {
     let mut world = World::new(1, Some(1));
     world.server.metadata.uid = Some("uid".into());
+    world.host("n0").node.labels.insert("node.kubernetes.io/instance-type".into(), "large".into());
     world.edit(|spec| {
         spec.pod = from_value(json!({"labels": {"cost-center": "42"}, "priorityClassName": "high"})).unwrap();
         spec.tolerations =
@@ -214,6 +216,7 @@ fn a_guard_follows_the_spec_and_is_not_selected_as_a_replica() {
         json!(spec.tolerations),
         json!([{"key": "gpu", "operator": "Exists"}, {"operator": "Exists", "effect": "NoExecute"}])
     );
+    assert_eq!(json!(spec.node_selector), json!({"node.kubernetes.io/instance-type": "large"}));
     assert!(spec.affinity.unwrap().node_affinity.is_some());
     assert_eq!(world.status().selector, "modelet.dev/server=m,modelet.dev/traffic=on");
 }
