@@ -1,4 +1,4 @@
-"""`modelet quantize` beside ONNX Runtime's own quantizer: the same samples, and stock ONNX Runtime runs all."""
+"""`modelet quantize` beside ONNX Runtime's quantizer, on the same samples. Stock ONNX Runtime runs both."""
 
 import random
 import shutil
@@ -35,7 +35,7 @@ SAMPLES, UNSEEN = 128, 48
 
 @dataclass
 class Outcome:
-    # The mean, over the unseen inputs, of the distance from the float model's answer over that answer's length.
+    # The distance from the float model's answer over that answer's length, averaged over the unseen inputs.
     error: float
     per_second: float
     megabytes: float
@@ -153,6 +153,8 @@ def race(bench: Bench, name: str, samples: int = SAMPLES) -> dict[str, Outcome]:
             rates[who].append(calls_per_second(call, 1, ONE_CORE))
 
     def error(who: str) -> float:
-        return float((np.linalg.norm(got[who] - got[FLOAT], axis=1) / np.linalg.norm(got[FLOAT], axis=1)).mean())
+        return float(
+            (np.linalg.norm(got[who] - got[FLOAT], axis=1) / np.linalg.norm(got[FLOAT], axis=1)).mean()
+        )
 
     return {who: Outcome(error(who), statistics.median(rates[who]), megabytes[who]) for who in engines}

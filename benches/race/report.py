@@ -13,6 +13,7 @@ from .workloads import WORKLOADS
 
 Cell = str | float | None
 SERVERS = ["modelet", "Triton", "MLServer"]
+ON_OWN_CONVOLUTIONS = ["mobilenet", "tflite-f32", "tflite-int8"]
 
 
 @dataclass
@@ -55,7 +56,8 @@ def goals(figures: Figures) -> Iterator[list[Cell]]:
         ours, triton = result.speed["modelet"], result.speed.get("Triton")
         if not WORKLOADS[name].is_small:
             share = ours.per_second / max(result.bare.values())
-            yield goal(f"{name}: rate over the fastest bare engine's", share, 0.9, at_least=True)
+            bound = 1 if name in ON_OWN_CONVOLUTIONS else 0.9
+            yield goal(f"{name}: rate over the fastest bare engine's", share, bound, at_least=True)
         elif triton:
             yield goal(f"{name}: rate over Triton's", ours.per_second / triton.per_second, 5, at_least=True)
             yield goal(
@@ -94,11 +96,15 @@ def goals(figures: Figures) -> Iterator[list[Cell]]:
         )
     for raced in figures.text.values():
         yield from text_goals(raced)
-    for name, by in figures.quantizers.items():
-        error = by[OURS].error / min(by[who].error for who in RIVALS)
-        share = by[OURS].per_second / max(by[who].per_second for who in RIVALS)
-        yield goal(f"{name} in int8: error over that of ONNX Runtime's quantizer", error, 1, at_least=False)
-        yield goal(f"{name} in int8: rate over that of ONNX Runtime's quantizer", share, 0.9, at_least=True)
+    for name, outcomes in figures.quantizers.items():
+        yield from quantizer_goals(name, outcomes)
+
+
+def quantizer_goals(name: str, by: dict[str, Outcome]) -> Iterator[list[Cell]]:
+    error = by[OURS].error / min(by[who].error for who in RIVALS)
+    share = by[OURS].per_second / max(by[who].per_second for who in RIVALS)
+    yield goal(f"{name} in int8: error over that of ONNX Runtime's quantizer", error, 1, at_least=False)
+    yield goal(f"{name} in int8: rate over that of ONNX Runtime's quantizer", share, 0.9, at_least=True)
 
 
 def text_goals(result: TextResult) -> Iterator[list[Cell]]:
@@ -209,7 +215,11 @@ def markdown(figures: Figures) -> str:
             texts(figures),
         ),
         table("Full HD JPEGs a second", ["Workload", "modelet", LOOP], pictures(figures)),
-        table("Quantizers", ["Workload", "Quantizer", "Error, %", "A second", "Over float", "MB"], quantizers(figures)),
+        table(
+            "Quantizers",
+            ["Workload", "Quantizer", "Error, %", "A second", "Over float", "MB"],
+            quantizers(figures),
+        ),
         table("gRPC, one connection and two cores", ["Workload", "Variation", *versus], variations(figures)),
         table("Two cores at one rate", ["Workload", "Offered a second", *versus[2:]], tails(figures)),
         table("After a swap", ["Workload", "First request, ms", "Median, ms"], after_swaps(figures)),

@@ -108,7 +108,11 @@ def test_files_that_are_no_samples(tmp_path):
     whole = graphs.record(tmp_path, {"x": ROWS}, {}).read_bytes()
     (tmp_path / "cut.npz").write_bytes(whole[: len(whole) // 2])
     (tmp_path / "texts.txt").write_text("A text\n")
-    for name, message in {"cut.npz": "not an .npz", "texts.txt": "need --task", "absent": "cannot read"}.items():
+    for name, message in {
+        "cut.npz": "not an .npz",
+        "texts.txt": "need --task",
+        "absent": "cannot read",
+    }.items():
         assert message in quantize(tmp_path, perceptron(), tmp_path / name).refusal()
 
 

@@ -1,4 +1,4 @@
-"""What `modelet quantize` writes is standard ONNX, and stock ONNX Runtime finds it close to the float model."""
+"""What `modelet quantize` writes is standard ONNX, which stock ONNX Runtime finds close to the floats."""
 
 import numpy as np
 import onnx
@@ -107,7 +107,9 @@ LAYERS = {
     "a shift along another axis": lambda n: n.op("Add", n.conv("x", n.weights(8, 8, 1)), n.weights(8)),
     "a clip from below zero": lambda n: n.op("Clip", n.conv("x", n.weights(8, 8, 1)), -0.5, 2.0),
     "a clip that often cuts": lambda n: n.op("Clip", n.conv("x", n.weights(8, 8, 1)), 0.0, 1.0),
-    "filters of zeros": lambda n: n.op("Conv", "x", n.weights(8, 8, 1) * np.eye(8, 1)[..., None], n.weights(8)),
+    "filters of zeros": lambda n: n.op(
+        "Conv", "x", n.weights(8, 8, 1) * np.eye(8, 1)[..., None], n.weights(8)
+    ),
     "a layer that is never active": lambda n: n.op(
         "Add", "x", n.op("Relu", n.op("Conv", "x", n.weights(8, 8, 1), np.full(8, -100.0)))
     ),

@@ -69,7 +69,9 @@ def test_a_classifier_of_pictures_meets_the_default_agreement(tmp_path, photogra
 
 def test_a_tflite_file_keeps_its_recipe_and_its_labels(tmp_path, photographs):
     graph = Graph("float32")
-    means = graph.op("MEAN", graph.given(np.zeros((1, 8, 8, 3)), graph.covering(0, 1)), [1, 2], opts=options("Reducer"))
+    means = graph.op(
+        "MEAN", graph.given(np.zeros((1, 8, 8, 3)), graph.covering(0, 1)), [1, 2], opts=options("Reducer")
+    )
     weights = graph.constant(np.eye(3), means.type)
     graph.shaped(graph.op("FULLY_CONNECTED", means, weights, opts=options("FullyConnected")), 1, 3)
     outputs, files = [tflite.output("score", {"labels.txt": tflite.AXIS_LABELS})], "\n".join(pictures.LABELS)
@@ -99,6 +101,8 @@ def test_a_ranker_takes_a_query_and_a_text_on_each_line(tmp_path):
     refusal = quantize(tmp_path, model, lines(tmp_path, sentences(64)), task).refusal()
     assert "line 2 of" in refusal and "a query, a tab and a text" in refusal
     pairs = map("\t".join, zip(sentences(64), sentences(64, seed=1), strict=True))
-    attempt = quantize(tmp_path, model, lines(tmp_path, list(pairs)), task, "--min-agreement=0.9", "--tolerance=0.1")
+    attempt = quantize(
+        tmp_path, model, lines(tmp_path, list(pairs)), task, "--min-agreement=0.9", "--tolerance=0.1"
+    )
     assert "MatMulInteger" in attempt.operators
     assert graphs.modelet("check", attempt.to, attempt.to / "check.npz", task).returncode == 0
