@@ -177,6 +177,13 @@ spec:
                               nullable: true
                               type: string
                           type: object
+                        convolutions:
+                          description: The instructions that modelet's own convolutions may use. With none, ONNX Runtime's run in their place.
+                          enum:
+                          - auto
+                          - avx2
+                          - none
+                          type: string
                         credentials:
                           description: The name of a folder of credentials inside the server's secrets folder.
                           nullable: true
@@ -475,6 +482,13 @@ spec:
                                   nullable: true
                                   type: string
                               type: object
+                            convolutions:
+                              description: The instructions that modelet's own convolutions may use. With none, ONNX Runtime's run in their place.
+                              enum:
+                              - auto
+                              - avx2
+                              - none
+                              type: string
                             credentials:
                               description: The name of a folder of credentials inside the server's secrets folder.
                               nullable: true

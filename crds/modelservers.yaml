@@ -156,6 +156,15 @@ spec:
                       x-kubernetes-validations:
                       - message: give either path, for a file in the model's source, or uri
                         rule: has(self.path) != has(self.uri)
+                    convolutions:
+                      description: |-
+                        The instructions that modelet's own convolutions use: auto (the default), avx2, or none to leave every
+                        convolution to the engine.
+                      enum:
+                      - auto
+                      - avx2
+                      - none
+                      type: string
                     credentialsSecretName:
                       description: A Secret with the credentials, CA certificate or proxy needed to download the model.
                       maxLength: 253

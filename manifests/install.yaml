@@ -204,6 +204,14 @@ spec:
                               nullable: true
                               type: string
                           type: object
+                        convolutions:
+                          description: The instructions that modelet's own convolutions
+                            may use. With none, ONNX Runtime's run in their place.
+                          enum:
+                          - auto
+                          - avx2
+                          - none
+                          type: string
                         credentials:
                           description: The name of a folder of credentials inside
                             the server's secrets folder.
@@ -535,6 +543,14 @@ spec:
                                   nullable: true
                                   type: string
                               type: object
+                            convolutions:
+                              description: The instructions that modelet's own convolutions
+                                may use. With none, ONNX Runtime's run in their place.
+                              enum:
+                              - auto
+                              - avx2
+                              - none
+                              type: string
                             credentials:
                               description: The name of a folder of credentials inside
                                 the server's secrets folder.
@@ -1418,6 +1434,15 @@ spec:
                       - message: give either path, for a file in the model's source,
                           or uri
                         rule: has(self.path) != has(self.uri)
+                    convolutions:
+                      description: |-
+                        The instructions that modelet's own convolutions use: auto (the default), avx2, or none to leave every
+                        convolution to the engine.
+                      enum:
+                      - auto
+                      - avx2
+                      - none
+                      type: string
                     credentialsSecretName:
                       description: A Secret with the credentials, CA certificate or
                         proxy needed to download the model.
