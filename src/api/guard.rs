@@ -147,11 +147,12 @@ impl GuardSettings {
 }
 
 /// Karpenter neither evicts nor waits for a pod that tolerates its NoSchedule taint. So a toleration of
-/// every key is narrowed to NoExecute, the only effect that applies to a pod which names its node.
+/// that taint is dropped, and one of every key is narrowed to NoExecute, the only effect that applies to a
+/// pod which names its node.
 fn guard_toleration(toleration: &Toleration) -> Option<Toleration> {
     let is_empty = |field: &Option<String>| field.as_deref().is_none_or(str::is_empty);
     if !is_empty(&toleration.key) {
-        return Some(toleration.clone());
+        return (toleration.key.as_deref() != Some(platform::KARPENTER_TAINT)).then(|| toleration.clone());
     }
     (is_empty(&toleration.effect) || toleration.effect.as_deref() == Some("NoExecute"))
         .then(|| Toleration { effect: Some("NoExecute".into()), ..toleration.clone() })

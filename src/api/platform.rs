@@ -8,6 +8,9 @@ const OS_LABEL: &str = "kubernetes.io/os";
 const ARCHITECTURE_LABEL: &str = "kubernetes.io/arch";
 const INSTANCE_TYPE_LABEL: &str = "node.kubernetes.io/instance-type";
 
+/// Karpenter puts this on a node that it is about to delete.
+pub const KARPENTER_TAINT: &str = "karpenter.sh/disrupted";
+
 const WRONG_ARCHITECTURE: &str = "the image was not built for this node's architecture; an administrator can \
     list those that it was built for in the chart's image.architectures";
 

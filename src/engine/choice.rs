@@ -1,4 +1,4 @@
-//! Which engine `auto` tries first. docs/engines.md has the measurements behind the rule.
+//! Which engine `auto` tries first. docs/performance.md has the measurements behind the rule.
 
 use super::Kind;
 use crate::contract::EngineChoice;

@@ -7,6 +7,7 @@ use k8s_openapi::api::core::v1::Toleration;
 use kube::ResourceExt;
 
 use super::observed::{Contact, NodeView, Observed, PodView, Taint};
+use crate::api::platform::KARPENTER_TAINT;
 use crate::api::{
     AgentStatus, Cause, Mode, ModelReplica, ModelReplicaSpec, ModelReplicaStatus, PodSettings, Quarantine,
     labels, platform, reason,
@@ -27,7 +28,7 @@ const DERIVED_TAINTS: [&str; 7] = [
 
 /// Karpenter and cluster-autoscaler put these on a node that they are about to delete. They count even if
 /// the spec tolerates every taint.
-const REMOVAL_TAINTS: [&str; 2] = ["karpenter.sh/disrupted", "ToBeDeletedByClusterAutoscaler"];
+const REMOVAL_TAINTS: [&str; 2] = [KARPENTER_TAINT, "ToBeDeletedByClusterAutoscaler"];
 
 pub struct Facts<'a> {
     pub view: &'a NodeView<'a>,

@@ -202,8 +202,9 @@ fn a_guard_follows_the_spec_and_is_not_selected_as_a_replica() {
     world.host("n0").node.labels.insert("node.kubernetes.io/instance-type".into(), "large".into());
     world.edit(|spec| {
         spec.pod = from_value(json!({"labels": {"cost-center": "42"}, "priorityClassName": "high"})).unwrap();
+        let keys = [Some("gpu"), Some("karpenter.sh/disrupted"), None];
         spec.tolerations =
-            from_value(json!([{"key": "gpu", "operator": "Exists"}, {"operator": "Exists"}])).unwrap();
+            from_value(keys.map(|key| json!({"key": key, "operator": "Exists"})).into()).unwrap();
         spec.node_expressions = from_value(json!([{"key": "name", "operator": "Exists"}])).unwrap();
     });
     let world = world.started();
