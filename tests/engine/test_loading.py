@@ -212,3 +212,13 @@ def test_with_that_switch_the_library_opens_no_socket_and_leaves_no_file(tmp_pat
     assert "libonnxruntime" in trace.read_text()
     assert "AF_INET" not in trace.read_text()
     assert not list(home.iterdir())
+
+
+@on_both
+def test_a_node_may_have_the_name_of_its_output(engine, tmp_path):
+    nodes = [
+        helper.make_node("Sqrt", ["x"], ["root"], name="root"),
+        helper.make_node("ReduceMax", ["root"], ["y"], name="y"),
+    ]
+    model = build(nodes, [floats("x", 2, 4)], [floats("y", 1, 1)])
+    assert_answers(tmp_path, model, {"x": X * 9}, {"y": np.full((1, 1), 3, "f")}, engine)

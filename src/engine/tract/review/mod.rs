@@ -30,6 +30,8 @@ pub(super) fn add(graph: &mut pb::GraphProto, mut node: pb::NodeProto, is_conver
         let (name, r#type) = ("review".to_owned(), AttributeType::String as i32);
         let attribute = vec![pb::AttributeProto { name, r#type, s, ..Default::default() }];
         pb::NodeProto {
+            // tract would name it after its output, which is the name that many exporters give to the reviewed node.
+            name: format!("{output}/{REVIEW}/node"),
             op_type: REVIEW.to_owned(),
             input,
             output: vec![output],
