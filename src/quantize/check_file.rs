@@ -68,9 +68,20 @@ fn as_stored(name: String, array: Tensor) -> Vec<(String, Tensor)> {
     }
 }
 
-/// Four standard deviations below the measured share, for a check of this many rows.
+/// Four standard deviations below the measured share, for a check of this many rows. If any answer agreed, one row
+/// must, since a check that asks for none would pass any model.
 fn least_agreement(measured: f64, rows: usize) -> f64 {
     let share = measured.min(0.98);
     let least = share - 4.0 * (share * (1.0 - share) / rows as f64).sqrt();
-    (least.max(0.0) * 100.0).floor() / 100.0
+    (least * 100.0).floor().max(if measured > 0.0 { 1.0 } else { 0.0 }) / 100.0
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_check_of_one_row_can_fail() {
+        assert!(least_agreement(0.9, 1) > 0.0);
+    }
 }

@@ -26,6 +26,7 @@ mod weights;
 use std::path::Path;
 
 pub use error::QuantizeError;
+pub use samples::MOST_HELD_OUT;
 pub use speed::time_per_call;
 
 use self::calls::Calls;

@@ -13,7 +13,7 @@ const CALIBRATION_PART: usize = 4;
 /// Ranges hardly change with more.
 const MOST_FOR_CALIBRATION: usize = 256;
 const FEWEST_HELD_OUT: usize = 24;
-const MOST_HELD_OUT: usize = 1000;
+pub const MOST_HELD_OUT: usize = 1000;
 
 pub(super) struct Samples {
     spool: Spool,

@@ -143,6 +143,19 @@ def test_nothing_is_overwritten(tmp_path):
     assert "cannot write" in quantize(tmp_path, perceptron(), ROWS, to="absent/int8").refusal()
 
 
+def test_an_empty_folder_is_filled_even_through_a_link(tmp_path):
+    (tmp_path / "volume").mkdir()
+    (tmp_path / "link").symlink_to("volume")
+    attempt = quantize(tmp_path, perceptron(), ROWS, ANY_AGREEMENT, to="link")
+    assert attempt.done.returncode == 0, attempt.done.stderr
+    assert sorted(path.name for path in (tmp_path / "volume").iterdir()) == ["check.npz", "model.onnx"]
+
+
+def test_an_agreement_too_fine_to_measure_is_refused(tmp_path):
+    done = quantize(tmp_path, perceptron(), ROWS, "--min-agreement=0.9999").done
+    assert done.returncode == 2 and "use 0.999 or less, or 1" in done.stderr
+
+
 def test_a_numbered_folder_keeps_its_names_and_labels(tmp_path):
     (tmp_path / "repository/3").mkdir(parents=True)
     graphs.save(tmp_path / "repository/3", perceptron())

@@ -20,6 +20,8 @@ const CHECK_FILE: &str = "check.npz";
 pub(super) struct Destination {
     path: PathBuf,
     is_file: bool,
+    /// An empty folder that exists is filled instead of replaced, since it may be a mount point or a link.
+    is_filled: bool,
     /// Below `path`. It is not empty for a model in a numbered folder.
     model_folder: PathBuf,
     /// The files that describe the model, each by its place below `path`.
@@ -62,7 +64,7 @@ impl Destination {
             );
         }
 
-        let destination = Self { path, is_file, model_folder, files };
+        let destination = Self { is_filled: path.is_dir(), path, is_file, model_folder, files };
         let is_empty_folder = |path: &Path| fs::read_dir(path).is_ok_and(|mut all| all.next().is_none());
         for path in [destination.path.clone(), destination.check()] {
             if path.symlink_metadata().is_ok() && (is_file || !is_empty_folder(&path)) {
@@ -78,7 +80,8 @@ impl Destination {
     }
 
     fn hidden_folder(&self) -> io::Result<TempDir> {
-        tempfile::tempdir_in(std::path::absolute(&self.path)?.with_file_name("."))
+        let path = std::path::absolute(&self.path)?;
+        tempfile::tempdir_in(if self.is_filled { path } else { path.with_file_name(".") })
     }
 
     fn unwritable(&self, error: &io::Error) -> String {
@@ -121,11 +124,46 @@ impl Draft {
 
     /// Returns where the model and its check now are.
     pub fn publish(self) -> Outcome<[PathBuf; 2]> {
-        let (path, check) = (self.destination.path.clone(), self.destination.check());
-        let moved = if self.destination.is_file { fs::rename(self.check(), &check) } else { Ok(()) };
-        moved
-            .and_then(|()| fs::rename(self.served(), &path))
-            .map_err(|error| self.destination.unwritable(&error))?;
-        Ok([path, check])
+        self.move_into_place().map_err(|error| self.destination.unwritable(&error))?;
+        Ok([self.destination.path.clone(), self.destination.check()])
+    }
+
+    fn move_into_place(&self) -> io::Result<()> {
+        let Destination { path, is_file, is_filled, .. } = &self.destination;
+        if *is_filled {
+            let entries = fs::read_dir(self.folder())?.collect::<io::Result<Vec<_>>>()?;
+            return entries
+                .iter()
+                .try_for_each(|entry| move_to_new(&entry.path(), &path.join(entry.file_name())));
+        }
+        if *is_file {
+            move_to_new(&self.check(), &self.destination.check())?;
+        }
+        move_to_new(&self.served(), path)
+    }
+}
+
+/// Takes the name first, because a rename would replace what has appeared there since the work began.
+fn move_to_new(from: &Path, to: &Path) -> io::Result<()> {
+    if from.is_dir() {
+        fs::create_dir(to)?;
+    } else {
+        File::create_new(to)?;
+    }
+    fs::rename(from, to)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_that_appeared_meanwhile_is_kept() {
+        let folder = tempfile::tempdir().unwrap();
+        let [ours, theirs] = ["ours", "theirs"].map(|name| folder.path().join(name));
+        fs::write(&ours, "ours").unwrap();
+        fs::write(&theirs, "theirs").unwrap();
+        assert_eq!(move_to_new(&ours, &theirs).unwrap_err().kind(), io::ErrorKind::AlreadyExists);
+        assert_eq!(fs::read_to_string(theirs).unwrap(), "theirs");
     }
 }

@@ -17,7 +17,7 @@ use crate::engine::Run;
 use crate::model::agreement::TOLERANCE;
 use crate::model::check::{Criteria, verify};
 use crate::model::{Model, size_on_disk};
-use crate::quantize::{Settings, quantize, time_per_call};
+use crate::quantize::{MOST_HELD_OUT, Settings, quantize, time_per_call};
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
@@ -32,7 +32,7 @@ pub(super) struct Arguments {
     #[arg(short = 'o', long = "to", value_name = "OUT")]
     destination: PathBuf,
     /// The share of answers that must agree with the float model's, on samples that were not calibrated on
-    #[arg(long, value_name = "SHARE", default_value_t = 0.99, value_parser = share)]
+    #[arg(long, value_name = "SHARE", default_value_t = 0.99, value_parser = measurable_share)]
     min_agreement: f64,
     /// How far embeddings and other numbers may be off and still agree. Classes must be the same
     #[arg(long, value_name = "SHARE", default_value_t = TOLERANCE, value_parser = share)]
@@ -46,6 +46,16 @@ pub(super) struct Arguments {
 
 fn share(text: &str) -> Result<f64, &'static str> {
     text.parse().ok().filter(|share| (0.0..=1.0).contains(share)).ok_or("use a share from 0 to 1")
+}
+
+fn measurable_share(text: &str) -> Result<f64, String> {
+    let (wanted, finest) = (share(text)?, 1.0 - 1.0 / MOST_HELD_OUT as f64);
+    if finest < wanted && wanted < 1.0 {
+        return Err(format!(
+            "at most {MOST_HELD_OUT} answers are compared, so use {finest} or less, or 1 for all of them"
+        ));
+    }
+    Ok(wanted)
 }
 
 pub(super) fn run(arguments: Arguments) -> Outcome {
