@@ -22,6 +22,8 @@ const DEPTHWISE_POWER: f32 = 0.75;
 /// No channel counts as narrower, or as having smaller weights, than these shares of the median one's.
 const LEAST_MAGNITUDE: f32 = 0.5;
 const LEAST_SHARE: f32 = 0.1;
+/// A channel is narrow if it stays below this share of its limit, which gives it 32 levels.
+const NARROW_SHARE: f32 = 0.125;
 /// Rows get scales of their own where that makes their steps this many times finer.
 const LEAST_ROW_GAIN: f32 = 2.5;
 
@@ -94,6 +96,14 @@ fn histogram(channels: &[Channel], factors: &[f32]) -> Histogram {
 /// weights' sizes would suit those. These lie between, and are the same for the activation's whole group.
 fn factors(found: &Layers, activation: &Activation, channels: &[Vec<Channel>]) -> Vec<f32> {
     let is_member = |index: usize| found.activations[index].group == activation.group;
+    // A channel that was quiet on the samples may reach a `Clip`'s limit on other inputs, as one that looks for fur
+    // does on the first cat. A factor would cut it off before that, so there are none unless they are needed.
+    let needs_none = |index: usize| {
+        found.activations[index].limit.is_some_and(|at| fill_their_range(&channels[index], at))
+    };
+    if (0..channels.len()).any(|index| is_member(index) && needs_none(index)) {
+        return vec![1.0; activation.channels];
+    }
     let mut magnitudes = vec![0f32; activation.channels];
     for member in (0..channels.len()).filter(|&index| is_member(index)) {
         let widest = channels[member].iter().map(Channel::magnitude).fold(f32::MIN_POSITIVE, f32::max);
@@ -124,6 +134,13 @@ fn factors(found: &Layers, activation: &Activation, channels: &[Vec<Channel>]) -
         gain = needed.fold(gain, f32::max);
     }
     factors.iter().map(|factor| (factor * gain).min(1.0)).collect()
+}
+
+/// Whether most of the channels that were ever active get enough levels from a range that ends at `limit`.
+fn fill_their_range(channels: &[Channel], limit: f32) -> bool {
+    let active = || channels.iter().filter(|channel| channel.high > 0.0);
+    let narrow = active().filter(|channel| channel.high < limit * NARROW_SHARE).count();
+    4 * narrow < active().count()
 }
 
 /// Raises each value to at least this share of the median of those that are not zero.

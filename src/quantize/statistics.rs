@@ -6,8 +6,6 @@ const STEPS: f32 = 255.0;
 const ENDS_TRIED: u8 = 64;
 /// Rounding errors cancel in the sums that follow, and errors from cutting off large values add up.
 const CLIPPING_WEIGHT: f32 = 4.0;
-/// For inputs that go a little beyond the samples.
-const HEADROOM: f32 = 1.0;
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct Channel {
@@ -80,7 +78,7 @@ impl Histogram {
         };
         let high = best(self.high.min(limit), &|high| self.error(self.low, high));
         let low = if self.low < 0.0 { best(self.low, &|low| self.error(low, high)) } else { 0.0 };
-        let scale = ((high - low) * HEADROOM).min(limit) / STEPS;
+        let scale = (high - low).min(limit) / STEPS;
         Range { scale, zero_point: (-low / (high - low) * STEPS).round() as u8 }
     }
 

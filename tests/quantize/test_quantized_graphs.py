@@ -33,6 +33,17 @@ def test_a_convolutional_network_stays_in_bytes_from_its_first_layer_to_its_head
     assert network.error_on(UNSEEN) < 0.04
 
 
+def test_a_channel_that_the_samples_left_quiet_may_still_reach_the_limit_of_its_clip(tmp_path):
+    # The first channel is the difference of two inputs, which are equal in every sample.
+    n, weights = Network(), 2 * np.eye(8)[..., None]
+    weights[0, 1] = -2
+    n.op("Clip", n.op("Conv", "x", weights), 0.0, 6.0)
+    samples, unseen = normal(160, 8, 8), normal(32, 8, 8, seed=2)
+    samples[:, 0] = samples[:, 1]
+    attempt = quantize(tmp_path, n.model([None, 8, 8], [None, 8, 8]), samples, ANY_AGREEMENT)
+    assert attempt.error_on(unseen) < 0.02
+
+
 def test_its_error_is_less_than_that_of_onnx_runtimes_quantizer(network, tmp_path):
     class Reader(quantization.CalibrationDataReader):
         samples = iter(PICTURES)
