@@ -113,10 +113,10 @@ def text_case(model: Path, folder: Path, count: int) -> Case:
     return Case(model, ["--samples", folder / "samples.txt", *task], quantize, unseen)
 
 
-def session(path: Path, *, may_saturate: bool = False) -> onnxruntime.InferenceSession:
+def session(path: Path, *, is_careful: bool = False) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
-    if may_saturate:
+    if is_careful:
         # Without VNNI, the library otherwise overflows on weights of the full range.
         options.add_session_config_entry("session.x64quantprecision", "1")
     return onnxruntime.InferenceSession(path, options)
@@ -131,6 +131,14 @@ def answers(engine: onnxruntime.InferenceSession, unseen: list[Tensors]) -> NDAr
     return np.asarray(means / np.linalg.norm(means, axis=1, keepdims=True))
 
 
+def fastest_exact_session(path: Path, unseen: list[Tensors]) -> onnxruntime.InferenceSession:
+    """The careful kernels are slower even with VNNI, so a model gets them only if it needs them."""
+    usual, careful = session(path), session(path, is_careful=True)
+    expected = answers(careful, unseen[:4])
+    is_exact = np.linalg.norm(answers(usual, unseen[:4]) - expected) <= 0.01 * np.linalg.norm(expected)
+    return usual if is_exact else careful
+
+
 def race(bench: Bench, name: str, samples: int = SAMPLES) -> dict[str, Outcome]:
     """By quantizer. Each takes every layer that it can, so modelet is told to accept any agreement."""
     with tempfile.TemporaryDirectory() as temporary:
@@ -142,7 +150,7 @@ def race(bench: Bench, name: str, samples: int = SAMPLES) -> dict[str, Outcome]:
         for who, reduce_range in RIVALS.items():
             paths[who] = folder / f"rival-{reduce_range}.onnx"
             case.quantize(paths[who], reduce_range)
-        engines = {who: session(path, may_saturate=RIVALS.get(who) is False) for who, path in paths.items()}
+        engines = {who: fastest_exact_session(path, case.unseen) for who, path in paths.items()}
         megabytes = {who: path.stat().st_size / 1e6 for who, path in paths.items()}
 
     got = {who: answers(engine, case.unseen) for who, engine in engines.items()}
