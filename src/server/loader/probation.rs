@@ -17,7 +17,7 @@ use super::{Aborted, Loaded, Loader, Problem};
 use crate::contract::{Config, FailureReason};
 use crate::memory::SwapGuard;
 use crate::server::inference::{KeptRequest, Runner, SampleLimits, Symptom};
-use crate::server::replay::rerun::{Answer, NoAnswer, Regression, hang_limit, rerun};
+use crate::server::replay::rerun::{Answer, NoAnswer, Regression, Rerunner, hang_limit};
 use crate::server::state::Served;
 use crate::source::Progress;
 
@@ -253,7 +253,7 @@ impl Loader {
         request: &KeptRequest,
         limit: Duration,
     ) -> Result<Result<Answer, NoAnswer>, Aborted> {
-        self.unless_overtaken(Duration::ZERO, rerun(runner.model(), request, limit)).await
+        self.unless_overtaken(Duration::ZERO, Rerunner::default().rerun(runner.model(), request, limit)).await
     }
 
     /// `None` if it cannot be loaded, as when it was a local file that has been overwritten.

@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use self::rerun::{Answer, NoAnswer, Regression, hang_limit, rerun};
+use self::rerun::{Answer, NoAnswer, Regression, Rerunner, hang_limit};
 pub use self::verdict::Compared;
 use self::verdict::{Findings, verdict};
 use super::inference::{ENOUGH_REQUESTS, KeptRequest, Runner};
@@ -36,12 +36,13 @@ impl OldModel {
     /// Lets go of the model, and keeps about `max_bytes` of its answers.
     pub async fn record(&mut self, requests: &[KeptRequest], max_bytes: usize) {
         let (began, mut answers, mut bytes) = (Instant::now(), HashMap::new(), 0);
+        let rerunner = &mut Rerunner::default();
         for (tried, request) in requests.iter().enumerate() {
             if bytes > max_bytes || is_time_up(began, tried) {
                 break;
             }
-            let Some(mut answer) = self.answer(request).await else { continue };
-            if let Some(again) = self.answer(request).await {
+            let Some(mut answer) = self.answer(request, rerunner).await else { continue };
+            if let Some(again) = self.answer(request, rerunner).await {
                 answer.time = answer.time.min(again.time);
             }
             bytes += answer.outputs.iter().map(|(_, tensor)| held_bytes(tensor.data())).sum::<usize>();
@@ -50,9 +51,9 @@ impl OldModel {
         *self = Self::Recorded(answers);
     }
 
-    async fn answer(&self, request: &KeptRequest) -> Option<Answer> {
+    async fn answer(&self, request: &KeptRequest, rerunner: &mut Rerunner) -> Option<Answer> {
         match self {
-            Self::Loaded(model) => rerun(model, request, LONGEST_RUN).await.ok(),
+            Self::Loaded(model) => rerunner.rerun(model, request, LONGEST_RUN).await.ok(),
             Self::Recorded(answers) => answers.get(&request.fingerprint).cloned(),
         }
     }
@@ -73,19 +74,19 @@ pub async fn replay(
     gates: &Replay,
     request_timeout: Duration,
 ) -> Result<Compared, String> {
-    let new = runner.model();
+    let (new, rerunner) = (runner.model(), &mut Rerunner::default());
     let mut findings = Findings { is_stateful: new.is_stateful(), ..Findings::default() };
     let (began, mut timings) = (Instant::now(), Vec::new());
     for (tried, request) in requests.iter().enumerate() {
         if is_time_up(began, tried) {
             break;
         }
-        let Some(expected) = old.answer(request).await else { continue };
+        let Some(expected) = old.answer(request, rerunner).await else { continue };
         let limit = hang_limit(expected.time, request_timeout);
-        let mut outcome = rerun(new, request, limit).await;
+        let mut outcome = rerunner.rerun(new, request, limit).await;
         // The whole machine may have stalled, or live requests may have held the memory for a moment.
         if matches!(outcome, Err(NoAnswer::TimedOut(_) | NoAnswer::Disturbed)) {
-            outcome = rerun(new, request, limit).await;
+            outcome = rerunner.rerun(new, request, limit).await;
         }
         if let Some(regression) = Regression::find(request, &expected, &outcome) {
             return Err(format!(
@@ -106,7 +107,7 @@ pub async fn replay(
         }
     }
     findings.answered = timings.len();
-    findings.slowdown = measure_slowdown(&mut timings, old, new, gates.max_slowdown).await;
+    findings.slowdown = measure_slowdown(&mut timings, old, new, gates.max_slowdown, rerunner).await;
     timings.iter().for_each(|timing| runner.expect(timing.request, timing.new));
     verdict(&findings, gates)
 }
@@ -131,6 +132,7 @@ async fn measure_slowdown(
     old: &OldModel,
     new: &Arc<Model>,
     most: Option<f64>,
+    rerunner: &mut Rerunner,
 ) -> f64 {
     let began = Instant::now();
     for round in 0.. {
@@ -142,10 +144,10 @@ async fn measure_slowdown(
             break;
         }
         for timing in timings.iter_mut().take_while(|_| !is_optional || began.elapsed() < time) {
-            if let Some(answer) = old.answer(timing.request).await {
+            if let Some(answer) = old.answer(timing.request, rerunner).await {
                 timing.old = timing.old.min(answer.time);
             }
-            if let Ok(answer) = rerun(new, timing.request, LONGEST_RUN.max(timing.new)).await {
+            if let Ok(answer) = rerunner.rerun(new, timing.request, LONGEST_RUN.max(timing.new)).await {
                 timing.new = timing.new.min(answer.time);
             }
         }

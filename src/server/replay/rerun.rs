@@ -1,9 +1,10 @@
 //! Runs a kept request on a model, outside its queue, and says whether a new model did worse than an old one.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
+use tokio::sync::oneshot;
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
@@ -48,31 +49,59 @@ pub enum NoAnswer {
     Disturbed,
 }
 
-/// Runs `request` from the model's initial state. Dropping the future stops the run.
-pub async fn rerun(model: &Arc<Model>, request: &KeptRequest, limit: Duration) -> Result<Answer, NoAnswer> {
-    let inputs = request.inputs_for(model).ok_or(NoAnswer::OtherInputs)?;
-    let (model, signal) = (model.clone(), Arc::<StopSignal>::default());
-    let (stop, options) = (StopOnDrop(signal.clone()), request.options.clone().unwrap_or_default());
-    let mut running = spawn_blocking(move || -> Result<Answer, RunError> {
-        let (state, run, began) = (model.initial_state(), Run::for_request(signal), Instant::now());
-        let (tensors, _) = model.answer_with(&inputs, &options, &state, &run)?;
-        let time = began.elapsed();
-        Ok(Answer {
-            outputs: Arc::new(model.interface().outputs.iter().cloned().zip(tensors).collect()),
-            time,
+type Work = Box<dyn FnOnce() + Send>;
+
+/// Keeps one thread for a series of runs. Given them one at a time, the blocking pool would start a thread
+/// whenever the last had yet to go idle, and each thread keeps a heap of its own.
+#[derive(Default)]
+pub struct Rerunner {
+    idle_thread: Option<mpsc::Sender<Work>>,
+}
+
+impl Rerunner {
+    /// Runs `request` from the model's initial state. Dropping the future stops the run.
+    pub async fn rerun(
+        &mut self,
+        model: &Arc<Model>,
+        request: &KeptRequest,
+        limit: Duration,
+    ) -> Result<Answer, NoAnswer> {
+        let inputs = request.inputs_for(model).ok_or(NoAnswer::OtherInputs)?;
+        let (model, signal) = (model.clone(), Arc::<StopSignal>::default());
+        let (stop, options) = (StopOnDrop(signal.clone()), request.options.clone().unwrap_or_default());
+        let answer = move || -> Result<Answer, RunError> {
+            let (state, run, began) = (model.initial_state(), Run::for_request(signal), Instant::now());
+            let (tensors, _) = model.answer_with(&inputs, &options, &state, &run)?;
+            let time = began.elapsed();
+            Ok(Answer {
+                outputs: Arc::new(model.interface().outputs.iter().cloned().zip(tensors).collect()),
+                time,
+            })
+        };
+        // A thread is kept only once its run has returned, so no run waits behind one that hangs.
+        let (thread, (done, mut running)) =
+            (self.idle_thread.take().unwrap_or_else(start_thread), oneshot::channel());
+        thread.send(Box::new(move || drop(done.send(answer())))).ok();
+        let Ok(ended) = timeout(limit, &mut running).await else {
+            drop(stop);
+            timeout(TIME_TO_STOP, running).await.ok();
+            return Err(NoAnswer::TimedOut(limit));
+        };
+        self.idle_thread = ended.is_ok().then_some(thread);
+        ended.map_err(|_panic| NoAnswer::Error)?.map_err(|error| match error {
+            RunError::Rejected(_) | RunError::Engine(_) => NoAnswer::Error,
+            RunError::Input(_) => NoAnswer::OtherInputs,
+            RunError::OutOfMemory(Shortage::OverLimit { .. }) => NoAnswer::OverMemoryLimit,
+            RunError::OutOfMemory(Shortage::Contended) | RunError::Stopped => NoAnswer::Disturbed,
         })
-    });
-    let Ok(ended) = timeout(limit, &mut running).await else {
-        drop(stop);
-        timeout(TIME_TO_STOP, running).await.ok();
-        return Err(NoAnswer::TimedOut(limit));
-    };
-    ended.map_err(|_panic| NoAnswer::Error)?.map_err(|error| match error {
-        RunError::Rejected(_) | RunError::Engine(_) => NoAnswer::Error,
-        RunError::Input(_) => NoAnswer::OtherInputs,
-        RunError::OutOfMemory(Shortage::OverLimit { .. }) => NoAnswer::OverMemoryLimit,
-        RunError::OutOfMemory(Shortage::Contended) | RunError::Stopped => NoAnswer::Disturbed,
-    })
+    }
+}
+
+/// The thread ends when the sender is dropped.
+fn start_thread() -> mpsc::Sender<Work> {
+    let (sender, queue) = mpsc::channel::<Work>();
+    spawn_blocking(move || queue.into_iter().for_each(|work| work()));
+    sender
 }
 
 /// How long a new model may take over what took the old one `old`. Callers wait for `request_timeout`.
