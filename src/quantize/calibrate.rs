@@ -33,8 +33,15 @@ pub(super) struct Encoding {
     pub means: Vec<f32>,
     pub variances: Vec<f32>,
     pub range: Range,
-    /// Where each row gets a scale of its own as the model runs, the zero point of them all.
-    pub row_zero_point: Option<u8>,
+    pub rows: Option<RowEncoding>,
+}
+
+/// Gives each row a scale of its own as the model runs.
+#[derive(Clone, Copy)]
+pub(super) struct RowEncoding {
+    pub zero_point: u8,
+    /// Where this is set, no row is searched for its lowest value.
+    pub low: Option<f32>,
 }
 
 /// An encoding for each activation, unless the samples never gave it finite values.
@@ -70,14 +77,16 @@ pub(super) fn calibrate(
     let encoding = |(index, factors): (usize, Vec<f32>)| {
         let (channels, rows) = (&channels[index], &rows[index]);
         let range = histograms[index].best_range(activations[index].limit.unwrap_or(f32::INFINITY));
-        // Finding a row's scale takes three more passes over it. That pays where a few rows hold outliers, as a
+        // Finding a row's scale takes up to three more passes over it. That pays where a few rows hold outliers, as a
         // transformer's separators do, and costs next to nothing where a sample is one row.
-        let gains = range.scale > LEAST_ROW_GAIN * rows.typical_scale() || rows.count <= calls.len();
+        let is_one_row = rows.count <= calls.len();
+        let gains = is_one_row || range.scale > LEAST_ROW_GAIN * rows.typical_scale();
+        let low = rows.steady_low().filter(|_| !is_one_row);
         let scaled = || channels.iter().zip(&factors);
         (channels[0].count > 0 && range.scale.is_normal()).then(|| Encoding {
             means: scaled().map(|(channel, factor)| channel.mean() / factor).collect(),
             variances: scaled().map(|(channel, factor)| channel.variance() / factor.powi(2)).collect(),
-            row_zero_point: (rows.count > 0 && gains).then(|| rows.zero_point()),
+            rows: (rows.count > 0 && gains).then(|| RowEncoding { zero_point: rows.zero_point(), low }),
             factors: factors.clone(),
             range,
         })

@@ -6,7 +6,7 @@
 use std::collections::{HashMap, HashSet};
 
 use super::builder::Builder;
-use super::calibrate::Encoding;
+use super::calibrate::{Encoding, RowEncoding};
 use super::constants::transposed;
 use super::layers::{Follower, Kind, Layer, Layers};
 use super::statistics::Range;
@@ -59,7 +59,8 @@ impl Calibrated {
         let layers: HashMap<_, _> = chosen.iter().map(|&at| (self.found.layers[at].nodes[0], at)).collect();
         let followers: HashMap<_, _> =
             self.found.followers.iter().map(|each| (each.nodes[0], each)).collect();
-        let mut rewrite = Rewrite { calibrated: self, b: Builder::new(&self.float), bytes: HashMap::new() };
+        let mut rewrite =
+            Rewrite { calibrated: self, b: Builder::new(&self.float), bytes: HashMap::new(), one: None };
         let mut replaced: HashSet<usize> = HashSet::new();
         for (index, node) in self.float.graph.node.iter().enumerate() {
             if let Some(&at) = layers.get(&index) {
@@ -98,6 +99,7 @@ struct Rewrite<'a> {
     b: Builder,
     /// By position among the activations.
     bytes: HashMap<usize, Bytes>,
+    one: Option<String>,
 }
 
 impl<'a> Rewrite<'a> {
@@ -135,24 +137,41 @@ impl<'a> Rewrite<'a> {
 
     fn dense(&mut self, input: usize, bias_rank: usize, weights: &Rounded) -> String {
         let x = self.as_bytes(input);
-        let [scale, zero] = self.range(x.range);
+        let one = self.one();
         let (b, outputs) = (&mut self.b, weights.steps.len());
         let inputs = weights.levels.len() / outputs;
         let w = b.constant(&[inputs, outputs], &transposed(&weights.levels, inputs));
+        let zero = b.constant(&[], &[x.range.zero_point]);
         let sums = b.op("MatMulInteger", &[&x.name, &w, &zero]);
         let sums = b.cast(&sums, FLOAT);
 
         // ONNX Runtime runs the product, the cast and the scaling as one operator if it finds two scales being
-        // multiplied. It would fold two constants into one first, but it never folds a `DequantizeLinear`.
-        let (one, steps) = (b.constant(&[], &[1u8]), b.constant(&[outputs], &weights.steps));
-        let scale = b.op("DequantizeLinear", &[&one, &scale]);
-        let scales = b.op("Mul", &[&scale, &steps]);
-        let mut y = b.op("Mul", &[&sums, &scales]);
-        if let Some(row_scales) = &x.row_scales {
-            y = b.op("Mul", &[&y, row_scales]);
-        }
-        let bias = b.constant(&[vec![1; bias_rank - 1], vec![outputs]].concat(), &weights.bias);
-        b.op("Add", &[&y, &bias])
+        // multiplied. A bias that is added next joins them.
+        let steps: Vec<_> = weights.steps.iter().map(|step| step * x.range.scale).collect();
+        let steps = b.constant(&[outputs], &steps);
+        let scales = b.op("Mul", &[&one, &steps]);
+        let y = b.op("Mul", &[&sums, &scales]);
+        let bias_shape = [vec![1; bias_rank - 1], vec![outputs]].concat();
+        let Some(row_scales) = &x.row_scales else {
+            let bias = b.constant(&bias_shape, &weights.bias);
+            return b.op("Add", &[&y, &bias]);
+        };
+        // ONNX Runtime would merge an `Add` with a following `Gelu` into an operator that is slower than both.
+        let negated: Vec<_> = weights.bias.iter().map(|bias| -bias).collect();
+        let (y, negated) = (b.op("Mul", &[&y, row_scales]), b.constant(&bias_shape, &negated));
+        b.op("Sub", &[&y, &negated])
+    }
+
+    /// The number 1, which ONNX Runtime does not fold into other constants, because it never folds a
+    /// `DequantizeLinear`. It runs that node again for each reader, so the layers read an `Abs` of it.
+    fn one(&mut self) -> String {
+        let b = &mut self.b;
+        let compute = || {
+            let (level, scale) = (b.constant(&[], &[1u8]), b.constant(&[], &[1f32]));
+            let one = b.op("DequantizeLinear", &[&level, &scale]);
+            b.op("Abs", &[&one])
+        };
+        self.one.get_or_insert_with(compute).clone()
     }
 
     fn table(&mut self, indices: &str, weights: &Rounded) -> String {
@@ -201,11 +220,11 @@ impl<'a> Rewrite<'a> {
         }
         let (old, encoding) = (&self.calibrated.found.activations[activation], self.encoding(activation));
         let range =
-            encoding.row_zero_point.map_or(encoding.range, |zero_point| Range { scale: 1.0, zero_point });
+            encoding.rows.map_or(encoding.range, |rows| Range { scale: 1.0, zero_point: rows.zero_point });
         let floats = if old.datatype == FLOAT { old.name.clone() } else { self.b.cast(&old.name, FLOAT) };
         let gains = self.per_channel(activation, |factor| (factor * range.scale).recip());
         let mut levels = self.b.op("Mul", &[&floats, &gains]);
-        let row_scales = encoding.row_zero_point.map(|zero_point| self.row_scales(&levels, zero_point));
+        let row_scales = encoding.rows.map(|rows| self.row_scales(&levels, rows));
         if let Some(scales) = &row_scales {
             let gains = self.b.op("Reciprocal", &[scales]);
             levels = self.b.op("Mul", &[&levels, &gains]);
@@ -218,20 +237,27 @@ impl<'a> Rewrite<'a> {
 
     /// The least scale at which each row fits. `DynamicQuantizeLinear` would choose one for the whole batch, and
     /// so make each answer depend on the others.
-    fn row_scales(&mut self, rows: &str, zero_point: u8) -> String {
-        let (b, zero) = (&mut self.b, f32::from(zero_point));
-        let [above, below] = [("ReduceMax", 255.0 - zero), ("ReduceMin", -zero)].map(|(operator, levels)| {
-            let end = if self.calibrated.float.opset() >= AXES_AS_INPUT {
-                let axes = b.constant(&[1], &[-1i64]);
-                b.op(operator, &[rows, &axes])
-            } else {
-                b.add(Node::new(operator, &[rows], "").with_ints("axes", &[-1]))
-            };
-            let per_level = b.constant(&[], &[levels.recip()]);
-            b.op("Mul", &[&end, &per_level])
-        });
-        let smallest = b.constant(&[], &[SMALLEST_SCALE]);
-        b.op("Max", &[&above, &below, &smallest])
+    fn row_scales(&mut self, rows: &str, RowEncoding { zero_point, low }: RowEncoding) -> String {
+        let zero = f32::from(zero_point);
+        let mut scales = vec![self.scale_to_fit(rows, "ReduceMax", 255.0 - zero)];
+        if low.is_none() {
+            scales.push(self.scale_to_fit(rows, "ReduceMin", -zero));
+        }
+        scales.push(self.b.constant(&[], &[SMALLEST_SCALE.max(low.unwrap_or(0.0) / -zero)]));
+        self.b.op("Max", &scales.iter().map(String::as_str).collect::<Vec<_>>())
+    }
+
+    /// The scale that puts what `reduction` finds in each row at `level`, counted from the zero point.
+    fn scale_to_fit(&mut self, rows: &str, reduction: &str, level: f32) -> String {
+        let b = &mut self.b;
+        let end = if self.calibrated.float.opset() >= AXES_AS_INPUT {
+            let axes = b.constant(&[1], &[-1i64]);
+            b.op(reduction, &[rows, &axes])
+        } else {
+            b.add(Node::new(reduction, &[rows], "").with_ints("axes", &[-1]))
+        };
+        let per_level = b.constant(&[], &[level.recip()]);
+        b.op("Mul", &[&end, &per_level])
     }
 
     fn per_channel(&mut self, activation: usize, of_factor: impl Fn(f32) -> f32) -> String {

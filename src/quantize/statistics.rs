@@ -4,6 +4,8 @@ const BINS: usize = 2048;
 const STEPS: f32 = 255.0;
 /// How many places are tried for each end of a range.
 const ENDS_TRIED: u8 = 64;
+/// Rows have a steady low end if none reaches more than this many times as far below zero as they do on average.
+const STEADY_SPREAD: f32 = 1.5;
 /// Rounding errors cancel in the sums that follow, and errors from cutting off large values add up.
 const CLIPPING_WEIGHT: f32 = 4.0;
 
@@ -96,6 +98,7 @@ impl Histogram {
 /// The ranges of the single rows before a dense layer, such as a transformer's tokens.
 #[derive(Default)]
 pub(super) struct RowRanges {
+    lowest: f32,
     below_zero: f64,
     widths: f64,
     squared_widths: f64,
@@ -106,6 +109,7 @@ impl RowRanges {
     pub fn add(&mut self, row: &[f32], factors: &[f32]) {
         let scaled = row.iter().zip(factors).map(|(value, factor)| value / factor);
         let (low, high) = scaled.fold((0f32, 0f32), |(low, high), value| (low.min(value), high.max(value)));
+        self.lowest = self.lowest.min(low);
         self.below_zero -= f64::from(low);
         self.widths += f64::from(high - low);
         self.squared_widths += f64::from(high - low).powi(2);
@@ -114,6 +118,11 @@ impl RowRanges {
 
     pub fn typical_scale(&self) -> f32 {
         (self.squared_widths / self.count.max(1) as f64).sqrt() as f32 / STEPS
+    }
+
+    /// The lowest value, if rows all end near it, as they do after a `Relu` or a `Gelu`.
+    pub fn steady_low(&self) -> Option<f32> {
+        (-self.lowest <= STEADY_SPREAD * (self.below_zero / self.count as f64) as f32).then_some(self.lowest)
     }
 
     /// One for all rows. It leaves levels on both sides, since any row may have values of either sign.

@@ -2,6 +2,7 @@
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from networks import ANY_AGREEMENT, Network, answers, convolutional, error, normal, perceptron, quantize
 from onnxruntime import quantization
@@ -157,6 +158,27 @@ def test_a_token_with_outliers_costs_the_others_no_precision(tmp_path):
     attempt = quantize(tmp_path, n.model([None, None, 32], [None, None, 32]), samples, ANY_AGREEMENT)
     assert attempt.error_on(unseen) < 0.03
     assert attempt.error_on(unseen * 0) < 0.5
+
+
+def test_tokens_that_all_end_at_one_low_value_are_not_searched_for_it(tmp_path):
+    n = Network()
+    n.dense(n.op("Max", "x", -0.5), n.weights(32, 32))
+    samples, unseen = normal(64, 16, 32), normal(8, 16, 32, seed=2)
+    samples[:, 0] *= 100
+    attempt = quantize(tmp_path, n.model([None, None, 32], [None, None, 32]), samples, ANY_AGREEMENT)
+    assert "ReduceMax" in attempt.operators and "ReduceMin" not in attempt.operators
+    assert attempt.error_on(unseen) < 0.03 and attempt.error_on(unseen * 100) < 0.03
+    # Tokens with nothing above zero get only the few levels below it, but are not cut off.
+    assert attempt.error_on(-abs(unseen)) < 0.1
+
+
+def test_onnx_runtime_runs_each_dense_layer_as_one_operator(tmp_path):
+    attempt = quantize(tmp_path, perceptron(), normal(128, 16), ANY_AGREEMENT)
+    options = onnxruntime.SessionOptions()
+    options.optimized_model_filepath = str(tmp_path / "optimized.onnx")
+    onnxruntime.InferenceSession(attempt.model, options)
+    operators = [node.op_type for node in onnx.load(options.optimized_model_filepath).graph.node]
+    assert (operators.count("MatMulIntegerToFloat"), operators.count("DequantizeLinear")) == (2, 1)
 
 
 def test_the_bias_takes_back_what_rounding_the_weights_adds(tmp_path):
