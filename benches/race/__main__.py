@@ -11,8 +11,8 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from . import chart, endurance, latency, pictures, quantizers, text, throughput
-from .report import Figures, markdown
+from . import avx2, chart, endurance, latency, pictures, quantizers, text, throughput
+from .report import ON_OWN_CONVOLUTIONS, Figures, markdown
 from .servers import TOOLS
 from .throughput import CORES, Bench
 from .workloads import WORKLOADS
@@ -20,6 +20,7 @@ from .workloads import WORKLOADS
 # For each field of Figures: how it is measured, and on which workloads.
 PARTS: dict[str, tuple[Callable[[Bench, str], Any], list[str]]] = {
     "races": (throughput.race, list(WORKLOADS)),
+    "avx2": (avx2.race, ON_OWN_CONVOLUTIONS),
     "overheads": (throughput.overheads, ["mlp", "forest", "minilm-int8"]),
     "tails": (latency.tail, ["mlp", "forest"]),
     "after_swaps": (latency.after_swap, ["mlp", "mobilenet"]),

@@ -23,7 +23,7 @@ from .workloads import WORKLOADS, own_runtime
 
 # Of the most that Triton can answer.
 OFFERED_SHARE = 0.5
-SWAPS = 15
+SWAPS = 45
 # How many requests after the first give a revision's median.
 LATER_REQUESTS = 15
 

@@ -31,6 +31,8 @@ FLOAT, OURS = "none", "modelet's"
 # The second is faster without VNNI. modelet is held to the better of the two in each respect.
 RIVALS = {"ONNX Runtime's": False, "ONNX Runtime's, reduce_range": True}
 SAMPLES, UNSEEN = 128, 48
+# A shared machine's speed changes from one second to the next by more than the quantizers differ.
+TURN_SECONDS = 0.1
 
 
 @dataclass
@@ -155,14 +157,14 @@ def race(bench: Bench, name: str, samples: int = SAMPLES) -> dict[str, Outcome]:
 
     got = {who: answers(engine, case.unseen) for who, engine in engines.items()}
     rates: dict[str, list[float]] = {who: [] for who in engines}
-    for _ in range(bench.rounds):
+    for _ in range(round(bench.rounds * bench.seconds / TURN_SECONDS)):
         for who, engine in engines.items():
             call = partial(engine.run, None, WORKLOADS[name].inputs)
-            rates[who].append(calls_per_second(call, 1, ONE_CORE))
+            rates[who].append(calls_per_second(call, TURN_SECONDS, ONE_CORE))
 
     def error(who: str) -> float:
         return float(
             (np.linalg.norm(got[who] - got[FLOAT], axis=1) / np.linalg.norm(got[FLOAT], axis=1)).mean()
         )
 
-    return {who: Outcome(error(who), statistics.median(rates[who]), megabytes[who]) for who in engines}
+    return {who: Outcome(error(who), statistics.mean(rates[who]), megabytes[who]) for who in engines}

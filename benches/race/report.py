@@ -13,6 +13,7 @@ from .workloads import WORKLOADS
 
 Cell = str | float | None
 SERVERS = ["modelet", "Triton", "MLServer"]
+BARE_ENGINES = ["ONNX Runtime", "OpenVINO", "LiteRT"]
 ON_OWN_CONVOLUTIONS = ["mobilenet", "tflite-f32", "tflite-int8"]
 
 
@@ -22,6 +23,7 @@ class Figures:
 
     setting: str
     races: dict[str, Result] = field(default_factory=dict)
+    avx2: dict[str, Result | None] = field(default_factory=dict)
     engines: dict[str, dict[str, tuple[float, float]]] = field(default_factory=dict)
     overheads: dict[str, dict[str, float]] = field(default_factory=dict)
     tails: dict[str, Tail | None] = field(default_factory=dict)
@@ -69,6 +71,10 @@ def goals(figures: Figures) -> Iterator[list[Cell]]:
                 ("start", result.start_seconds, 0.1),
             ]:
                 yield goal(f"mlp: {what} over Triton's", by["modelet"] / by["Triton"], bound, at_least=False)
+    for name, held in figures.avx2.items():
+        if held:
+            share = held.speed["modelet"].per_second / max(held.bare.values())
+            yield goal(f"{name} with only AVX2: rate over the fastest bare engine's", share, 1, at_least=True)
     for name, rate in figures.overheads.items():
         yield goal(
             f"{name}: rate over that with no replay", rate["modelet"] / rate["no replay"], 0.97, at_least=True
@@ -140,7 +146,13 @@ def quantizers(figures: Figures) -> Iterator[list[Cell]]:
 def rates(figures: Figures) -> Iterator[list[Cell]]:
     for name, result in figures.races.items():
         served = [result.speed[who].per_second if who in result.speed else None for who in SERVERS]
-        yield [name, *served, *map(result.bare.get, ["ONNX Runtime", "OpenVINO", "LiteRT"])]
+        yield [name, *served, *map(result.bare.get, BARE_ENGINES)]
+
+
+def avx2_rates(figures: Figures) -> Iterator[list[Cell]]:
+    for name, result in figures.avx2.items():
+        if result:
+            yield [name, result.speed["modelet"].per_second, *map(result.bare.get, BARE_ENGINES)]
 
 
 def costs(figures: Figures) -> Iterator[list[Cell]]:
@@ -192,7 +204,7 @@ def swaps(figures: Figures) -> Iterator[list[Cell]]:
 
 
 def markdown(figures: Figures) -> str:
-    bare = ["bare ONNX Runtime", "bare OpenVINO", "bare LiteRT"]
+    bare = [f"bare {engine}" for engine in BARE_ENGINES]
     versus = ["modelet, a second", "Triton, a second", "modelet, p99 ms", "Triton, p99 ms"]
     by_engine = ["tract, a second", "ONNX Runtime, a second", "tract, MiB", "ONNX Runtime, MiB"]
     flooded = [
@@ -206,6 +218,7 @@ def markdown(figures: Figures) -> str:
     tables = [
         table("Goals", ["Figure", "Measured", "Goal", "Met"], goals(figures)),
         table("Requests a second", ["Workload", *SERVERS, *bare], rates(figures)),
+        table("With only AVX2", ["Workload", "modelet", *bare], avx2_rates(figures)),
         table(
             "Latency, memory and start", ["Workload", "Server", "p99 ms", "MiB", "Start, s"], costs(figures)
         ),

@@ -81,7 +81,7 @@ def bare_engines(path: Path, inputs: Tensors) -> dict[str, Callable[[], Tensors]
     return {name: reference, "OpenVINO": lambda: request.infer(feed)}
 
 
-def calls_per_second(call: Callable[[], object], seconds: int, cores: list[int]) -> float:
+def calls_per_second(call: Callable[[], object], seconds: float, cores: list[int]) -> float:
     allowed = os.sched_getaffinity(0)
     os.sched_setaffinity(0, cores)
     call()
