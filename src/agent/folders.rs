@@ -84,10 +84,17 @@ impl Folders {
     }
 
     /// The manifest is JSON, so that no text from a user can change its structure.
-    pub fn render(&self, settings: &Settings, pod: &PodSettings, nonce: u64) -> Manifest {
+    pub fn render(
+        &self,
+        settings: &Settings,
+        pod: &PodSettings,
+        owner: Option<&str>,
+        nonce: u64,
+    ) -> Manifest {
         let folders = HostFolders { config: &self.config, cache: &self.cache, live: &self.live };
         let mut rendered = pod::static_pod(self.key.namespace(), self.key.server(), pod, &folders);
         rendered.annotations_mut().insert(NONCE_ANNOTATION.into(), format!("{nonce:x}"));
+        rendered.annotations_mut().extend(owner.map(|uid| (labels::OWNER.into(), uid.into())));
         for container in rendered.spec.iter_mut().flat_map(|spec| &mut spec.containers) {
             container
                 .args

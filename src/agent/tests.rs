@@ -50,7 +50,7 @@ fn node_at(root: &Path) -> (Settings, Folders) {
 }
 
 fn record(settings: &Settings, folders: &Folders) -> Record {
-    let current = folders.render(settings, &pod(8500), 1);
+    let current = folders.render(settings, &pod(8500), None, 1);
     Record { owner: None, current, good: None, earlier_pod: None, rejected: None }
 }
 

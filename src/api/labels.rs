@@ -24,6 +24,8 @@ pub const CONFIG: &str = "modelet.dev/config";
 pub const CONFIG_SENT: &str = "modelet.dev/config-sent";
 /// A pod annotation with the peers file.
 pub const PEERS: &str = "modelet.dev/peers";
+/// A static pod's annotation with the UID of the ModelServer that it was made for.
+pub const OWNER: &str = "modelet.dev/owner";
 /// A ModelServer annotation. Any change to it makes a new revision, which is pinned afresh.
 pub const RELOAD: &str = "modelet.dev/reload";
 /// A ModelServer annotation that ends holds. `REVISION` lets that revision past its stages up to the first

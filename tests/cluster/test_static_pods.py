@@ -10,7 +10,7 @@ import pytest
 from lab import Address, Client, eventually
 from lab.client import Refused
 from lab.cluster import CommandFailed, run
-from lab.node import NodeFiles
+from lab.node import NodeFiles, processes
 
 TOKEN = "first-token"
 SIGNATURE = "hunter2"
@@ -257,3 +257,29 @@ def test_a_bad_tls_renewal_never_reaches_the_disk(cluster, static_namespace, hos
     assert first["tls.crt"] in (NodeFiles(server, node).state / "config/tls/tls.crt").read_text()
     static_namespace.secret("login", second)
     eventually(lambda: ssl.get_server_certificate(address) == second["tls.crt"], "the renewal")
+
+
+@pytest.mark.disruptive
+def test_a_server_that_is_applied_again_does_not_count_the_pod_of_the_last(
+    cluster, static_namespace, host_port, store
+):
+    spec = static(host_port, models=[store.model(1)], nodeSelector={"kubernetes.io/hostname": "n1"})
+    server = static_namespace.model_server(**spec)
+    server.settle(["n1"])
+    old = server.containers()
+
+    # A paused agent leaves the old pod running for as long as the test needs.
+    [agent] = processes(cluster, "n1", "agent")
+    cluster.on("n1", "kill", "-STOP", agent.name)
+    try:
+        server.delete()
+        eventually(lambda: not server.owned("modelreplicas") and not server.owned("services"), "them to go")
+        static_namespace.model_server(**spec)
+        eventually(lambda: server.pods()["n1"]["metadata"]["labels"]["modelet.dev/traffic"] == "off")
+        server.wait("Ready", "False")
+        assert server.containers() == old
+    finally:
+        cluster.on("n1", "kill", "-CONT", agent.name)
+    server.settle(["n1"])
+    assert server.containers() != old
+    assert server.version_on("n1") == 1

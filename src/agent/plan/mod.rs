@@ -154,8 +154,9 @@ impl Planner<'_> {
         let answering = self.observed.status.as_ref().map(|status| status.identity.clone());
         Record {
             owner: wanted.owner.map(String::from),
-            current: (good.clone().filter(|good| good.pod == *wanted.pod))
-                .unwrap_or_else(|| self.folders.render(self.settings, wanted.pod, self.observed.nonce)),
+            current: (good.clone().filter(|good| good.pod == *wanted.pod)).unwrap_or_else(|| {
+                self.folders.render(self.settings, wanted.pod, wanted.owner, self.observed.nonce)
+            }),
             good,
             earlier_pod: answering.or_else(|| record?.earlier_pod.clone()),
             rejected: None,
@@ -188,7 +189,12 @@ impl Planner<'_> {
                 }
             }
             (None, None) if self.observed.since_manifest_written >= RETRY => {
-                record.current = self.folders.render(self.settings, &record.current.pod, self.observed.nonce);
+                record.current = self.folders.render(
+                    self.settings,
+                    &record.current.pod,
+                    record.owner.as_deref(),
+                    self.observed.nonce,
+                );
             }
             (_, None) => {}
         }

@@ -107,6 +107,7 @@ fn server_pod(pod: &Pod, spec: &PodSpec, footprint: Footprint) -> Option<(String
         peers_annotation: pod.annotations().get(labels::PEERS).cloned(),
         blocked: blocked(status, container, mode),
         crash: container.and_then(|container| crash(container, spec)),
+        owner: pod.annotations().get(labels::OWNER).cloned(),
         identity,
         mode,
         hash,

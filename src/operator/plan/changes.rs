@@ -76,6 +76,11 @@ pub fn between(
         let spec = decision.spec(mirror.and_then(|view| peer_files.remove(view.pod.name.as_str())));
         changes.replicas.extend(replica_change(observed, decision, spec, clock));
 
+        for PodView { pod, .. } in &node.pods {
+            if pod.in_traffic && node.is_left_over(pod) {
+                changes.out_of_traffic.push(PodRef { name: pod.name.clone(), uid: pod.uid.clone() });
+            }
+        }
         for view in node.live_pods() {
             let pod = view.pod;
             let reference = || PodRef { name: pod.name.clone(), uid: pod.uid.clone() };

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use k8s_openapi::api::core::v1::Toleration;
 use kube::ResourceExt;
 
-use super::observed::{Contact, NodeView, Observed, PodView, Taint};
+use super::observed::{Contact, NodeView, Observed, PodView, ServerPod, Taint};
 use crate::api::platform::KARPENTER_TAINT;
 use crate::api::{
     AgentStatus, Cause, Mode, ModelReplica, ModelReplicaSpec, ModelReplicaStatus, PodSettings, Quarantine,
@@ -40,6 +40,7 @@ pub struct Facts<'a> {
     pub static_pod_hash: Option<String>,
     /// The server's pods on the node, oldest first, including those that are terminating.
     pub pods: Vec<&'a PodView<'a>>,
+    server_uid: Option<&'a str>,
     /// Whether it has the label that asks for a DaemonSet pod.
     pub labelled: bool,
     pub matches_selector: bool,
@@ -88,6 +89,7 @@ pub fn gather<'a>(observed: &'a Observed<'a>) -> Vec<Facts<'a>> {
                 && unsupported.is_none()
                 && untolerated.is_none_or(|taint| runs_here && taint.effect == "NoSchedule"),
             static_pod_hash: current.static_pod.as_ref().map(PodSettings::hash),
+            server_uid: observed.server.metadata.uid.as_deref(),
             view,
             resource,
             current,
@@ -141,7 +143,13 @@ impl<'a> Facts<'a> {
     }
 
     pub fn live_pods(&self) -> impl DoubleEndedIterator<Item = &'a PodView<'a>> {
-        self.pods.iter().copied().filter(|view| !view.pod.terminating)
+        self.pods.iter().copied().filter(|view| !view.pod.terminating && !self.is_left_over(view.pod))
+    }
+
+    /// Whether it is a static pod of an earlier ModelServer of the same name. The agent removes such a pod,
+    /// but its mirror may stay Ready until the end.
+    pub fn is_left_over(&self, pod: &ServerPod) -> bool {
+        pod.owner.as_deref().is_some_and(|owner| Some(owner) != self.server_uid)
     }
 
     /// The newest pod that is ready, or else the newest.

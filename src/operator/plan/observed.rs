@@ -148,6 +148,8 @@ pub struct ServerPod {
     pub uid: String,
     /// The pod UID that the container sees. For a mirror pod, that is the UID of its static pod.
     pub identity: String,
+    /// The UID of the ModelServer that a static pod was made for, if its manifest says.
+    pub owner: Option<String>,
     pub node: String,
     pub mode: Mode,
     pub hash: String,
