@@ -84,9 +84,15 @@ class Soak:
         self.start_loads()
 
     def send_oversized_requests(self):
-        def send(client):
-            with pytest.raises(Refused, match=r"^413"):
+        def is_refused_for_good(client):
+            """During a swap, the server cannot yet tell whether the request will fit."""
+            with pytest.raises(Refused, match=r"^413|^503.*while models are swapped") as refusal:
                 client.infer("pairwise", [1] * OVERSIZED, [1, OVERSIZED])
+            return str(refusal.value).startswith("413")
+
+        def send(client):
+            while not is_refused_for_good(client):
+                time.sleep(0.2)
             assert client.infer("pairwise", [2, 3], [1, 2]) == [9]
 
         self.send_to_every_pod(send)
