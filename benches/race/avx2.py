@@ -14,13 +14,14 @@ from .workloads import WORKLOADS, bare_engines, own_runtime
 
 
 def race(bench: Bench, name: str) -> Result | None:
-    """None where there is nothing to hide. Engines read CPUID as they load, so this takes a new process."""
+    """Returns None on a processor that has only AVX2, or that cannot hide its other instructions."""
     flags = Path("/proc/cpuinfo").read_text().split()
     if not {"avx512f", "avx_vnni"} & set(flags):
         return None
     if "cpuid_fault" not in flags:
         print("this processor cannot hide AVX-512, so there is no race with only AVX2", file=sys.stderr)
         return None
+    # Each engine asks for the processor's instructions as it loads, so this race needs a new process.
     with tempfile.NamedTemporaryFile() as file:
         command = [str(TOOLS / "as-avx2"), sys.executable, "-m", __name__, name, file.name]
         subprocess.run(command, input=pickle.dumps(bench), check=True)

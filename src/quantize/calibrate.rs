@@ -33,6 +33,7 @@ pub(super) struct Encoding {
     pub means: Vec<f32>,
     pub variances: Vec<f32>,
     pub range: Range,
+    /// Set where a scale for each row is more exact than `range`.
     pub rows: Option<RowEncoding>,
 }
 

@@ -162,8 +162,9 @@ impl<'a> Rewrite<'a> {
         b.op("Sub", &[&y, &negated])
     }
 
-    /// The number 1, which ONNX Runtime does not fold into other constants, because it never folds a
-    /// `DequantizeLinear`. It runs that node again for each reader, so the layers read an `Abs` of it.
+    /// The number 1, in a form that ONNX Runtime cannot fold away, so that `dense` keeps its two scales. The
+    /// library never folds a `DequantizeLinear`, but it makes a copy of that node for each reader. An `Abs`
+    /// after it is the only reader, so all the layers share one copy.
     fn one(&mut self) -> String {
         let b = &mut self.b;
         let compute = || {

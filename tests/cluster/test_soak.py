@@ -91,8 +91,7 @@ class Soak:
             return str(refusal.value).startswith("413")
 
         def send(client):
-            while not is_refused_for_good(client):
-                time.sleep(0.2)
+            eventually(lambda: is_refused_for_good(client), "a refusal that is final")
             assert client.infer("pairwise", [2, 3], [1, 2]) == [9]
 
         self.send_to_every_pod(send)

@@ -29,7 +29,8 @@ pub(super) fn apply<'a>(node: &pb::NodeProto, operands: &[Option<&Value<'a>>]) -
         operands.first().filter(|_| step.constant_from(0).is_some())
     {
         let shape = match name {
-            "Abs" | "Cast" | "DequantizeLinear" | "Identity" => shape.clone(),
+            "DequantizeLinear" => shape.clone(),
+            _ if ELEMENTWISE.contains(&name) && operands.len() == 1 => shape.clone(),
             "Mul" if shape.as_ref().is_some_and(Vec::is_empty) => step.shape(1).map(<[usize]>::to_vec),
             _ if FOLDABLE.contains(&name) || ELEMENTWISE.contains(&name) => None,
             _ => return None,

@@ -8,7 +8,7 @@ use kube::ResourceExt;
 use super::clock::Clock;
 use super::decision::Decision;
 use super::notices::{self, Notice};
-use super::observed::{Contact, Observed, PodView};
+use super::observed::{Contact, Observed, PodView, ServerPod};
 use super::{peers, replica_status};
 use crate::api::{Mode, ModelReplicaSpec, ModelReplicaStatus, RolloutRecord, labels};
 use crate::contract::Config;
@@ -33,6 +33,12 @@ pub struct Changes {
 pub struct PodRef {
     pub name: String,
     pub uid: String,
+}
+
+impl From<&ServerPod> for PodRef {
+    fn from(pod: &ServerPod) -> Self {
+        Self { name: pod.name.clone(), uid: pod.uid.clone() }
+    }
 }
 
 #[derive(Debug, PartialEq)]
@@ -76,17 +82,13 @@ pub fn between(
         let spec = decision.spec(mirror.and_then(|view| peer_files.remove(view.pod.name.as_str())));
         changes.replicas.extend(replica_change(observed, decision, spec, clock));
 
-        for PodView { pod, .. } in &node.pods {
-            if pod.in_traffic && node.is_left_over(pod) {
-                changes.out_of_traffic.push(PodRef { name: pod.name.clone(), uid: pod.uid.clone() });
-            }
-        }
+        let left_over = node.pods.iter().map(|view| view.pod).filter(|pod| node.is_left_over(pod));
+        changes.out_of_traffic.extend(left_over.filter(|pod| pod.in_traffic).map(PodRef::from));
         for view in node.live_pods() {
             let pod = view.pod;
-            let reference = || PodRef { name: pod.name.clone(), uid: pod.uid.clone() };
             match (pod.in_traffic, decision.routes_to(pod)) {
-                (false, true) => changes.into_traffic.push(reference()),
-                (true, false) => changes.out_of_traffic.push(reference()),
+                (false, true) => changes.into_traffic.push(pod.into()),
+                (true, false) => changes.out_of_traffic.push(pod.into()),
                 _ => {}
             }
             if pod.mode == Mode::DaemonSet && decision.daemon_pod() {
@@ -109,7 +111,7 @@ pub fn between(
                     edits.insert(labels::CONFIG_SENT, Some(clock.now().to_string()));
                 }
                 if !edits.is_empty() {
-                    changes.annotations.push((reference(), edits));
+                    changes.annotations.push((pod.into(), edits));
                 }
             }
         }

@@ -51,8 +51,8 @@ pub enum NoAnswer {
 
 type Work = Box<dyn FnOnce() + Send>;
 
-/// Keeps one thread for a series of runs. Given them one at a time, the blocking pool would start a thread
-/// whenever the last had yet to go idle, and each thread keeps a heap of its own.
+/// Makes a series of runs on one thread. Tokio's blocking pool would start a new thread whenever a run came
+/// before the last thread had gone idle. Each thread keeps a heap of its own, so memory would grow with each swap.
 #[derive(Default)]
 pub struct Rerunner {
     idle_thread: Option<mpsc::Sender<Work>>,

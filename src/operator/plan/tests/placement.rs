@@ -85,3 +85,18 @@ fn pods_that_do_not_fit_beside_the_old_ones_replace_them_one_node_at_a_time() {
     }
     assert!(world.holds(reason::UP_TO_DATE), "{:#?}", world.status());
 }
+
+#[test]
+fn a_static_pod_of_a_deleted_server_leaves_the_service_of_one_with_the_same_name() {
+    let mut world = World::new(2, None);
+    world.server.metadata.uid = Some("new".into());
+    world.set_mode(Mode::StaticPod);
+    let mut world = world.started();
+    world.pods[0].view.owner = Some("new".into());
+    assert_eq!(world.make_plan().changes.out_of_traffic, []);
+
+    world.pods[1].view.owner = Some("deleted".into());
+    let plan = world.make_plan();
+    assert_eq!(plan.changes.out_of_traffic, [(&world.pods[1].view).into()]);
+    assert_eq!(plan.status.ready_replicas, 1);
+}
