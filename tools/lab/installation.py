@@ -86,25 +86,30 @@ def render(*settings: str) -> list[Json]:
 def write_variant(tag: str, *environment: str) -> Path:
     """An archive of the image under another tag, with more variables such as "A=b".
 
-    It has a first layer of its own, so no node can reuse what it has unpacked of another.
+    No other image has any of its layers. A node keeps the layers that it has pulled, so a shared
+    one would be downloaded or not according to which tests ran there before.
     """
     with tarfile.open(IMAGE_ARCHIVE) as source:
         files = {member.name: file.read() for member in source if (file := source.extractfile(member))}
     [manifest] = json.loads(files["manifest.json"])
     config = json.loads(files[manifest["Config"]])
-    layers = {"own.tar": archived({"variant": secrets.token_bytes()})}
-    layers |= {name: files[name] for name in manifest["Layers"]}
+    layers = {
+        f"{number}.tar": archived({"variant": secrets.token_bytes()}, after=files[name])
+        for number, name in enumerate(manifest["Layers"])
+    }
     config["config"]["Env"] += environment
-    config["rootfs"]["diff_ids"].insert(0, f"sha256:{hashlib.sha256(layers['own.tar']).hexdigest()}")
-    config["history"].insert(0, {})
+    config["rootfs"]["diff_ids"] = [
+        f"sha256:{hashlib.sha256(layer).hexdigest()}" for layer in layers.values()
+    ]
     manifest = {"Config": "config.json", "RepoTags": [f"{REPOSITORY}:{tag}"], "Layers": list(layers)}
     documents = {"config.json": json.dumps(config).encode(), "manifest.json": json.dumps([manifest]).encode()}
     (path := LAB_DIR / "variant.tar").write_bytes(archived(layers | documents))
     return path
 
 
-def archived(files: dict[str, bytes]) -> bytes:
-    with tarfile.open(fileobj=(content := io.BytesIO()), mode="w") as archive:
+def archived(files: dict[str, bytes], after: bytes = b"") -> bytes:
+    """A tar archive of the files. They follow those of the archive `after`, if one is given."""
+    with tarfile.open(fileobj=(content := io.BytesIO(after)), mode="a" if after else "w") as archive:
         for name, data in files.items():
             member = tarfile.TarInfo(name)
             member.size = len(data)
