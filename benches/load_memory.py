@@ -2,7 +2,7 @@
 
     tools/venv client python benches/load_memory.py target/release/modelet
 
-It needs 1.2 GiB of room in the temporary folder, and Linux.
+It needs 1.2 GiB of room in the temporary folder, 4 GiB of memory, and Linux.
 """
 
 import re
@@ -53,6 +53,38 @@ def one_table(weights: Weights) -> list[onnx.NodeProto]:
     ]
 
 
+def layers_in_an_if(weights: Weights) -> list[onnx.NodeProto]:
+    def branch(name: str, nodes: list[onnx.NodeProto]) -> onnx.GraphProto:
+        result = helper.make_tensor_value_info(nodes[-1].output[0], TensorProto.FLOAT, [1, WIDTH])
+        return helper.make_graph(nodes, name, [], [result])
+
+    layers = branch("layers", float_layers(weights))
+    nothing = branch("nothing", [helper.make_node("Identity", ["v0"], ["same"])])
+    return [
+        # A constant condition would be folded, and the If with it.
+        helper.make_node("ReduceMax", ["v0"], ["largest"], keepdims=0),
+        helper.make_node("Cast", ["largest"], ["condition"], to=TensorProto.BOOL),
+        helper.make_node("If", ["condition"], ["y"], then_branch=layers, else_branch=nothing),
+    ]
+
+
+def float_convolutions(weights: Weights) -> list[onnx.NodeProto]:
+    count, shape = SIZE // (4 * WIDTH**2), [WIDTH, WIDTH, 1, 1]
+    return [
+        helper.make_node("Constant", [], ["axes"], value_ints=[2, 3]),
+        helper.make_node("Unsqueeze", ["v0", "axes"], ["c0"]),
+        *(
+            helper.make_node("Conv", [f"c{index}", weights(TensorProto.FLOAT, shape)], [f"c{index + 1}"])
+            for index in range(count)
+        ),
+        helper.make_node("Flatten", [f"c{count}"], ["y"]),
+    ]
+
+
+# ONNX Runtime itself copies all of these weights at once, so they are reported but not held to ALLOWED.
+COPIED = [layers_in_an_if, float_convolutions]
+
+
 def write(folder: Path, make_nodes: Callable[[Weights], list[onnx.NodeProto]]) -> Path:
     tensors: list[TensorProto] = []
     random = np.random.default_rng(0)
@@ -96,10 +128,11 @@ def memory(binary: str, model: Path) -> list[int]:
 def main(binary: str) -> None:
     print(f"| {SIZE // MIB:,} MiB as | Peak, MiB | Over its size | Serving, MiB |\n|---|---|---|---|")
     peaks = []
-    for make_nodes in float_layers, int8_layers, one_table:
+    for make_nodes in float_layers, int8_layers, one_table, *COPIED:
         with tempfile.TemporaryDirectory() as folder:
             peak, held = memory(binary, write(Path(folder), make_nodes))
-        peaks.append(peak)
+        if make_nodes not in COPIED:
+            peaks.append(peak)
         name = make_nodes.__name__.replace("_", " ")
         print(f"| {name} | {peak // MIB:,} | {peak / SIZE:.2f} | {held // MIB:,} |", flush=True)
     if max(peaks) > ALLOWED * SIZE:
