@@ -93,10 +93,7 @@ def write_variant(tag: str, *environment: str) -> Path:
         files = {member.name: file.read() for member in source if (file := source.extractfile(member))}
     [manifest] = json.loads(files["manifest.json"])
     config = json.loads(files[manifest["Config"]])
-    layers = {
-        f"{number}.tar": archived({"variant": secrets.token_bytes()}, after=files[name])
-        for number, name in enumerate(manifest["Layers"])
-    }
+    layers = {f"{number}.tar": made_unique(files[name]) for number, name in enumerate(manifest["Layers"])}
     config["config"]["Env"] += environment
     config["rootfs"]["diff_ids"] = [
         f"sha256:{hashlib.sha256(layer).hexdigest()}" for layer in layers.values()
@@ -107,9 +104,19 @@ def write_variant(tag: str, *environment: str) -> Path:
     return path
 
 
-def archived(files: dict[str, bytes], after: bytes = b"") -> bytes:
-    """A tar archive of the files. They follow those of the archive `after`, if one is given."""
-    with tarfile.open(fileobj=(content := io.BytesIO(after)), mode="a" if after else "w") as archive:
+def made_unique(layer: bytes) -> bytes:
+    """The layer with one more file, of random bytes. It is not compressed, even if Docker saved it so."""
+    own = archived({"variant": secrets.token_bytes()})
+    with tarfile.open(fileobj=(content := io.BytesIO()), mode="w") as target:
+        for archive in layer, own:
+            with tarfile.open(fileobj=io.BytesIO(archive)) as source:
+                for member in source:
+                    target.addfile(member, source.extractfile(member) if member.isfile() else None)
+    return content.getvalue()
+
+
+def archived(files: dict[str, bytes]) -> bytes:
+    with tarfile.open(fileobj=(content := io.BytesIO()), mode="w") as archive:
         for name, data in files.items():
             member = tarfile.TarInfo(name)
             member.size = len(data)
