@@ -185,6 +185,8 @@ def test_defaults_are_overridden_and_a_relapse_doubles_the_quarantine(cluster, n
         assert seconds_until("True", ignored, third) >= delay
         wait_for_quarantine(server, sick)
         assert seconds_until("False", ignored, sick, third) >= quarantine
+        # Traffic returns before the release is recorded. A condition in between continues the quarantine.
+        eventually(lambda: server.replicas()[sick]["status"]["quarantine"].get("released"), "the release")
 
 
 @pytest.mark.disruptive
