@@ -36,6 +36,7 @@ class Soak:
         self.chance = random.Random(SEED)
         self.version = 1
         self.excused = []  # (from, until, the clients' node or None for all)
+        self.history = []
         self.api_server_restarted = -math.inf
         self.marker_addresses = itertools.cycle(ip_network("10.78.200.0/24").hosts())
         self.costly_models = [
@@ -49,6 +50,10 @@ class Soak:
     def apply_servers(self):
         entries = [self.store.model(self.version), *self.costly_models]
         self.servers = [namespace.model_server(models=entries, **spec) for namespace, spec in self.specs]
+
+    def note(self, event):
+        """For the report of a failure, on the same clock as the requests."""
+        self.history.append(f"{time.monotonic():.1f}: {event}")
 
     def start_loads(self):
         for server, loads in zip(self.servers, self.loads.values(), strict=True):
@@ -151,28 +156,28 @@ class Soak:
             lambda: all(node not in server.in_service() and server.in_service() for server in self.servers),
             f"{node} to leave the Services",
         )
+        self.note(f"{node}, with the pods {addresses}, has left the Services")
         time.sleep(MARGIN)
         self.excused.append((lost - MARGIN, time.monotonic(), None))
-        self.forget_connections(addresses, node)
+        self.forget_connections(addresses, set(self.cluster.nodes) - {node})
         time.sleep(self.chance.uniform(0, 5))
+        self.note(f"{node} comes back")
         bring_back(node)
         self.converge()
         eventually(lambda: [server.version_from(node) for server in self.servers], f"{node}'s own clients")
+        # Until a booted node's kube-proxy had written its rules, connections went to no pod at all.
+        self.forget_connections([server.service_address().ip for server in self.servers], [node])
         self.excused.append((lost - MARGIN, time.monotonic() + MARGIN, node))
 
-    def forget_connections(self, addresses, lost):
-        """kube-proxy leaves dead TCP entries for two minutes, and a client that reuses a port follows one."""
-        for node, address in itertools.product(set(self.cluster.nodes) - {lost}, addresses):
+    def forget_connections(self, addresses, nodes):
+        """Delete the nodes' records of their own connections that were sent to those addresses.
+
+        kube-proxy leaves dead TCP entries for two minutes, and a client that reuses a port follows one.
+        """
+        for node, address in itertools.product(nodes, addresses):
+            entries = [f"--reply-src={address}", f"--orig-src={self.cluster.address(node)}"]
             with suppress(CommandFailed):  # It fails when there is none.
-                self.cluster.on(
-                    node,
-                    "conntrack",
-                    "--delete",
-                    "--reply-src",
-                    address,
-                    "--orig-src",
-                    self.cluster.address(node),
-                )
+                self.cluster.on(node, "conntrack", "--delete", *entries)
 
     def converge(self):
         wait_until_running(self.cluster)
@@ -222,10 +227,7 @@ class Soak:
                 if fault == self.restart_api_server and not may_restart:
                     continue
                 during_rollout = self.chance.random() < 0.5
-                print(
-                    f"{time.monotonic():.0f}: {fault.__name__}, during a rollout: {during_rollout}",
-                    flush=True,
-                )
+                self.note(f"{fault.__name__}, during a rollout: {during_rollout}")
                 if during_rollout:
                     self.roll_good_model()
                     time.sleep(self.chance.uniform(0, 4))
@@ -255,7 +257,7 @@ def test_no_answer_is_wrong_and_only_a_lost_node_fails_requests(
         )
         assert all(load.versions <= set(range(1, soak.version + 1)) for load in loads)
         unexcused += [f"{name}: {failure}" for failure in failures if not soak.is_excused(failure)]
-    assert not unexcused, "\n".join(unexcused)
+    assert not unexcused, "\n".join(unexcused + soak.history)
 
     daemon, static = soak.servers
     daemon.delete()

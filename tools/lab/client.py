@@ -6,12 +6,12 @@ import socket
 import threading
 import time
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from http.client import HTTPConnection, HTTPException
 from typing import Any, NamedTuple, Self
 
-from lab.cluster import Cluster
+from lab.cluster import Cluster, CommandFailed
 
 LONGEST_LOAD = 3600
 USUAL_INPUTS = range(1000)
@@ -52,7 +52,16 @@ class Client(HTTPConnection):
         try:
             self.sock.connect((self.host, self.port))
         except TimeoutError:
-            raise TimeoutError(f"no answer to a connection from port {self.sock.getsockname()[1]}") from None
+            port = self.sock.getsockname()[1]
+            raise TimeoutError(f"no answer to a connection from port {port}{self._route(port)}") from None
+
+    def _route(self, port: int) -> str:
+        """The node's record of the connection, which names the pod that the Service chose for it."""
+        if self._node:
+            with suppress(CommandFailed):  # The node may be off.
+                record = ["--proto=tcp", f"--orig-dst={self.host}", f"--orig-port-src={port}"]
+                return f" ({self._cluster.on(self._node, 'conntrack', '--dump', *record).strip()})"
+        return ""
 
     def call(self, path: str, body: object = None) -> bytes:
         """GET the path, or POST `body` to it as JSON. Any answer but 200 raises Refused."""
