@@ -185,7 +185,8 @@ def test_defaults_are_overridden_and_a_relapse_doubles_the_quarantine(cluster, n
         assert seconds_until("True", ignored, third) >= delay
         wait_for_quarantine(server, sick)
         assert seconds_until("False", ignored, sick, third) >= quarantine
-        # Traffic returns before the release is recorded. A condition in between continues the quarantine.
+        # The operator restores traffic before it records the release. If the condition came back between
+        # the two, the old quarantine would still hold, and the node would leave the Service with no delay.
         eventually(lambda: server.replicas()[sick]["status"]["quarantine"].get("released"), "the release")
 
 
